@@ -4,6 +4,7 @@ The LoRA model needs the packages transformers and peft. Its weights are random:
 """
 
 import argparse
+import gc
 import importlib
 import json
 import random
@@ -23,7 +24,10 @@ _FIGURES = {
     "empty": ("`torch.empty`, us", 1, 0.8),
     "small": ("step of a small, launch-bound model, ms", 1.01, 0.95),
     "large": ("step of a large model, ms", 1.01, None),
-    "lora": ("peak reserved in LoRA fine-tuning, GiB", 0.6, 0.45),
+    "lora": ("peak reserved in LoRA fine-tuning with checkpointing, GiB", 0.6, 0.45),
+    "lora_live": ("peak live in that, GiB", None, None),
+    "plain_lora": ("peak reserved without checkpointing, GiB", 0.6, 0.45),
+    "plain_lora_live": ("peak live in that, GiB", None, None),
 }
 
 
@@ -44,11 +48,10 @@ def main() -> int:
     for name, (title, must, aim) in _FIGURES.items():
         stock, ours = (statistics.median(run[name] for run in each) for each in runs.values())
         ratio = ours / stock
-        verdict = (
-            "aim met" if ratio <= (aim or 0) else "must met" if ratio <= must else "**missed**"
-        )
+        met = "aim met" if ratio <= (aim or 0) else "must met"
+        verdict = "" if not must else met if ratio <= must else "**missed**"
         figures = f"{stock:.4g} | {ours:.4g} | {ratio:.3f}"
-        print(f"| {title} | {figures} | {must} | {aim or ''} | {verdict} |")
+        print(f"| {title} | {figures} | {must or ''} | {aim or ''} | {verdict} |")
     return 0
 
 
@@ -59,15 +62,20 @@ def _measure(allocator: str) -> dict[str, float]:
     if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "tenure"):
         raise RuntimeError("PyTorch is not on the allocator that was to be measured")
     torch.manual_seed(0)
-    # First, so that nothing else is in its peak.
-    figures = {"lora": _lora_reserved(torch) / 2**30}
-    torch.cuda.empty_cache()
+    figures = {}
+    for name, checkpointing in (("lora", True), ("plain_lora", False)):
+        _fine_tune(torch, checkpointing)
+        figures[name] = torch.cuda.max_memory_reserved() / 2**30
+        figures[f"{name}_live"] = torch.cuda.max_memory_allocated() / 2**30
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
     device = torch.device("cuda")
     empties = timeit.repeat(lambda: torch.empty(4096, device=device), number=10_000, repeat=15)
     return figures | {
         "empty": statistics.median(empties) / 10_000 * 1e6,
         "small": _step_seconds(torch, width=64, layers=6, tokens=32, steps=20) * 1e3,
-        "large": _step_seconds(torch, width=2048, layers=12, tokens=1024, steps=2) * 1e3,
+        "large": _step_seconds(torch, width=2048, layers=12, tokens=1024, steps=1) * 1e3,
     }
 
 
@@ -99,19 +107,20 @@ def _step_seconds(torch: Any, width: int, layers: int, tokens: int, steps: int) 
     return statistics.median(times[2:])
 
 
-def _lora_reserved(torch: Any) -> int:
+def _fine_tune(torch: Any, checkpointing: bool) -> None:
     """A Llama of a billion parameters, on batches of four texts of 64 to 1024 tokens."""
     transformers, peft = map(importlib.import_module, ("transformers", "peft"))
     shape = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
     config = transformers.LlamaConfig(vocab_size=32_000, num_key_value_heads=4, **shape)
     with torch.device("cuda"):
         base = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model = peft.get_peft_model(base, peft.LoraConfig(r=16, target_modules="all-linear"))
+    if checkpointing:
+        base.gradient_checkpointing_enable({"use_reentrant": False})
+    model = peft.get_peft_model(base, peft.LoraConfig(r=16, target_modules="all-linear")).train()
     descend, lengths = _trainer(torch, model), random.Random(0)
-    for _ in range(40):
+    for _ in range(24):
         tokens = torch.randint(config.vocab_size, (4, lengths.randint(64, 1024)), device="cuda")
         descend(model(input_ids=tokens, labels=tokens, use_cache=False).loss)
-    return int(torch.cuda.max_memory_reserved())
 
 
 if __name__ == "__main__":

@@ -22,6 +22,12 @@ constexpr int HEAVY_ROUNDS = 8192;
 
 using Work = std::function<void()>;
 int (*cu_memcpy)(void *, const void *, size_t);
+int (*cu_memcpy_async)(void *, const void *, size_t, cudaStream_t);
+int (*cu_stream_synchronize)(cudaStream_t);
+
+template <class Function> void find_in_driver(Function &function, const char *name) {
+    function = reinterpret_cast<Function>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), name));
+}
 
 void check(bool good, const char *message) {
     if (!good) {
@@ -87,6 +93,13 @@ Work by_driver(void *target, const void *source, size_t bytes) {
     return [=] { check(cu_memcpy(target, source, bytes) == 0, "cuMemcpy failed"); };
 }
 
+Work by_driver_in_two_calls(void *target, const void *source, size_t bytes) {
+    return [=] {
+        check(cu_memcpy_async(target, source, bytes, nullptr) == 0, "cuMemcpyAsync failed");
+        check(cu_stream_synchronize(nullptr) == 0, "cuStreamSynchronize failed");
+    };
+}
+
 double rate(size_t bytes, double seconds) {
     return static_cast<double>(bytes) / seconds / 1e9;
 }
@@ -114,7 +127,8 @@ double time_sizes(const Arrays &at) {
                                        by_driver(at.device, host, bytes),
                                        by_tenure(host, at.device, bytes, host == at.pinned[0]),
                                        by_driver(host, at.device, bytes)});
-        auto times = race(works, 7, std::clamp<size_t>(64 * MIB / bytes, 1, 200));
+        auto times =
+            race(works, bytes <= MIB ? 31 : 7, std::clamp<size_t>(64 * MIB / bytes, 1, 200));
         std::printf("| %zu B |", bytes);
         for (size_t i = 0; i < times.size(); i += 2) {
             std::printf(" %.4g / %.4g |", times[i] * 1e6, times[i + 1] * 1e6);
@@ -123,6 +137,18 @@ double time_sizes(const Arrays &at) {
         std::puts("");
     }
     return worst;
+}
+
+/* What a pinned copy costs for being queued and then waited for, without Tenure. */
+void time_two_calls(const Arrays &at) {
+    constexpr size_t BYTES = 4096;
+    char *host = at.pinned[0];
+    auto times =
+        race({by_driver_in_two_calls(at.device, host, BYTES), by_driver(at.device, host, BYTES),
+              by_driver_in_two_calls(host, at.device, BYTES), by_driver(host, at.device, BYTES)},
+             31, 200);
+    std::printf("| %zu B, the driver's own copy and wait | | | %.4g / %.4g | %.4g / %.4g |\n",
+                BYTES, times[0] * 1e6, times[1] * 1e6, times[2] * 1e6, times[3] * 1e6);
 }
 
 __global__ void kernel(const float *in, float *out, size_t count, int rounds) {
@@ -211,8 +237,9 @@ int main() {
     cudaDeviceProp gpu;
     check(cudaGetDeviceProperties(&gpu, 0));
     check(cudaSetDevice(0));
-    cu_memcpy =
-        reinterpret_cast<decltype(cu_memcpy)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemcpy"));
+    find_in_driver(cu_memcpy, "cuMemcpy");
+    find_in_driver(cu_memcpy_async, "cuMemcpyAsync");
+    find_in_driver(cu_stream_synchronize, "cuStreamSynchronize");
     std::printf("%s.\n\n", gpu.name);
     const Arrays at = {allocate(2 * ARRAY_BYTES, TENURE_DEVICE),
                        {allocate(ARRAY_BYTES, TENURE_PINNED), allocate(ARRAY_BYTES, TENURE_PINNED)},
@@ -221,6 +248,7 @@ int main() {
     check_results(at.pageable);
     double worst = time_sizes(at);
     time_cold_copy(at);
+    time_two_calls(at);
 
     auto copies =
         race({by_tenure(at.device, at.pageable[0], GIB), by_driver(at.device, at.pinned[0], GIB),

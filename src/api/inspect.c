@@ -36,9 +36,8 @@ static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device
         ((kind == TENURE_DEVICE || kind == TENURE_KERNEL) && (status = check_device(device))))
         return status;
     tenure_stats sum = {0};
-    for (unsigned number = 0; number < ACCOUNT_COUNT; number++) {
-        struct account *account = account_at(number);
-        if (!account || account->kind != kind ||
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        if (account->kind != kind ||
             (kind == TENURE_DEVICE && device != TENURE_ALL_DEVICES && device != account->device))
             continue;
         slabs_bury_the_dead(account);
@@ -65,13 +64,10 @@ tenure_status tenure_get_owner_stats(tenure_owner owner, tenure_kind kind, int d
 }
 
 tenure_status tenure_reset_peaks(void) {
-    for (unsigned number = 0; number < ACCOUNT_COUNT; number++) {
-        struct account *account = account_at(number);
-        if (account) {
-            lock_acquire(&account->lock);
-            account_reset_peaks(account);
-            lock_release(&account->lock);
-        }
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        lock_acquire(&account->lock);
+        account_reset_peaks(account);
+        lock_release(&account->lock);
     }
     for (int device = 0; device < MAX_DEVICES; device++)
         if (heap_at(device))

@@ -36,9 +36,8 @@ static void print_summary(FILE *line) {
     (void)fprintf(line, "{\"pid\":%d,\"driver\":\"%s\",\"wrong_frees\":%" PRIu64 ",\"memory\":[",
                   (int)getpid(), driver_name(), ledger_wrong_frees());
     const char *separator = "";
-    for (unsigned number = 0; number < ACCOUNT_COUNT; number++) {
-        struct account *account = account_at(number);
-        tenure_stats stats = account ? stats_since_the_start(account) : (tenure_stats){0};
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        tenure_stats stats = stats_since_the_start(account);
         if (stats.allocations)
             print_stats(line, account->kind, account->device, stats, &separator);
     }

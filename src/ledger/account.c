@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 static struct account accounts[ACCOUNT_COUNT];
+static _Atomic(struct account *) first;
 static _Atomic bool our_own;
 
 STATIC_LOCK(accounts_lock, LOCK_REGISTRY)
@@ -28,6 +29,22 @@ struct account *account_at(unsigned number) {
     return load_acquire(&accounts[number].open) ? &accounts[number] : NULL;
 }
 
+struct account *account_first(void) {
+    return load_acquire(&first);
+}
+
+struct account *account_next(const struct account *account) {
+    return load_acquire(&account->next);
+}
+
+static void list(struct account *account) {
+    _Atomic(struct account *) *link = &first;
+    while (load_relaxed(link) && load_relaxed(link)->number < account->number)
+        link = &load_relaxed(link)->next;
+    store_relaxed(&account->next, load_relaxed(link));
+    store_release(link, account);
+}
+
 bool accounts_are_our_own(void) {
     return load_relaxed(&our_own);
 }
@@ -47,6 +64,7 @@ tenure_status account_open(tenure_kind kind, int device, struct account **opened
         account->device = kind == TENURE_DEVICE ? device : NO_DEVICE;
         lock_init(&account->lock, LOCK_ACCOUNT);
         lock_init(&account->growth, LOCK_DRIVER);
+        list(account);
         store_release(&account->open, true);
     }
     lock_release(&accounts_lock);

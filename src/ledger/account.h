@@ -37,6 +37,7 @@ struct tally {
 struct account {
     _Atomic bool open;
     unsigned number;
+    _Atomic(struct account *) next; /* of those that are open */
     tenure_kind kind;
     int device;
     _Atomic bool cap_unchecked; /* its idle pinned memory may be over the cap */
@@ -63,6 +64,10 @@ tenure_status account_open(tenure_kind kind, int device, struct account **opened
 
 /* NULL if nothing has been allocated there. */
 struct account *account_at(unsigned number);
+
+/* All that are open, by number. */
+struct account *account_first(void);
+struct account *account_next(const struct account *account);
 
 /* Whether this process has used Tenure itself, and not only inherited its parent's blocks. */
 bool accounts_are_our_own(void);

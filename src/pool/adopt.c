@@ -167,13 +167,11 @@ static bool drop_evicted(struct account *account, uintptr_t address, uint64_t ge
 
 bool adopt_free_evicted(uintptr_t address, uint64_t generation) {
     bool found = false;
-    for (unsigned number = 0; number < ACCOUNT_COUNT && !found; number++) {
-        struct account *account = account_at(number);
-        if (account) {
-            lock_acquire(&account->lock);
-            found = drop_evicted(account, address, generation);
-            lock_release(&account->lock);
-        }
+    for (struct account *account = account_first(); account && !found;
+         account = account_next(account)) {
+        lock_acquire(&account->lock);
+        found = drop_evicted(account, address, generation);
+        lock_release(&account->lock);
     }
     return found;
 }

@@ -138,11 +138,10 @@ static tenure_status check_account(struct account *account) {
 
 tenure_status check_all(void) {
     tenure_status status = TENURE_OK;
-    for (unsigned number = 0; number < ACCOUNT_COUNT && !status; number++) {
-        struct account *account = account_at(number);
+    for (struct account *account = account_first(); account && !status;
+         account = account_next(account)) {
         /* A fork may have cut a device pool's growth short, and the child never uses that pool. */
-        if (!account ||
-            (account->kind != TENURE_HOST && account->kind != TENURE_SHARED && !driver_is_ready()))
+        if (account->kind != TENURE_HOST && account->kind != TENURE_SHARED && !driver_is_ready())
             continue;
         lock_acquire(&account->growth);
         lock_acquire(&account->lock);

@@ -21,19 +21,17 @@ void trim_all(void) {
     enum patience patience = capture_is_known(NULL) ? ONLY_IF_READY : WAIT_FOR_FENCES;
     /* Deleters may free blocks, and slabs join the queue, so it is drained on both sides. */
     deferred_drain(patience, WHOLE_CONTEXTS);
-    for (unsigned number = 0; number < ACCOUNT_COUNT; number++) {
-        struct account *account = account_at(number);
+    for (struct account *account = account_first(); account; account = account_next(account)) {
         /* In a forked child, only pageable memory is its own to give back. */
-        if (account && (account->kind == TENURE_HOST || driver_is_ready()))
+        if (account->kind == TENURE_HOST || driver_is_ready())
             trim_account(account, patience);
     }
     deferred_drain(patience, WHOLE_CONTEXTS);
 }
 
 void trim_to_limits(void) {
-    for (unsigned number = 0; number < ACCOUNT_COUNT; number++) {
-        struct account *account = account_at(number);
-        if (account && pool_read_stats(account).reserved_bytes > pool_limit(account)) {
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        if (pool_read_stats(account).reserved_bytes > pool_limit(account)) {
             trim_all();
             return;
         }
@@ -48,9 +46,8 @@ static bool has_waiting_blocks(struct account *account) {
 }
 
 void trim_settle(enum reach reach) {
-    for (unsigned number = 0; number < ACCOUNT_COUNT; number++) {
-        struct account *account = account_at(number);
-        if (!account || !has_waiting_blocks(account))
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        if (!has_waiting_blocks(account))
             continue;
         for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
             waiting_collect(pool, QUEUES_ONLY, NULL, reach);

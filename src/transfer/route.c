@@ -9,12 +9,13 @@ struct run {
     uintptr_t address;
     size_t bytes;
     enum place place;
+    bool is_device_memory; /* and not managed, which the driver may take for the host's */
 };
 
 /* The driver refuses a copy that leaves a registration, whoever made it, so runs end with them. */
 static struct run run_at(const struct end *end, size_t done, size_t bytes) {
-    struct run run = {end->address + done, bytes, ON_DEVICE};
     tenure_kind kind = end->is.kind;
+    struct run run = {end->address + done, bytes, ON_DEVICE, kind == TENURE_DEVICE};
     if (kind == TENURE_DEVICE || kind == TENURE_MANAGED)
         return run;
     run.place = PINNED;
@@ -60,6 +61,9 @@ static bool may_linger_on_pageable(int device) {
 }
 
 static CUresult by_the_driver(struct run to, struct run from, const struct stream *stream) {
+    /* This call promises to return with a download done, which saves a wait. */
+    if (stream->is == STREAM_LEGACY && to.place == PAGEABLE && from.is_device_memory)
+        return cuda.copy(to.address, from.address, to.bytes);
     CUresult result = cuda.copy_async(to.address, from.address, to.bytes, stream->handle);
     if (result || stream->is == STREAM_CAPTURING)
         return result;

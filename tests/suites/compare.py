@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,6 +26,7 @@ def outcomes(prefix, variables):
     path = [str(Path(__file__).resolve().parent), *filter(None, [os.getenv("PYTHONPATH")])]
     with tempfile.TemporaryDirectory() as folder:
         options = ["-q", "-p", "fixtures", "-p", "no:cacheprovider", "--junitxml=report.xml"]
+        options += ["--tb=short"]
         options += ["-o", "consider_namespace_packages=true"]
         ended = subprocess.run(
             [*prefix, sys.executable, "-m", "pytest", *options, *arguments],
@@ -40,7 +42,7 @@ def outcomes(prefix, variables):
             name = f"{case.get('classname')}::{case.get('name')}"
             ends = [each for each in case if each.tag in ("failure", "error", "skipped")]
             if ends:
-                found[name] = ends[0].tag, ends[0].get("message", "").partition("\n")[0]
+                found[name] = ends[0].tag, (ends[0].text or ends[0].get("message", ""))[-1500:]
             found.setdefault(name, ("passed", ""))
         return found
 
@@ -52,7 +54,7 @@ def main():
     after = {name: ours.get(name, ("missing", "")) for name in passed}
     changed = {name: each for name, each in after.items() if each[0] != "passed"}
     for name, (outcome, message) in changed.items():
-        print(f"{outcome}: {name}: {message}")
+        print(f"{outcome}: {name}\n{textwrap.indent(message, '    ')}")
     lost = sum(outcome != "skipped" for outcome, _ in changed.values())
     print(f"of {len(passed)} that pass on stock, {lost} lost and {len(changed) - lost} skipped")
     return 1 if lost or not passed else 0
