@@ -1,18 +1,14 @@
 #include "block.h"
 
 #include "callbacks.h"
+#include "holding.h"
 
-#include <stdbool.h>
 #include <structmember.h>
 
-/* The collector does not look inside: it would finalize `keeper` ahead of the block's free. */
 struct block {
     PyObject head;
-    number address, bytes;
-    uint64_t generation; /* zero if something else frees it, such as `keeper` */
     int kind;
-    number stream;    /* that it is freed on */
-    PyObject *keeper; /* keeps that stream alive */
+    struct holding holding;
 };
 
 static PyTypeObject *block_type;
@@ -21,45 +17,23 @@ static struct block *new_block(int kind, number bytes) {
     struct block *block = (struct block *)PyType_GenericAlloc(block_type, 0);
     if (block) {
         block->kind = kind;
-        block->bytes = bytes;
-        block->stream = (uintptr_t)TENURE_STREAM_UNKNOWN;
+        block->holding.bytes = bytes;
+        block->holding.stream = (uintptr_t)TENURE_STREAM_UNKNOWN;
     }
     return block;
 }
 
 static PyObject *deliver(struct block *block, void *address, tenure_status status) {
     if (status == TENURE_OK) {
-        block->address = (uintptr_t)address;
+        block->holding.address = (uintptr_t)address;
         return &block->head;
     }
     Py_DECREF(&block->head);
     return error_raise(status);
 }
 
-/* Holding a stream does not keep it through a reset of its context, which is the block's too. */
-static tenure_stream if_alive(tenure_stream stream, const void *address) {
-    tenure_address_info info = {.size = sizeof info};
-    bool alive = stream != TENURE_STREAM_UNKNOWN && !tenure_query(address, &info) && !info.orphaned;
-    return alive ? stream : TENURE_STREAM_UNKNOWN;
-}
-
-/* It fails only if C code has freed the block already, which the core counts and reports. */
-static void give_back(struct block *block) {
-    void *address = block->generation ? (void *)(uintptr_t)block->address : NULL;
-    tenure_stream stream = (tenure_stream)(uintptr_t)block->stream;
-    PyObject *keeper = block->keeper;
-    block->address = block->bytes = 0;
-    block->keeper = NULL;
-    /* This free records no event, and so is not held up by a thread that waits in the driver. */
-    if (address && stream <= TENURE_STREAM_LEGACY)
-        tenure_free_exact(address, block->generation, stream);
-    else if (address)
-        WITHOUT_GIL(tenure_free_exact(address, block->generation, if_alive(stream, address)));
-    Py_XDECREF(keeper);
-}
-
 static void deallocate(PyObject *self) {
-    give_back((struct block *)self);
+    holding_end(&((struct block *)self)->holding);
     PyObject_Free(self);
     Py_DECREF((PyObject *)block_type);
 }
@@ -67,12 +41,12 @@ static void deallocate(PyObject *self) {
 static PyObject *free_now(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     if (((struct block *)self)->kind != TENURE_DEVICE)
         return PyErr_Format(PyExc_BufferError, "an array may still point into this block");
-    give_back((struct block *)self);
+    holding_end(&((struct block *)self)->holding);
     Py_RETURN_NONE;
 }
 
 static PyObject *disown(PyObject *self, PyObject *Py_UNUSED(arguments)) {
-    ((struct block *)self)->generation = 0;
+    ((struct block *)self)->holding.generation = 0;
     Py_RETURN_NONE;
 }
 
@@ -85,29 +59,8 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
                         "the CPU cannot reach device memory; use tenure.copy() to fetch it");
         return -1;
     }
-    void *address = block->address ? (void *)(uintptr_t)block->address : &nothing;
-    return PyBuffer_FillInfo(view, self, address, (Py_ssize_t)block->bytes, 0, flags);
-}
-
-PyObject *block_allocate(tenure_kind kind, size_t bytes, tenure_stream stream,
-                         tenure_alloc_options *options, PyObject *keeper) {
-    struct block *block = new_block(kind, bytes);
-    if (!block)
-        return NULL;
-    if (keeper != Py_None) {
-        block->stream = (uintptr_t)stream;
-        block->keeper = Py_NewRef(keeper);
-    }
-    options->size = sizeof *options;
-    options->generation = &block->generation;
-    void *address;
-    tenure_status status;
-    WITHOUT_GIL(status = tenure_alloc_with(&address, bytes, kind, stream, options));
-    return deliver(block, address, status);
-}
-
-number block_address(PyObject *block) {
-    return ((struct block *)block)->address;
+    void *address = block->holding.address ? (void *)(uintptr_t)block->holding.address : &nothing;
+    return PyBuffer_FillInfo(view, self, address, (Py_ssize_t)block->holding.bytes, 0, flags);
 }
 
 /* The adapters call this for every array, so it does without a tuple and a format. */
@@ -131,9 +84,12 @@ static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *const *argument
                                                                          : INT32_MAX,
                                     .alignment = (size_t)values[ALIGNMENT],
                                     .owner = (tenure_owner)values[OWNER]};
-    return block_allocate((tenure_kind)values[KIND], (size_t)values[BYTES],
-                          (tenure_stream)values[STREAM], &options,
-                          count > KEEPER ? arguments[KEEPER] : Py_None);
+    struct block *block = new_block((int)values[KIND], (number)values[BYTES]);
+    if (block &&
+        holding_allocate(&block->holding, (tenure_kind)block->kind, (tenure_stream)values[STREAM],
+                         &options, count > KEEPER ? arguments[KEEPER] : Py_None) < 0)
+        Py_CLEAR(block);
+    return (PyObject *)block;
 }
 
 static PyObject *adopt(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -145,7 +101,8 @@ static PyObject *adopt(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct block *block = new_block(kind, bytes);
     if (!block)
         return NULL;
-    tenure_alloc_options options = {.size = sizeof options, .generation = &block->generation};
+    tenure_alloc_options options = {.size = sizeof options,
+                                    .generation = &block->holding.generation};
     tenure_status status;
     WITHOUT_GIL(status = tenure_adopt((void *)(uintptr_t)address, bytes, (tenure_kind)kind,
                                       call_finalizer, finalizer, &options));
@@ -163,7 +120,7 @@ static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct block *block = new_block(kind, bytes);
     if (!block)
         return NULL;
-    block->keeper = Py_NewRef(holder);
+    block->holding.keeper = Py_NewRef(holder);
     return deliver(block, (void *)(uintptr_t)address, TENURE_OK);
 }
 
@@ -176,7 +133,7 @@ static PyObject *import_token(PyObject *Py_UNUSED(module), PyObject *arguments) 
     if (!block)
         return NULL;
     tenure_alloc_options options = {
-        .size = sizeof options, .owner = owner, .generation = &block->generation};
+        .size = sizeof options, .owner = owner, .generation = &block->holding.generation};
     tenure_address_info info = {.size = sizeof info};
     void *address;
     size_t bytes;
@@ -185,7 +142,7 @@ static PyObject *import_token(PyObject *Py_UNUSED(module), PyObject *arguments) 
     if (address) {
         WITHOUT_GIL(tenure_query(address, &info));
         block->kind = (int)info.kind;
-        block->bytes = bytes;
+        block->holding.bytes = bytes;
     }
     return deliver(block, address, status);
 }
@@ -210,18 +167,20 @@ static PyObject *clone_structure(PyObject *Py_UNUSED(module), PyObject *argument
                               (tenure_stream)(uintptr_t)stream, &options));
     if (made && !options.flags) {
         WITHOUT_GIL(tenure_query(made, &info));
-        block->bytes = info.bytes;
-        block->generation = info.generation;
+        block->holding.bytes = info.bytes;
+        block->holding.generation = info.generation;
     }
     PyObject *result = deliver(block, info.block, status);
     return result ? Py_BuildValue("KN", (number)(uintptr_t)made, result) : NULL;
 }
 
 static PyMemberDef members[] = {
-    {"address", T_ULONGLONG, offsetof(struct block, address), READONLY, "Zero once it is freed."},
-    {"nbytes", T_ULONGLONG, offsetof(struct block, bytes), READONLY, NULL},
+    {"address", T_ULONGLONG, offsetof(struct block, holding.address), READONLY,
+     "Zero once it is freed."},
+    {"nbytes", T_ULONGLONG, offsetof(struct block, holding.bytes), READONLY, NULL},
     {"kind", T_INT, offsetof(struct block, kind), READONLY, NULL},
-    {"stream", T_ULONGLONG, offsetof(struct block, stream), 0, "The handle that it is freed on."},
+    {"stream", T_ULONGLONG, offsetof(struct block, holding.stream), 0,
+     "The handle that it is freed on."},
     {0},
 };
 

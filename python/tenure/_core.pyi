@@ -155,7 +155,7 @@ def on_pressure(function: Callable[[int], object], /) -> None: ...
 def cupy_allocator(
     get_device: Callable[[], int],
     get_current_stream: Callable[[int], object],
-    unowned_memory: type,
+    base_memory: type,
     memory_pointer: type,
     prepare: Callable[[int, object], tuple[object, int, object]],
     reword: Callable[[MemoryError, int, int], Exception],

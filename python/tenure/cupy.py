@@ -8,7 +8,7 @@ import functools
 from typing import Any
 
 import cupy
-from cupy.cuda import MemoryPointer, PinnedMemoryPointer, UnownedMemory, get_current_stream
+from cupy.cuda import BaseMemory, MemoryPointer, PinnedMemoryPointer, get_current_stream
 from cupy_backends.cuda.api.driver import ctxGetCurrent
 from cupy_backends.cuda.api.runtime import CUDARuntimeError, getDevice, setDevice
 
@@ -76,7 +76,7 @@ def _out_of_memory(error: MemoryError, size: int, device: int) -> Exception:
 allocate = _core.cupy_allocator(
     getDevice,
     get_current_stream,
-    UnownedMemory,
+    BaseMemory,
     MemoryPointer,
     _prepare,
     _out_of_memory,

@@ -182,7 +182,8 @@ def test_kernels_reach_every_kind(package):
 
     @cuda.jit
     def add_one(array):
-        if (i := cuda.grid(1)) < array.size:
+        i = cuda.grid(1)
+        if i < array.size:
             array[i] += 1
 
     with tenure.pin(np.empty(64)) as pinned:

@@ -1,7 +1,10 @@
 """The pipeline from Python. Copies on the device stand in for kernels, but in the last tests."""
 
+import ctypes
 import gc
 import importlib
+import mmap
+import os
 import runpy
 import signal
 import sys
@@ -17,6 +20,8 @@ from hypothesis import strategies as st
 from support import ROOT
 
 import tenure
+
+MAP_FIXED = 0x10
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -211,7 +216,8 @@ def with_numba():
 
     @numba.jit
     def double(source, target):
-        if (i := numba.grid(1)) < target.size:
+        i = numba.grid(1)
+        if i < target.size:
             target[i] = 2 * source[i]
 
     return None, lambda source, target: double.forall(len(target))(source, target)
@@ -247,21 +253,32 @@ def test_views_go_straight_into_each_library(library):
     assert np.array_equal(target, 2 * source)
 
 
+def repeat_read_only(tile, times):
+    """One file mapped many times in a row, so that the host needs no more memory than the tile."""
+    libc, file = ctypes.CDLL(None), os.memfd_create("tile")
+    os.write(file, tile)
+    array = np.frombuffer(
+        mmap.mmap(-1, tile.nbytes * times, mmap.MAP_PRIVATE, mmap.PROT_READ), tile.dtype
+    )
+    for start in range(0, len(array), len(tile)):
+        place = ctypes.c_void_p(array[start:].ctypes.data), ctypes.c_size_t(tile.nbytes)
+        assert libc.mmap(*place, mmap.PROT_READ, mmap.MAP_SHARED | MAP_FIXED, file, 0) != -1
+    return array
+
+
 @pytest.mark.only_on("gpu")
-def test_an_array_larger_than_the_card_is_reduced(tmp_path):
+def test_an_array_larger_than_the_card_is_reduced():
     tenure.install()
     cupy = pytest.importorskip("cupy")
-    count = (cupy.cuda.runtime.memGetInfo()[1] + 1024 * MIB) // 8
-    # A sparse file, which takes little room on the disk.
-    with open(tmp_path / "large", "wb") as file:
-        file.truncate(8 * count)
-        for place in range(0, count - 1000, count // 997):
-            file.seek(8 * place)
-            file.write(np.arange(place, place + 1000).tobytes())
-    source, total = np.memmap(tmp_path / "large", "i8", "r"), cupy.zeros((), "i8")
+    tile = np.random.default_rng(0).integers(0, 2**64, 250 * MIB // 8, "u8")
+    tiles = cupy.cuda.runtime.memGetInfo()[1] // tile.nbytes + 5
+    source, total = repeat_read_only(tile, tiles), cupy.zeros((), "u8")
     for chunk in tenure.Pipeline([source]):
-        total += cupy.from_dlpack(*chunk.inputs).sum()
-    assert int(total) == source.sum()
+        places = cupy.arange(chunk.start, chunk.stop, dtype="u8")
+        total += (cupy.from_dlpack(*chunk.inputs) * places).sum()
+    first = int((tile * np.arange(len(tile), dtype="u8")).sum())
+    expected = sum(first + n * len(tile) * int(tile.sum()) for n in range(tiles))
+    assert int(total) == expected % 2**64
     assert tenure.stats().peak_reserved_bytes < 1024 * MIB
 
 
