@@ -21,7 +21,7 @@ ON_TENURE = {"NUMBA_CUDA_MEMORY_MANAGER": "tenure.numba"}
 def outcomes(prefix, variables):
     """Each test's outcome and message. The run is outside this project, and its pytest settings."""
     arguments = [
-        str(Path(each).resolve()) if Path(each).exists() else each for each in sys.argv[1:]
+        str(Path(each).resolve()) if os.path.exists(each) else each for each in sys.argv[1:]
     ]
     path = [str(Path(__file__).resolve().parent), *filter(None, [os.getenv("PYTHONPATH")])]
     with tempfile.TemporaryDirectory() as folder:
