@@ -1,6 +1,7 @@
 #include "clone/clone.h"
 
 #include "clone/image.h"
+#include "clone/scratch.h"
 #include "heap/settle.h"
 #include "pool/alloc.h"
 #include "pool/free.h"
@@ -35,67 +36,71 @@ static tenure_status allocate(tenure_kind kind, struct image *image, CUstream st
 }
 
 /* Ends a clone that lies in one block. */
-static tenure_status finish(tenure_status status, uintptr_t root, CUstream stream,
+static tenure_status finish(tenure_status status, const struct walk *walk, CUstream stream,
                             struct wish *wish) {
     if (status && wish->address)
         pool_free(wish->address, wish->generation, stream);
-    wish->address = root;
+    wish->address = status ? 0 : walk->edges[0].address;
     return status;
 }
 
-static tenure_status upload(struct image *image, struct walk *walk, CUstream stream,
-                            const struct wish *wish, uintptr_t *root) {
-    char *staging = calloc(1, wish->bytes);
+static tenure_status upload(const struct image *image, CUstream stream, const struct wish *wish) {
+    char *staging = scratch_alloc(wish->bytes);
     if (!staging)
         return fail_bookkeeping();
-    image_place(image, wish->address, staging);
-    tenure_status status = image_write(image, walk, root);
+    tenure_status status = image_write_block(image, wish->address, staging);
     if (!status && !(status = copy_async(wish->address, (uintptr_t)staging, wish->bytes, stream)))
         status = synchronize(stream);
-    free(staging);
+    scratch_free(staging, wish->bytes);
     return status;
 }
 
 tenure_status clone_to_device(struct walk *walk, struct original original, struct wish *wish) {
     struct image image = {0};
-    uintptr_t root = 0;
     tenure_status status = walk_host(walk, original);
     if (!status && !(status = image_plan(&image, walk)) &&
         !(status = allocate(TENURE_DEVICE, &image, original.stream, wish)))
-        status = upload(&image, walk, original.stream, wish, &root);
+        status = upload(&image, original.stream, wish);
     image_clear(&image);
-    return finish(status, root, original.stream, wish);
+    return finish(status, walk, original.stream, wish);
 }
 
 tenure_status clone_to_host(struct walk *walk, struct original original, struct wish *wish) {
     struct image image = {0};
-    uintptr_t root = 0;
     tenure_status status = walk_device(walk, original);
     if (!status && !(status = image_plan(&image, walk)) &&
-        !(status = allocate(TENURE_HOST, &image, original.stream, wish))) {
-        image_place(&image, wish->address, (char *)wish->address);
-        status = image_write(&image, walk, &root);
-    }
+        !(status = allocate(TENURE_HOST, &image, original.stream, wish)))
+        status = image_write_block(&image, wish->address, (char *)wish->address);
     image_clear(&image);
-    return finish(status, root, original.stream, wish);
+    return finish(status, walk, original.stream, wish);
 }
 
-static tenure_status plant(struct image *image, struct walk *walk, int device, uintptr_t *root) {
-    for (size_t i = 0; i < image->count; i++)
-        if (image->seeds[i].bytes > SEGMENT_BYTES)
+static tenure_status list_seeds(const struct image *image, struct seed *seeds, size_t *count) {
+    for (struct piece piece = {0}; image_next(image, &piece);) {
+        size_t bytes = piece.skew + piece.bytes;
+        if (bytes > SEGMENT_BYTES)
             return fail(TENURE_UNSUPPORTED,
                         "the array at %p has %s, but a block that kernels free has %s at most. "
                         "Clone without TENURE_KERNEL_FREE",
-                        (void *)image->pieces[i].address, SIZE_TEXT(image->seeds[i].bytes),
-                        SIZE_TEXT(SEGMENT_BYTES));
+                        (void *)piece.address, SIZE_TEXT(bytes), SIZE_TEXT(SEGMENT_BYTES));
+        seeds[(*count)++] = (struct seed){.bytes = bytes, .alignment = piece.alignment};
+    }
+    return TENURE_OK;
+}
+
+static tenure_status plant(const struct image *image, int device) {
+    struct seed *seeds = scratch_alloc(image->count * sizeof *seeds);
     struct bed *bed = calloc(1, sizeof *bed);
-    if (!bed)
-        return fail_bookkeeping();
-    tenure_status status = bed_prepare(bed, device, image->seeds, image->count);
-    if (!status && !(status = image_write(image, walk, root)))
-        status = bed_plant(bed);
-    bed_leave(bed);
+    size_t count = 0;
+    tenure_status status = seeds && bed ? list_seeds(image, seeds, &count) : fail_bookkeeping();
+    if (!status) {
+        if (!(status = bed_prepare(bed, device, seeds, count)) &&
+            !(status = image_write_seeds(image, seeds)))
+            status = bed_plant(bed);
+        bed_leave(bed);
+    }
     free(bed);
+    scratch_free(seeds, image->count * sizeof *seeds);
     return status;
 }
 
@@ -103,9 +108,9 @@ tenure_status clone_to_heap(struct walk *walk, struct original original, struct 
     struct image image = {0};
     struct context *context;
     tenure_status status = stream_choose_context(original.stream, wish->device, &context);
-    if (!status && !(status = walk_host(walk, original)) && !(status = image_plan(&image, walk)))
-        status = plant(&image, walk, wish->device == NO_DEVICE ? context->device : wish->device,
-                       &wish->address);
+    if (!status && !(status = walk_host(walk, original)) && !(status = image_plan(&image, walk)) &&
+        !(status = plant(&image, wish->device == NO_DEVICE ? context->device : wish->device)))
+        wish->address = walk->edges[0].address;
     image_clear(&image);
     return status;
 }

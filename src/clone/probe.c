@@ -35,9 +35,13 @@ tenure_status probe_read(struct probe *probe, uintptr_t address, size_t bytes, b
         long written = syscall(SYS_writev, probe->pipe[1], pages, count);
         if (written < 0 && errno != EFAULT)
             return refuse("writev");
-        char drained[BATCH_PAGES];
-        if (written > 0 && read(probe->pipe[0], drained, sizeof drained) < 0)
-            return refuse("read");
+        probe->unread += written > 0 ? written : 0;
+        if (probe->unread >= BATCH_PAGES) {
+            char drained[2 * BATCH_PAGES];
+            if (read(probe->pipe[0], drained, sizeof drained) < 0)
+                return refuse("read");
+            probe->unread = 0;
+        }
         *readable = written == count;
     }
     return TENURE_OK;

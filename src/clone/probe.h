@@ -11,6 +11,7 @@
 struct probe {
     bool open;
     int pipe[2];
+    long unread; /* bytes in it */
 };
 
 /* `bytes` is not zero. */

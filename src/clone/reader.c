@@ -1,5 +1,6 @@
 #include "clone/reader.h"
 
+#include "clone/scratch.h"
 #include "heap/query.h"
 
 #include <stdlib.h>
@@ -8,20 +9,21 @@
 /* No pool maps less than this, so all of a window is there if a block in it is. */
 #define WINDOW_BYTES (2 * MIB)
 
-struct window {
-    uintptr_t start, end;
-    char bytes[];
-};
-
 struct segment_view {
     struct heap *heap;
     struct picture *picture;
     uintptr_t lowest, highest;
 };
 
+static void free_window(struct window *window) {
+    if (window)
+        scratch_free(window->bytes, window->end - window->start);
+    free(window);
+}
+
 void reader_clear(struct reader *reader) {
     for (size_t place = 0; place < reader->windows.capacity; place++)
-        free((void *)reader->windows.entries[place].value);
+        free_window((struct window *)reader->windows.entries[place].value);
     for (size_t place = 0; place < reader->pictures.capacity; place++) {
         struct segment_view *view = (struct segment_view *)reader->pictures.entries[place].value;
         if (view)
@@ -40,41 +42,58 @@ static bool holds(const struct found_block *block, uintptr_t address) {
     return address >= block->start && address < block->end;
 }
 
-/* Leaves a block of Tenure's in `last_block`, and probes other memory. An adopted block is the
- * other kind, since it may be only a part of the program's array. */
-SLOW_PATH static tenure_status ask_about_host(struct reader *reader, uintptr_t address,
-                                              size_t bytes, bool *readable) {
+static void note_room(struct reader *reader, uintptr_t start, uintptr_t end) {
+    reader->good_start = start;
+    reader->good_end = end;
+}
+
+/* Leaves a block of Tenure's in `last_block`. Returns whether the address is the program's own
+ * memory, as an adopted block is, since it may be only a part of the program's array. */
+SLOW_PATH static bool outside_pools(struct reader *reader, uintptr_t address) {
     tenure_address_info info = ledger_query(address);
-    bool pooled =
-        !info.adopted && (info.state == TENURE_ADDRESS_LIVE || info.state == TENURE_ADDRESS_IDLE);
     if (info.kind == TENURE_DEVICE)
-        return TENURE_OK;
-    if (!pooled)
-        return probe_read(&reader->probe, address, bytes, readable);
+        return false;
+    if (info.adopted || (info.state != TENURE_ADDRESS_LIVE && info.state != TENURE_ADDRESS_IDLE))
+        return true;
     if (info.state == TENURE_ADDRESS_LIVE && !ledger_is_gone(address))
         reader->last_block = (struct found_block){.start = (uintptr_t)info.block,
                                                   .end = (uintptr_t)info.block + info.bytes};
-    return TENURE_OK;
+    return false;
 }
 
 /* Pointers crowd into few pages, so each page outside the pools is asked about once. */
+static tenure_status check_page(struct reader *reader, uintptr_t address, bool *readable) {
+    uintptr_t page = address / PROBE_PAGE_BYTES;
+    uint64_t *known = map_add(&reader->pages, page / 64 + 1);
+    if (!known)
+        return fail_bookkeeping();
+    tenure_status status = TENURE_OK;
+    if (!(*readable = *known >> page % 64 & 1) && outside_pools(reader, address))
+        status = probe_read(&reader->probe, address, 1, readable);
+    *known |= (uint64_t)*readable << page % 64;
+    if (*readable)
+        note_room(reader, page * PROBE_PAGE_BYTES, (page + 1) * PROBE_PAGE_BYTES);
+    return status;
+}
+
 static tenure_status host_room(struct reader *reader, uintptr_t address, size_t bytes,
                                size_t *room) {
-    tenure_status status = TENURE_OK;
     bool readable = false;
-    if (!holds(&reader->last_block, address)) {
-        uintptr_t page = address / PROBE_PAGE_BYTES;
-        bool one_page = page == (address + bytes - 1) / PROBE_PAGE_BYTES;
-        uint64_t *known = one_page ? map_add(&reader->pages, page / 64 + 1) : NULL;
-        if (!(readable = known && *known >> page % 64 & 1))
-            status = ask_about_host(reader, address, bytes, &readable);
-        if (known)
-            *known |= (uint64_t)readable << page % 64;
-    }
-    if (holds(&reader->last_block, address))
+    tenure_status status =
+        holds(&reader->last_block, address) ? TENURE_OK : check_page(reader, address, &readable);
+    if (holds(&reader->last_block, address)) {
+        note_room(reader, reader->last_block.start, reader->last_block.end);
         *room = smaller(bytes, reader->last_block.end - address);
-    else
-        *room = readable ? bytes : 0;
+        return status;
+    }
+    /* A node that straddles two pages is no reason to ask about either again. */
+    uintptr_t next_page = round_up(address + 1, PROBE_PAGE_BYTES);
+    size_t beyond = excess(bytes, next_page - address);
+    if (!status && readable && beyond)
+        status = beyond <= PROBE_PAGE_BYTES
+                     ? check_page(reader, next_page, &readable)
+                     : probe_read(&reader->probe, next_page, beyond, &readable);
+    *room = readable ? bytes : 0;
     return status;
 }
 
@@ -164,8 +183,9 @@ tenure_status reader_find(struct reader *reader, uintptr_t address, struct found
 tenure_status reader_room(struct reader *reader, uintptr_t address, size_t bytes, size_t *room) {
     if (!reader->context)
         return host_room(reader, address, bytes, room);
-    struct found_block found;
+    struct found_block found = {0};
     tenure_status status = reader_find(reader, address, &found);
+    note_room(reader, found.start, found.end);
     *room = status ? 0 : smaller(bytes, excess(found.end, address));
     return status;
 }
@@ -204,43 +224,52 @@ SLOW_PATH static tenure_status add_window(struct reader *reader, uintptr_t addre
         return fail_bookkeeping();
     if (shows(*window = (struct window *)*known, address))
         return TENURE_OK;
-    reader->last_window = NULL;
-    free(*window);
-    *known = (uintptr_t)(*window = malloc(sizeof **window + (end - start)));
+    reader->last_window = (struct window){0};
+    free_window(*window);
+    *known = (uintptr_t)(*window = malloc(sizeof **window));
     if (!*window)
         return fail_bookkeeping();
-    **window = (struct window){start, end};
+    **window = (struct window){start, end, scratch_alloc(end - start)};
+    if (!(*window)->bytes)
+        return fail_bookkeeping();
     return fetch(reader, (*window)->bytes, start, end - start);
+}
+
+/* The window that is most likely to show the address, or NULL. */
+static struct window *window_near(const struct reader *reader, uintptr_t address) {
+    const uint64_t *known = map_find(&reader->windows, round_down(address, WINDOW_BYTES));
+    return known ? (struct window *)*known : NULL;
+}
+
+void reader_prefetch(const struct reader *reader, uintptr_t address) {
+    if (!reader->context) {
+        __builtin_prefetch((const void *)address);
+    } else if (!shows(&reader->last_window, address)) {
+        const struct window *window = window_near(reader, address);
+        if (shows(window, address))
+            __builtin_prefetch(window->bytes + (address - window->start));
+    }
 }
 
 /* Where the CPU can read the address, and how much follows it there. */
 static tenure_status view(struct reader *reader, uintptr_t address, const char **bytes,
                           size_t *available) {
-    struct window *window = reader->last_window;
+    struct window *window = &reader->last_window;
     if (!shows(window, address)) {
-        const uint64_t *known = map_find(&reader->windows, round_down(address, WINDOW_BYTES));
-        window = known ? (struct window *)*known : NULL;
+        window = window_near(reader, address);
         tenure_status status =
             shows(window, address) ? TENURE_OK : add_window(reader, address, &window);
         if (status)
             return status;
-        reader->last_window = window;
+        reader->last_window = *window;
     }
     *bytes = window->bytes + (address - window->start);
     *available = window->end - address;
     return TENURE_OK;
 }
 
-tenure_status reader_copy(struct reader *reader, void *target, uintptr_t address, size_t bytes) {
-    if (!reader->context) {
-        memcpy(target, (const void *)address, bytes);
-        return TENURE_OK;
-    }
-    const struct window *last = reader->last_window;
-    if (LIKELY(shows(last, address) && bytes <= last->end - address)) {
-        memcpy(target, last->bytes + (address - last->start), bytes);
-        return TENURE_OK;
-    }
+SECOND_PATH static tenure_status copy_from_afar(struct reader *reader, void *target,
+                                                uintptr_t address, size_t bytes) {
     if (bytes >= WINDOW_BYTES)
         return fetch(reader, target, address, bytes);
     for (size_t done = 0, available; done < bytes; done += available) {
@@ -250,6 +279,17 @@ tenure_status reader_copy(struct reader *reader, void *target, uintptr_t address
             return status;
         memcpy((char *)target + done, source, smaller(available, bytes - done));
     }
+    return TENURE_OK;
+}
+
+tenure_status reader_copy(struct reader *reader, void *target, uintptr_t address, size_t bytes) {
+    const struct window *last = &reader->last_window;
+    if (!reader->context)
+        memcpy(target, (const void *)address, bytes);
+    else if (LIKELY(shows(last, address) && bytes <= last->end - address))
+        memcpy(target, last->bytes + (address - last->start), bytes);
+    else
+        return copy_from_afar(reader, target, address, bytes);
     return TENURE_OK;
 }
 

@@ -17,6 +17,12 @@ struct found_block {
     bool kernel_free;
 };
 
+/* Where the CPU can read some addresses of the device. */
+struct window {
+    uintptr_t start, end;
+    char *bytes;
+};
+
 /* Set the first two for a structure on the device, and zero the rest. */
 struct reader {
     struct context *context;
@@ -25,7 +31,8 @@ struct reader {
     struct map pages; /* on the host: those outside the pools that have been found readable */
     struct probe probe;
     struct map windows, pictures;
-    struct window *last_window;
+    struct window last_window;
+    uintptr_t good_start, good_end; /* the block or page that last had room */
     struct found_block last_block;
     struct segment_view *last_segment;
 };
@@ -37,8 +44,17 @@ void reader_clear(struct reader *reader);
  */
 tenure_status reader_room(struct reader *reader, uintptr_t address, size_t bytes, size_t *room);
 
+/* Whether the bytes are already known to have room, as those of a node's neighbours mostly are. */
+static inline bool reader_knows(const struct reader *reader, uintptr_t address, size_t bytes) {
+    return address >= reader->good_start && address < reader->good_end &&
+           bytes <= reader->good_end - address;
+}
+
 /* On the device. `found->end` is zero if there is none. */
 tenure_status reader_find(struct reader *reader, uintptr_t address, struct found_block *found);
+
+/* A hint that the address will soon be read. It may be any address. */
+void reader_prefetch(const struct reader *reader, uintptr_t address);
 
 /* The bytes have been found to have room. */
 tenure_status reader_copy(struct reader *reader, void *target, uintptr_t address, size_t bytes);

@@ -40,7 +40,7 @@ static tenure_status number_of(struct reading *reading, const tenure_type *type,
         if (!shapes)
             return fail_bookkeeping();
         schema->shapes = shapes;
-        shapes[schema->count] = (struct shape){.type = type};
+        shapes[schema->count] = (struct shape){.type = type, .bytes = type->bytes};
         *known = schema->count++;
     }
     *number = (uint16_t)*known;
@@ -90,6 +90,9 @@ static tenure_status read_link(struct reading *reading, const tenure_type *type,
     link->field.count = larger(field->count, 1);
     link->field.element_bytes =
         field->target ? field->target->bytes : larger(field->element_bytes, 1);
+    if (!field->count_bytes && !(field->flags & TENURE_STRING) &&
+        link->field.count <= BLOCK_MAX_BYTES / link->field.element_bytes)
+        link->bytes = link->field.count * link->field.element_bytes;
     bool plain = !field->target || !field->target->field_count;
     return plain ? TENURE_OK : number_of(reading, field->target, &link->target);
 }
@@ -99,6 +102,7 @@ static tenure_status read_shape(struct reading *reading, size_t number) {
     struct link *links = calloc(type->field_count + 1, sizeof *links);
     tenure_status status = links ? TENURE_OK : fail_bookkeeping();
     reading->schema->shapes[number].links = links;
+    reading->schema->shapes[number].links_end = links ? links + type->field_count : NULL;
     /* The fields of a later release are longer, so each says where the next is. */
     const tenure_field *field = type->fields;
     for (size_t i = 0; i < type->field_count && !status; i++)

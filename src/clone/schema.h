@@ -9,12 +9,14 @@
 
 struct link {
     tenure_field field; /* with its defaults filled in */
+    size_t bytes;       /* that each pointer leads to, or zero if that must be measured */
     uint16_t target;    /* the shape */
 };
 
 struct shape {
     const tenure_type *type;
-    struct link *links;
+    size_t bytes;
+    struct link *links, *links_end;
 };
 
 /* The root's shape is number 1, whether or not it has pointers. */

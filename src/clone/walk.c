@@ -1,16 +1,26 @@
 #include "clone/walk.h"
 
+#include "clone/scratch.h"
 #include "placement/block.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 /* From this length on, an array that many pointers share is looked through only once. */
-enum { LONG_ARRAY = 8, FIRST_EDGES = 256 };
+enum { LONG_ARRAY = 8 };
+
+enum { FIRST_CAPACITY = 64, LINE_BITS = 8 * CACHE_LINE };
+
+/* A bit for each element that has been visited. Those of a page share a line of the cache. */
+struct line {
+    uint64_t bits[CACHE_LINE / sizeof(uint64_t)];
+};
 
 struct visits {
-    struct map elements; /* a bit for each that has been visited */
-    struct map arrays;   /* the bytes that have been visited from an address on */
+    struct map pages; /* the number of each one's line, from 1 */
+    struct line *lines, *last_line;
+    size_t capacity;
+    uint64_t last_page;
+    struct map arrays; /* the bytes that have been visited from an address on */
 };
 
 /* Addresses have 48 bits, so the shape fits above them. */
@@ -24,17 +34,32 @@ static uint16_t alignment_of(uintptr_t address, size_t element_bytes) {
     return (uint16_t)(all & -all);
 }
 
-static tenure_status add_edge(struct walk *walk, struct edge edge) {
+/* Doubles an array whose items are numbered in 32 bits. NULL leaves it as it was. */
+SLOW_PATH static void *grow(void *items, size_t *capacity, size_t item_bytes) {
+    size_t doubled = larger(2 * *capacity, FIRST_CAPACITY);
+    void *grown = doubled <= UINT32_MAX
+                      ? scratch_grow(items, *capacity * item_bytes, doubled * item_bytes)
+                      : NULL;
+    if (grown)
+        *capacity = doubled;
+    return grown;
+}
+
+static tenure_status add_edge(struct walk *walk, const struct link *link, size_t offset,
+                              uintptr_t address, size_t bytes) {
     if (walk->count == walk->capacity) {
-        size_t capacity = larger(2 * walk->capacity, FIRST_EDGES);
-        struct edge *edges =
-            capacity <= UINT32_MAX ? realloc(walk->edges, capacity * sizeof *edges) : NULL;
+        struct edge *edges = grow(walk->edges, &walk->capacity, sizeof *edges);
         if (!edges)
             return fail_bookkeeping();
         walk->edges = edges;
-        walk->capacity = capacity;
     }
-    walk->edges[walk->count++] = edge;
+    walk->edges[walk->count++] =
+        (struct edge){.address = bytes ? address : 0,
+                      .bytes = bytes,
+                      .shape = link->target,
+                      .offset = offset,
+                      .alignment = alignment_of(address, link->field.element_bytes),
+                      .array = link->field.count_bytes || link->field.count > 1};
     return TENURE_OK;
 }
 
@@ -85,17 +110,18 @@ static tenure_status check_room(struct walk *walk, struct site site, uintptr_t a
     return TENURE_INVALID_ARGUMENT;
 }
 
-static tenure_status measure_string(struct walk *walk, struct site site, struct edge *edge) {
-    tenure_status status = check_room(walk, site, edge->address, 1, 1);
-    if (status || (status = reader_string_bytes(&walk->reader, edge->address, &edge->bytes)) ||
-        edge->bytes)
+static tenure_status measure_string(struct walk *walk, struct site site, uintptr_t address,
+                                    size_t *bytes) {
+    tenure_status status = check_room(walk, site, address, 1, 1);
+    if (status || (status = reader_string_bytes(&walk->reader, address, bytes)) || *bytes)
         return status;
-    blame(site, edge->address);
+    blame(site, address);
     error_append("a string that runs past the end of its block. End it with a zero");
     return TENURE_INVALID_ARGUMENT;
 }
 
-static tenure_status measure_array(struct walk *walk, struct site site, struct edge *edge) {
+static tenure_status measure_array(struct walk *walk, struct site site, uintptr_t address,
+                                   size_t *bytes) {
     const tenure_field *field = &site.link->field;
     uint64_t count = field->count_bytes ? 0 : field->count;
     /* Both machines are little-endian. */
@@ -106,83 +132,119 @@ static tenure_status measure_array(struct walk *walk, struct site site, struct e
     if (status || !count)
         return status;
     if (field->count_bytes >= sizeof(int) && count >> (8 * field->count_bytes - 1)) {
-        blame(site, edge->address);
+        blame(site, address);
         error_append("with a count of %#" PRIx64 ", which is negative or too large", count);
         return TENURE_INVALID_ARGUMENT;
     }
-    edge->bytes = count * field->element_bytes;
-    edge->array = field->count_bytes || count > 1;
-    return check_room(walk, site, edge->address, count, field->element_bytes);
+    *bytes = count * field->element_bytes;
+    return check_room(walk, site, address, count, field->element_bytes);
 }
 
-static tenure_status follow(struct walk *walk, struct site site, uint32_t parent) {
-    const tenure_field *field = &site.link->field;
-    struct edge edge = {.pointer = site.element + field->offset + site.index * sizeof(void *),
-                        .parent = parent,
-                        .shape = site.link->target};
-    tenure_status status = reader_copy(&walk->reader, &edge.address, edge.pointer, sizeof(void *));
-    if (status || !edge.address)
+SECOND_PATH static tenure_status measure(struct walk *walk, const struct site *site,
+                                         uintptr_t address, size_t *bytes) {
+    *bytes = 0;
+    return site->link->field.flags & TENURE_STRING ? measure_string(walk, *site, address, bytes)
+                                                   : measure_array(walk, *site, address, bytes);
+}
+
+/* `parent` is the address of the edge that the element lies in. */
+static tenure_status follow(struct walk *walk, struct site site, uintptr_t parent) {
+    uintptr_t pointer = site.element + site.link->field.offset + site.index * sizeof(void *);
+    uintptr_t address;
+    tenure_status status = reader_copy(&walk->reader, &address, pointer, sizeof address);
+    if (status || !address)
         return status;
-    edge.alignment = alignment_of(edge.address, field->element_bytes);
-    status = field->flags & TENURE_STRING ? measure_string(walk, site, &edge)
-                                          : measure_array(walk, site, &edge);
-    return status ? status : add_edge(walk, edge);
+    size_t bytes = site.link->bytes;
+    if (UNLIKELY(!bytes || !reader_knows(&walk->reader, address, bytes)))
+        status = measure(walk, &(struct site){site.type, site.link, site.element, site.index},
+                         address, &bytes);
+    return status ? status : add_edge(walk, site.link, pointer - parent, address, bytes);
 }
 
-/* Neighbours share an entry, which keeps the map small enough to stay in the caches. */
-static tenure_status visit(struct walk *walk, struct visits *visits, uint32_t number,
-                           uintptr_t element) {
-    uint16_t shape_number = walk->edges[number].shape;
-    uint64_t *visited = map_add(&visits->elements, key_of(element | 63 * 8, shape_number));
-    uint64_t bit = UINT64_C(1) << element / 8 % 64;
-    if (!visited)
+SECOND_PATH static bool turn_to_page(struct visits *visits, uint64_t page) {
+    if (visits->pages.count == visits->capacity) {
+        struct line *lines = grow(visits->lines, &visits->capacity, sizeof *lines);
+        if (!lines)
+            return false;
+        visits->lines = lines;
+    }
+    uint64_t *number = map_add(&visits->pages, page);
+    if (!number)
+        return false;
+    if (!*number) {
+        *number = visits->pages.count;
+        visits->lines[*number - 1] = (struct line){0};
+    }
+    visits->last_page = page;
+    visits->last_line = &visits->lines[*number - 1];
+    return true;
+}
+
+static tenure_status visit(struct walk *walk, struct visits *visits, uint16_t shape_number,
+                           uintptr_t parent, uintptr_t element) {
+    /* Elements hold pointers, so they have 8 bytes at least. The lowest bits stay in the key. */
+    uint64_t page = key_of(element | (LINE_BITS - 1) * sizeof(void *), shape_number);
+    if ((page != visits->last_page || !visits->last_line) && !turn_to_page(visits, page))
         return fail_bookkeeping();
+    size_t place = element / sizeof(void *) % LINE_BITS;
+    uint64_t *visited = &visits->last_line->bits[place / 64];
+    uint64_t bit = UINT64_C(1) << place % 64;
     if (*visited & bit)
         return TENURE_OK;
     *visited |= bit;
 
     const struct shape *shape = &walk->schema.shapes[shape_number];
-    tenure_status status = TENURE_OK;
-    for (const struct link *link = shape->links; link < shape->links + shape->type->field_count;
-         link++)
-        for (size_t index = 0; index < link->field.pointers && !status; index++)
-            status = follow(walk, (struct site){shape->type, link, element, index}, number);
-    return status;
+    for (const struct link *link = shape->links; link < shape->links_end; link++) {
+        for (size_t index = 0; index < link->field.pointers; index++) {
+            tenure_status status =
+                follow(walk, (struct site){shape->type, link, element, index}, parent);
+            if (status)
+                return status;
+        }
+    }
+    return TENURE_OK;
 }
 
-FAST_PATH static tenure_status visit_all(struct walk *walk, struct visits *visits,
-                                         uint32_t number) {
-    struct edge edge = walk->edges[number];
-    const tenure_type *type = walk->schema.shapes[edge.shape].type;
-    if (edge.shape == PLAIN_SHAPE || !type->field_count)
+static tenure_status visit_all(struct walk *walk, struct visits *visits, size_t number) {
+    uintptr_t address = walk->edges[number].address;
+    size_t bytes = walk->edges[number].bytes;
+    uint16_t shape_number = walk->edges[number].shape;
+    const struct shape *shape = &walk->schema.shapes[shape_number];
+    if (shape->links == shape->links_end)
         return TENURE_OK;
     size_t done = 0;
-    if (edge.bytes >= LONG_ARRAY * type->bytes) {
-        uint64_t *visited = map_add(&visits->arrays, key_of(edge.address, edge.shape));
+    if (bytes >= LONG_ARRAY * shape->bytes) {
+        uint64_t *visited = map_add(&visits->arrays, key_of(address, shape_number));
         if (!visited)
             return fail_bookkeeping();
         done = *visited;
-        *visited = larger(done, edge.bytes);
+        *visited = larger(done, bytes);
     }
+    size_t eldest = walk->count;
     tenure_status status = TENURE_OK;
-    for (; done < edge.bytes && !status; done += type->bytes)
-        status = visit(walk, visits, number, edge.address + done);
+    for (; done < bytes && !status; done += shape->bytes)
+        status = visit(walk, visits, shape_number, address, address + done);
+    if (walk->count > eldest) {
+        walk->edges[number].has_children = true;
+        walk->edges[eldest].eldest = true;
+    }
     return status;
 }
 
-tenure_status walk_from(struct walk *walk, uintptr_t root, size_t count) {
+FAST_PATH tenure_status walk_from(struct walk *walk, uintptr_t root, size_t count) {
     const tenure_type *type = walk->schema.shapes[1].type;
     tenure_status status = check_room(walk, (struct site){.type = type}, root, count, type->bytes);
+    const struct link link = {.field = {.element_bytes = type->bytes, .count = count}, .target = 1};
     if (!status)
-        status = add_edge(walk, (struct edge){.address = root,
-                                              .bytes = count * type->bytes,
-                                              .shape = 1,
-                                              .alignment = alignment_of(root, type->bytes),
-                                              .array = count > 1});
+        status = add_edge(walk, &link, 0, root, count * type->bytes);
     struct visits visits = {0};
-    for (uint32_t number = 0; number < walk->count && !status; number++)
+    for (size_t number = 0; number < walk->count && !status; number++) {
+        if (number + LOOK_AHEAD < walk->count)
+            reader_prefetch(&walk->reader, walk->edges[number + LOOK_AHEAD].address);
         status = visit_all(walk, &visits, number);
-    map_clear(&visits.elements);
+    }
+    map_clear(&visits.pages);
+    scratch_free(visits.lines, visits.capacity * sizeof *visits.lines);
     map_clear(&visits.arrays);
     return status;
 }
@@ -190,5 +252,5 @@ tenure_status walk_from(struct walk *walk, uintptr_t root, size_t count) {
 void walk_clear(struct walk *walk) {
     schema_clear(&walk->schema);
     reader_clear(&walk->reader);
-    free(walk->edges);
+    scratch_free(walk->edges, walk->capacity * sizeof *walk->edges);
 }

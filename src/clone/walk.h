@@ -5,15 +5,27 @@
 #include "clone/reader.h"
 #include "clone/schema.h"
 
-/* What one pointer leads to. Several may overlap. */
+/* How many edges ahead a pass asks for memory, so that scattered nodes' cache misses overlap. */
+enum { LOOK_AHEAD = 16 };
+
+/* What one pointer leads to. Several may overlap.
+ *
+ * Its children are the edges whose pointers were found in it. Families follow each other in the
+ * order of their parents, so two bits do for the number of a parent. */
 struct edge {
-    uintptr_t address;
-    size_t bytes;      /* zero if its count is, and then the clone has NULL */
-    uintptr_t pointer; /* where that lies */
-    uint32_t parent;   /* the edge that it lies in */
-    uint16_t shape;
-    uint16_t alignment : 15; /* that its type may need */
-    uint16_t array : 1;
+    uintptr_t address; /* zero, like its bytes, if its count is */
+    union {
+        struct {
+            uint64_t bytes : 48;
+            uint64_t shape : 16;
+        };
+        char *copy; /* where its bytes are, once the image is written */
+    };
+    uint64_t offset : 48;    /* of its pointer in its parent */
+    uint64_t alignment : 13; /* that its type may need */
+    uint64_t array : 1;
+    uint64_t has_children : 1;
+    uint64_t eldest : 1;
 };
 
 /* The first edge is the root, and has no pointer. */
