@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 typedef struct node {
     struct node *left, *right;
@@ -175,6 +177,49 @@ TEST(both_take_a_long_shuffled_list_in_few_transfers) {
     CHECK_EQUAL(length, count);
     free(nodes);
     CHECK_OK(tenure_free(back, NULL));
+    check_nothing_is_live();
+}
+
+/* Every `stride`th node changes places with another, and they lie on the stack, in static memory
+ * and in the heap, so that their addresses differ in high bits and low. */
+static void check_scattered_graph(size_t stride) {
+    enum { COUNT = 3000, EACH = COUNT / 3 };
+    static node in_static[2 * EACH];
+    node on_stack[2 * EACH];
+    node *in_heap = calloc(2 * (size_t)EACH, sizeof *in_heap);
+    CHECK(in_heap);
+    node *const homes[] = {in_static, in_heap, on_stack};
+    static node *nodes[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        nodes[i] = &homes[i / EACH][i % EACH * 2];
+    for (size_t i = 0; i < COUNT; i += stride) {
+        node *moved = nodes[i];
+        nodes[i] = nodes[i * 7919 % COUNT];
+        nodes[i * 7919 % COUNT] = moved;
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        *nodes[i] = (node){.left = nodes[(i + 1) % COUNT],
+                           .right = i % stride ? NULL : nodes[i / 2],
+                           .weights = i % 3 ? NULL : (double *)8,
+                           .id = (int)i};
+
+    node *back = round_trip(nodes[0], 1, &node_type);
+    node *each = back;
+    for (size_t i = 0; i < COUNT; i++, each = each->left) {
+        nodes[i] = each;
+        CHECK(each->id == (int)i && !each->weights);
+        CHECK(each->right == (i % stride ? NULL : nodes[i / 2]));
+    }
+    CHECK(each == back);
+    free(in_heap);
+    CHECK_OK(tenure_free(back, NULL));
+}
+
+TEST(both_keep_sharing_in_any_order_of_addresses) {
+    use_device(0);
+    const size_t strides[] = {1, 2, 97, 5000};
+    for (size_t i = 0; i < COUNT_OF(strides); i++)
+        check_scattered_graph(strides[i]);
     check_nothing_is_live();
 }
 
@@ -402,6 +447,20 @@ static void check_refused_on_host(node root, tenure_status status) {
     CHECK_CONTAINS(tenure_last_error(), "node.");
 }
 
+TEST(node_that_straddles_pages_needs_both) {
+    use_device(0);
+    char *page = mmap(NULL, 128 * KIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(page != MAP_FAILED);
+    node *last = (node *)(page + 64 * KIB - sizeof(void *));
+    last->id = 7;
+    node root = {.left = last - 1, .right = last};
+    node *back = round_trip(&root, 1, &node_type);
+    CHECK_EQUAL(back->right->id, 7);
+    CHECK_EQUAL(mprotect(page + 64 * KIB, 64 * KIB, PROT_NONE), 0);
+    check_refused_on_host(root, TENURE_UNKNOWN_POINTER);
+    CHECK_CONTAINS(tenure_last_error(), "node.right");
+}
+
 TEST(tenures_own_host_blocks_bound_their_counts_and_strings) {
     use_device(0);
     const tenure_kind kinds[] = {TENURE_HOST, TENURE_PINNED, TENURE_MANAGED};
@@ -532,4 +591,46 @@ TEST(both_lose_nothing_when_a_driver_call_fails) {
     if (!on_cpu_driver())
         skip("only the CPU driver fails on request");
     sweep_faults(clone_with_fault, CUDA_ERROR_UNKNOWN, false, (options() ? 2 : 1) * FAULT_STRIDE);
+}
+
+static void allow_more_addresses(size_t bytes) {
+    char pages[64];
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(file && fgets(pages, sizeof pages, file));
+    fclose(file);
+    struct rlimit limit;
+    CHECK_EQUAL(getrlimit(RLIMIT_AS, &limit), 0);
+    limit.rlim_cur = strtoull(pages, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE) + bytes;
+    CHECK_EQUAL(setrlimit(RLIMIT_AS, &limit), 0);
+}
+
+TEST(large_clone_loses_nothing_when_host_memory_runs_out) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip("a sanitizer ends the process when it gets no addresses");
+#endif
+    enum { COUNT = 140000 };
+    use_device(0);
+    if (!on_cpu_driver())
+        skip("the limit would starve the driver too");
+    static node nodes[COUNT];
+    for (size_t i = 1; i < COUNT; i++)
+        nodes[i] = (node){.left = &nodes[i - 1], .id = (int)i};
+    void *there = to_device(&nodes[COUNT - 1], 1, &node_type);
+    CHECK_OK(tenure_free(round_trip(&nodes[COUNT - 1], 1, &node_type), NULL));
+    for (int fetch = 0; fetch < 2; fetch++) {
+        void *clone = NULL;
+        size_t spare = MIB;
+        for (; !clone; spare += MIB) {
+            allow_more_addresses(spare);
+            tenure_status status =
+                fetch
+                    ? tenure_clone_to_host(&clone, there, 1, &node_type, NULL, NULL)
+                    : tenure_clone_to_device(&clone, &nodes[COUNT - 1], 1, &node_type, NULL, NULL);
+            CHECK_EQUAL(status, clone ? TENURE_OK : TENURE_OUT_OF_MEMORY);
+        }
+        CHECK(spare > 4 * MIB && get(clone).id == COUNT - 1);
+        CHECK_OK(tenure_free(clone, NULL));
+    }
+    CHECK_OK(tenure_free(there, NULL));
+    check_nothing_is_live();
 }
