@@ -43,8 +43,9 @@ void tenure_cpu_clear_violations(void);
  * that still passes does not depend on the fence that it claims to test. */
 void tenure_cpu_ignore_fences(bool ignore);
 
-/* While set, copies to and from pageable memory move each aligned word atomically. That is slower,
- * and is for host functions that use the same words meanwhile, as kernels do in the heap. */
+/* While set, copies to and from the driver's memory move each aligned word atomically. That is
+ * slower, and is for host functions that use the same words meanwhile, as kernels do in the heap.
+ */
 void tenure_cpu_copy_whole_words(bool whole);
 
 #ifdef __cplusplus

@@ -132,7 +132,7 @@ static void upload_word(char *target, const char *source, size_t bytes) {
     }
 }
 
-/* One end is pageable memory, which only the copy uses. */
+/* Nothing else writes the source of an upload, or uses the target of a download. */
 static void move_words(char *target, const char *source, size_t bytes, bool upload) {
     size_t step = ((uintptr_t)target | (uintptr_t)source | bytes) % sizeof(uint64_t) ? 4 : 8;
     for (size_t i = 0; i < bytes; i += step) {
@@ -151,11 +151,11 @@ static void run_copy(const struct work *work, CUcontext context) {
         if ((!work->target_pageable && !touch(work, context, work->target + offset, bytes)) ||
             (!work->source_pageable && !touch(work, context, work->source + offset, bytes)))
             return;
-        bool by_words = whole_words && work->target_pageable != work->source_pageable &&
+        bool by_words = whole_words && !(work->target_pageable && work->source_pageable) &&
                         ((uintptr_t)work->target | (uintptr_t)work->source | bytes) % 4 == 0;
         regions_begin_access();
         if (by_words)
-            move_words(work->target + offset, work->source + offset, bytes, work->source_pageable);
+            move_words(work->target + offset, work->source + offset, bytes, !work->target_pageable);
         else
             memmove(work->target + offset, work->source + offset, bytes);
         regions_end_access();
@@ -225,7 +225,10 @@ static void run_set(const struct work *work, CUcontext context) {
         if (!touch(work, context, work->target + offset, bytes))
             return;
         regions_begin_access();
-        fill(work->target + offset, bytes, work->pattern);
+        if (bytes == 1) /* a flag, which a host function may be reading */
+            __atomic_store_n(work->target + offset, (char)work->pattern, __ATOMIC_RELAXED);
+        else
+            fill(work->target + offset, bytes, work->pattern);
         regions_end_access();
     }
 }
