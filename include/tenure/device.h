@@ -24,8 +24,8 @@ TNR_INLINE void *tenure_heap_alloc(tenure_heap heap, unsigned long long bytes);
  * NULL is ignored. Any other pointer does no harm, and the next tenure_synchronize() names it.
  *
  * The exceptions are second frees, which can end another's block: once the address has been handed
- * out again; while the first free is still running; and of a kernel's block that the host has freed
- * since the heap was last settled. */
+ * out again, and at the same moment as the first. The host's free is first for each kernel that is
+ * launched after it and ordered after its stream, or that is launched after the next settling. */
 TNR_INLINE void tenure_heap_free(tenure_heap heap, void *block);
 
 /* ---- The rest is not public ----------------------------------------------------------------- */
@@ -79,19 +79,28 @@ TNR_INLINE void *tenure_heap_alloc(tenure_heap heap, unsigned long long bytes) {
         return 0;
     }
     struct tnr_want want = {tnr_kind_for(bytes), (tnr_u32)(bytes - 1) / TNR_SLAB_BYTES + 1, 1};
-    struct tnr_grant grant = tnr_reserve_together(heap, want);
-    if (!grant.count)
-        return 0;
-    tnr_u64 segment = tnr_recall(&heap->chart.segments[grant.id / TNR_SEGMENT_SLABS]);
-    tnr_u32 slab = grant.id % TNR_SEGMENT_SLABS;
-    tnr_u32 slots = tnr_slots(want.kind);
-    tnr_u32 slot = tnr_take_slot(tnr_words_of(segment, slab), slots, grant.first);
-    if (slot == slots) {
-        /* The slab's books are damaged. The reservation stays, to keep others away. */
-        tnr_add(&tnr_tally(heap)->failures, 1);
-        return 0;
+    TNR_FOR (;;) {
+        tnr_forget(want.kind);
+        tnr_forget(want.span);
+        struct tnr_grant grant = tnr_reserve_together(heap, want);
+        if (!grant.count)
+            return 0;
+        tnr_u64 segment = tnr_recall(&heap->chart.segments[grant.id / TNR_SEGMENT_SLABS]);
+        tnr_u32 watched = tnr_is_watched(segment);
+        tnr_u32 slab = grant.id % TNR_SEGMENT_SLABS;
+        tnr_u32 slots = tnr_slots(want.kind);
+        tnr_u32 slot = tnr_take_slot(tnr_words_of(segment, slab), slots, grant.first);
+        if (slot == slots) {
+            /* The slab's books are damaged. The reservation stays, to keep others away. */
+            tnr_add(&tnr_tally(heap)->failures, 1);
+            return 0;
+        }
+        tnr_u32 offset = slot * tnr_slot_bytes(want.kind);
+        if (!watched || !tnr_host_has_freed(segment, slab, slot, offset))
+            return (void *)(tnr_slab_address(segment, slab) + offset);
+        /* The host has freed a vacant slot. It stays taken, for that free to end. */
+        tnr_report_wrong(heap, tnr_slab_address(segment, slab) + offset, TNR_HOST_WAS_SECOND);
     }
-    return (void *)(tnr_slab_address(segment, slab) + slot * tnr_slot_bytes(want.kind));
 }
 
 /* The segment whose slabs hold the address, or zero. For when the locator has failed. */

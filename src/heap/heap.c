@@ -54,6 +54,10 @@ static tenure_status prepare(struct heap *heap) {
     if (result)
         return driver_fail(result, "cuStreamCreate");
     heap->stream = stream;
+    lock_acquire(&heap->watch_lock);
+    heap->watch_context = heap->context;
+    heap->watch_stream = stream;
+    lock_release(&heap->watch_lock);
     tenure_status status = TENURE_OK;
     for (unsigned table = 0; table < load_relaxed(&heap->table_count) && !status; table++)
         status = slab_revive((uintptr_t)heap->tables[table].offers, heap->context);
@@ -91,8 +95,8 @@ tenure_status heap_copy(struct heap *heap, void *target, const void *source, siz
                   "cuMemcpyAsync");
 }
 
-tenure_status heap_zero(struct heap *heap, void *target, size_t bytes) {
-    return finish(heap, cuda.set_bytes_async((uintptr_t)target, 0, bytes, heap->stream),
+tenure_status heap_fill(struct heap *heap, void *target, uint8_t value, size_t bytes) {
+    return finish(heap, cuda.set_bytes_async((uintptr_t)target, value, bytes, heap->stream),
                   "cuMemsetD8Async");
 }
 
@@ -116,6 +120,7 @@ static struct heap *record_for(int device) {
         heap->device = device;
         lock_init(&heap->shape, LOCK_DRIVER);
         lock_init(&heap->work, LOCK_DRIVER);
+        lock_init(&heap->watch_lock, LOCK_DRIVER);
         lock_init(&heap->lock, LOCK_LIST);
     }
     lock_release(&heaps_lock);

@@ -1,8 +1,8 @@
 /* The host's record of one device's in-kernel heap, and its way to that heap's memory.
  *
  * The library runs no kernel. It reads and writes the heap with copies on a stream of its own,
- * while kernels may be running, and relies on a copy moving each aligned word whole.
- * <tenure/heap/layout.h> says which side writes what. A heap lives for ever. */
+ * while kernels may be running, and relies on a copy moving each aligned word whole. Only a watch
+ * uses other streams. <tenure/heap/layout.h> says which side writes what. A heap lives for ever. */
 #ifndef TENURE_HEAP_HEAP_H
 #define TENURE_HEAP_HEAP_H
 
@@ -17,6 +17,7 @@
 struct segment {
     tnr_u64 word; /* as in the chart; zero if the record is unused */
     bool retired; /* out of the chart, but kernels from before then may still read its books */
+    struct watch *watch;
     /* The mail as the host has written it, or NULL; and the slabs that the device lags in. */
     struct mailbag *mail;
     uint32_t first_unsent, end_unsent;
@@ -59,6 +60,12 @@ struct heap {
     struct tnr_tally by_kernels, by_host;
     uint64_t wrong_frees_seen;
 
+    /* Taken after `work`. It is held while work is queued, but never while any is waited for. */
+    struct lock watch_lock;
+    struct map watches;            /* by the start of their segments */
+    struct context *watch_context; /* these two are copies of the above, for a free to read */
+    CUstream watch_stream;
+
     struct lock lock;   /* guards the rest; `tables` grows under both locks */
     struct map pending; /* the fences of each address that the host has freed and not posted */
     struct offer_table tables[TNR_TABLES];
@@ -83,9 +90,13 @@ enum urge { IF_THERE_IS_A_CONTEXT, CREATE_A_CONTEXT };
 tenure_status heap_enter(struct heap *heap, enum urge urge);
 void heap_leave(struct heap *heap);
 
-/* The heap has been entered for these two. Each is over when it returns. */
+/* The heap has been entered for these three. Each is over when it returns. */
 tenure_status heap_copy(struct heap *heap, void *target, const void *source, size_t bytes);
-tenure_status heap_zero(struct heap *heap, void *target, size_t bytes);
+tenure_status heap_fill(struct heap *heap, void *target, uint8_t value, size_t bytes);
+
+static inline tenure_status heap_zero(struct heap *heap, void *target, size_t bytes) {
+    return heap_fill(heap, target, 0, bytes);
+}
 
 /* Idle memory from a pool, annexed; a multiple of 256 bytes. No lock is held. */
 tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintptr_t *address);

@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+static tenure_status refuse_repeated(uintptr_t address) {
+    return fail(TENURE_ALREADY_FREED, "cannot free %p: it has been freed already", (void *)address);
+}
+
 tenure_status mail_free(struct annex *annex, uintptr_t address, CUstream handle) {
     struct heap *heap = heap_at(annex->device);
     if (!heap || annex->start == (uintptr_t)heap->root ||
@@ -19,22 +23,26 @@ tenure_status mail_free(struct annex *annex, uintptr_t address, CUstream handle)
                     "cannot free %p: blocks of the in-kernel heap start at multiples of %d. Pass "
                     "the block's start",
                     (void *)address, TNR_GRAIN);
+    if (mail_is_pending(heap, address))
+        return refuse_repeated(address);
+    struct watch *watch = watch_hold(heap, annex, address, handle);
     struct origin origin = {.context = annex->context, .devices = device_reach(annex->device)};
     /* As in the pools, a block whose fences cannot be noted is never used again. */
-    if (!annex->safe || !follow_free(&annex->uses, handle, &origin))
-        return TENURE_OK;
+    bool safe = annex->safe && follow_free(&annex->uses, handle, &origin);
 
     lock_acquire(&heap->lock);
     bool repeated = map_find(&heap->pending, address);
-    uint64_t *fences = repeated ? NULL : map_add(&heap->pending, address);
+    uint64_t *fences = safe && !repeated ? map_add(&heap->pending, address) : NULL;
     if (fences) {
         *fences = annex->uses;
         annex->uses = 0;
     }
+    if (watch && fences)
+        watch_mark(watch, address);
+    else if (watch)
+        watch_let_go(watch);
     lock_release(&heap->lock);
-    return repeated ? fail(TENURE_ALREADY_FREED, "cannot free %p: it has been freed already",
-                           (void *)address)
-                    : TENURE_OK;
+    return repeated ? refuse_repeated(address) : TENURE_OK;
 }
 
 bool mail_is_pending(struct heap *heap, uintptr_t address) {
@@ -69,10 +77,20 @@ static void drop_fences(uint64_t value) {
     fences_clear(&fences);
 }
 
+/* The heap's lock is held. */
+static void unmark(struct heap *heap, uintptr_t address) {
+    const struct segment *segment = segment_at(heap, address);
+    if (segment)
+        watch_unmark(segment->watch, address);
+}
+
 void mail_discard(struct heap *heap) {
     lock_acquire(&heap->lock);
     struct map pending = heap->pending;
     heap->pending = (struct map){0};
+    for (size_t place = 0; place < pending.capacity; place++)
+        if (pending.entries[place].key)
+            unmark(heap, pending.entries[place].key);
     lock_release(&heap->lock);
     for (size_t place = 0; place < pending.capacity; place++)
         drop_fences(pending.entries[place].value);
@@ -82,6 +100,7 @@ void mail_discard(struct heap *heap) {
 static void forget(struct heap *heap, struct map_entry letter) {
     lock_acquire(&heap->lock);
     map_remove(&heap->pending, letter.key);
+    unmark(heap, letter.key);
     lock_release(&heap->lock);
     drop_fences(letter.value);
 }
@@ -130,8 +149,8 @@ static void refuse(struct heap *heap, uintptr_t address, unsigned why) {
 }
 
 static void bag(struct heap *heap, struct segment *segment, struct slot slot) {
-    segment->mail->posted[slot.slab * TNR_SLAB_WORDS + slot.index / TNR_WORD_SLOTS] ^=
-        1U << slot.index % TNR_WORD_SLOTS;
+    _Atomic tnr_u32 *posted = watch_posted(segment->watch, slot.slab) + slot.index / TNR_WORD_SLOTS;
+    store_relaxed(posted, load_relaxed(posted) ^ 1U << slot.index % TNR_WORD_SLOTS);
     segment->mail->serials[slot.slab]++;
     segment->first_unsent =
         segment->end_unsent ? (uint32_t)smaller(segment->first_unsent, slot.slab) : slot.slab;
@@ -144,8 +163,7 @@ static void bag(struct heap *heap, struct segment *segment, struct slot slot) {
 static tenure_status bag_all(struct heap *heap, struct segment *segment,
                              const struct map_entry *letters, size_t count) {
     tnr_u64 word = segment->word;
-    size_t posted_bytes = tnr_slabs_in(word) * TNR_SLAB_WORDS * sizeof(tnr_u32);
-    if (!segment->mail && !(segment->mail = calloc(1, sizeof *segment->mail + posted_bytes)))
+    if (!segment->mail && !(segment->mail = calloc(1, sizeof *segment->mail)))
         return fail_bookkeeping();
     struct picture *picture;
     tenure_status status =
@@ -175,9 +193,9 @@ static tenure_status send(struct heap *heap, struct segment *segment) {
     uint32_t first = segment->first_unsent;
     size_t slabs = segment->end_unsent - first;
     mail->deliveries++;
-    tenure_status status =
-        heap_copy(heap, tnr_posted_of(segment->word, first), &mail->posted[first * TNR_SLAB_WORDS],
-                  slabs * TNR_SLAB_WORDS * sizeof *mail->posted);
+    tenure_status status = heap_copy(heap, tnr_posted_of(segment->word, first),
+                                     (void *)watch_posted(segment->watch, first),
+                                     slabs * TNR_SLAB_WORDS * sizeof(tnr_u32));
     if (status ||
         (status = heap_copy(heap, &books->serials[first], &mail->serials[first],
                             slabs * sizeof *mail->serials)) ||

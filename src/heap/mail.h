@@ -1,7 +1,8 @@
 /* The host's frees of blocks that kernels made.
  *
- * A free cannot ask the device, so it only notes the address and its fences. Settling then checks
- * it against the heap's books, counts it, and posts it. A kernel that needs room collects it. */
+ * A free cannot ask the device, so it only notes the address and its fences, and shows it to
+ * kernels through the segment's watch. Settling then checks it against the heap's books, counts it,
+ * and posts it. A kernel that needs room collects it. */
 #ifndef TENURE_HEAP_MAIL_H
 #define TENURE_HEAP_MAIL_H
 

@@ -79,7 +79,7 @@ tenure_status bed_prepare(struct bed *bed, int device, struct seed *seeds, size_
 
     for (; bytes; bytes = excess(bytes, SEGMENT_BYTES)) {
         tnr_u64 word;
-        if ((status = segment_make(device, smaller(bytes, SEGMENT_BYTES), &word)))
+        if ((status = segment_make(bed->heap, smaller(bytes, SEGMENT_BYTES), &word)))
             return status;
         bed->words[bed->count] = word | TNR_PLANTED;
         if (!(bed->images[bed->count++] = calloc(1, image_bytes(word))))
@@ -99,8 +99,10 @@ static tenure_status publish(struct bed *bed) {
         return status;
     bed->planted = true;
     if ((status = chart_send(heap))) {
-        for (size_t i = 0; i < bed->count; i++)
-            segment_at(heap, tnr_slab_address(bed->words[i], 0))->retired = true;
+        for (size_t i = 0; i < bed->count; i++) {
+            struct segment *segment = segment_at(heap, tnr_slab_address(bed->words[i], 0));
+            segment->retired = watch_close(heap, segment->watch);
+        }
         return status;
     }
     heap->by_host.allocations += bed->tally.allocations;
@@ -126,6 +128,6 @@ void bed_leave(struct bed *bed) {
     for (size_t i = 0; i < bed->count; i++) {
         free(bed->images[i]);
         if (!bed->planted)
-            segment_unmake(bed->words[i]);
+            segment_unmake(bed->heap, bed->words[i]);
     }
 }

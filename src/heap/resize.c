@@ -8,6 +8,7 @@
 #include "pool/pressure.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* What the segment adds to the size that the program sets. */
 static size_t share_of(const struct segment *segment) {
@@ -125,10 +126,12 @@ static tenure_status retire_segments(struct heap *heap) {
     FOR_EACH_SEGMENT (heap) {
         if (!(each->word & TNR_CLOSED))
             continue;
+        bool empty;
         uint32_t used;
-        tenure_status status = is_empty(heap, each, &each->retired, &used);
+        tenure_status status = is_empty(heap, each, &empty, &used);
         if (status)
             return status;
+        each->retired = empty && watch_close(heap, each->watch);
         heap->chart.departed_slabs += each->retired ? used : 0;
         each->word &= ~(tnr_u64)TNR_CLOSED;
         heap->chart_unsent = true;
@@ -139,7 +142,7 @@ static tenure_status retire_segments(struct heap *heap) {
 static tenure_status free_segments(struct heap *heap) {
     FOR_EACH_SEGMENT (heap) {
         if (each->retired) {
-            segment_unmake(each->word);
+            segment_unmake(heap, each->word);
             free(each->mail);
             *each = (struct segment){0};
         }
@@ -256,7 +259,7 @@ static tenure_status grow(struct heap *heap, size_t bytes) {
     size_t count = 0;
     tenure_status status = TENURE_OK;
     for (size_t left = bytes; left && !status; left = excess(left, SEGMENT_BYTES)) {
-        status = segment_make(heap->device, smaller(left, SEGMENT_BYTES), &words[count]);
+        status = segment_make(heap, smaller(left, SEGMENT_BYTES), &words[count]);
         count += !status;
     }
     if (status == TENURE_OUT_OF_MEMORY)
@@ -265,7 +268,7 @@ static tenure_status grow(struct heap *heap, size_t bytes) {
     if (!status)
         status = add_empty(heap, words, count);
     while (status && count)
-        segment_unmake(words[--count]);
+        segment_unmake(heap, words[--count]);
     return status;
 }
 
@@ -300,12 +303,15 @@ static tenure_status wipe(struct heap *heap) {
     FOR_EACH_SEGMENT (heap) {
         if (!segment_is_charted(each))
             continue;
-        tenure_status status =
-            heap_zero(heap, tnr_books_of(each->word), segment_book_bytes(each->word));
+        size_t kept = offsetof(struct tnr_books, changes); /* the watch's words */
+        tenure_status status = heap_zero(heap, (char *)tnr_books_of(each->word) + kept,
+                                         segment_book_bytes(each->word) - kept);
         if (status)
             return status;
+        memset((void *)watch_posted(each->watch, 0), 0,
+               tnr_notice_words(each->word) * sizeof(tnr_u32));
         free(each->mail);
-        *each = (struct segment){.word = each->word};
+        *each = (struct segment){.word = each->word, .watch = each->watch};
     }
     struct tnr_tally *host = &heap->by_host;
     const struct tnr_tally *kernels = &heap->by_kernels;

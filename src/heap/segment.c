@@ -7,17 +7,21 @@
 
 _Static_assert(sizeof(struct tnr_books) % BLOCK_GRAIN == 0, "slabs are aligned like blocks");
 
-tenure_status segment_make(int device, size_t bytes, tnr_u64 *word) {
+tenure_status segment_make(struct heap *heap, size_t bytes, tnr_u64 *word) {
     size_t groups = (bytes + GROUP_BYTES - 1) / GROUP_BYTES;
     size_t total = sizeof(struct tnr_books) + groups * TNR_GROUP_SLABS * SLAB_COST;
     uintptr_t address;
-    tenure_status status = heap_take_memory(device, TENURE_DEVICE, total, &address);
-    if (!status)
-        *word = (tnr_u64)address << 8 | groups;
+    tenure_status status = heap_take_memory(heap->device, TENURE_DEVICE, total, &address);
+    if (status)
+        return status;
+    *word = (tnr_u64)address << 8 | groups;
+    if ((status = watch_make(heap, *word)))
+        heap_return_memory(address);
     return status;
 }
 
-void segment_unmake(tnr_u64 word) {
+void segment_unmake(struct heap *heap, tnr_u64 word) {
+    watch_unmake(heap, word);
     heap_return_memory(segment_start(word));
 }
 
@@ -35,9 +39,16 @@ tenure_status segments_add(struct heap *heap, const tnr_u64 *words, size_t count
                     "%d already. Grow it in larger steps, or keep fewer clones with "
                     "TENURE_KERNEL_FREE",
                     heap->device, count, TNR_SEGMENTS - unused, TNR_SEGMENTS);
+    for (size_t i = 0; i < count; i++) {
+        tenure_status status = watch_link(heap, watch_of(heap, words[i]));
+        if (status)
+            return status;
+    }
     for (struct segment *segment = heap->segments; count; segment++) {
         if (!segment->word) {
-            *segment = (struct segment){.word = *words++};
+            *segment = (struct segment){.word = *words, .watch = watch_of(heap, *words)};
+            watch_open(heap, segment->watch);
+            words++;
             count--;
         }
     }
@@ -115,9 +126,9 @@ tenure_status picture_take(struct heap *heap, const struct segment *segment, uin
         free(picture ? picture : states);
         return status;
     }
-    const tnr_u32 *posted = segment->mail ? &segment->mail->posted[first * TNR_SLAB_WORDS] : NULL;
+    _Atomic tnr_u32 *posted = watch_posted(segment->watch, first);
     for (size_t i = 0; i < word_count(picture); i++)
-        picture->live[i] = tnr_live_slots(picture->live[i], posted ? posted[i] : 0);
+        picture->live[i] = tnr_live_slots(picture->live[i], load_relaxed(&posted[i]));
     *taken = picture;
     return TENURE_OK;
 }

@@ -2,18 +2,17 @@
 #ifndef TENURE_HEAP_SEGMENT_H
 #define TENURE_HEAP_SEGMENT_H
 
-#include "heap/heap.h"
+#include "heap/watch.h"
 
-/* The host's copy of what it has posted. */
+/* The host's copy of what it has posted, but for the posted words, which its watch has. */
 struct mailbag {
     tnr_u64 deliveries;
     tnr_u32 serials[TNR_SEGMENT_SLABS];
-    tnr_u32 posted[];
 };
 
 /* Memory for a segment with this many bytes of slabs, in whole groups. No lock is held. */
-tenure_status segment_make(int device, size_t bytes, tnr_u64 *word);
-void segment_unmake(tnr_u64 word);
+tenure_status segment_make(struct heap *heap, size_t bytes, tnr_u64 *word);
+void segment_unmake(struct heap *heap, tnr_u64 word);
 
 /* Where the slabs begin in an annexed block of this size, if it is a segment. */
 size_t segment_first_slab(size_t bytes);

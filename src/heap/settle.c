@@ -27,6 +27,7 @@ static void count(struct heap *heap) {
     FOR_EACH_SEGMENT (heap) {
         capacity += segment_is_charted(each) ? segment_capacity(each->word) : 0;
         reserved += each->word ? segment_book_bytes(each->word) + segment_capacity(each->word) : 0;
+        reserved += watch_bytes(each->word);
     }
     for (unsigned table = 0; table < load_relaxed(&heap->table_count); table++)
         reserved += offer_table_bytes(table);
@@ -60,10 +61,11 @@ static void take_in(struct heap *heap, const struct tnr_report *report) {
     uint64_t wrong = report->wrong_frees - heap->wrong_frees_seen;
     heap->wrong_frees_seen = report->wrong_frees;
     if (wrong) {
+        unsigned why = report->last_wrong & 0xff;
         ledger_count_wrong_frees(wrong);
         heap_note_wrong(heap, wrong,
-                        (struct wrong_free){.address = report->last_wrong >> 8,
-                                            .why = report->last_wrong & 0xff});
+                        (struct wrong_free){report->last_wrong >> 8, why,
+                                            .by_host = why == TNR_HOST_WAS_SECOND});
     }
 }
 
@@ -79,6 +81,9 @@ tenure_status heap_settle(struct heap *heap, enum reach reach) {
     status = mail_post(heap, reach);
     if (heap->by_host.frees != frees)
         count(heap);
+    FOR_EACH_SEGMENT (heap)
+        if (!status && segment_is_charted(each))
+            status = watch_settle(heap, each->watch);
     return status;
 }
 

@@ -221,6 +221,22 @@ TEST(stale_view_of_the_mail_is_not_applied_after_a_newer_one) {
     CHECK_OK(tenure_synchronize(NULL));
 }
 
+/* Settling has decided on the host's free, and the copy that would post it fails. */
+TEST(kernels_free_is_refused_while_the_hosts_is_on_its_way) {
+    use_one_slab();
+    allocate(2, KIB);
+    CHECK_OK(tenure_free(blocks[0], NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    enum { COPIES_THAT_READ = 4 }; /* the report, and three for the picture */
+    CHECK_CUDA(cpu.fail("cuMemcpyAsync", COPIES_THAT_READ + 1, CUDA_ERROR_UNKNOWN, true));
+    CHECK_EQUAL(kernel_stats().live_blocks, LAST + 1);
+    CHECK(cpu.stop_failing());
+    CHECK_EQUAL(*tnr_posted_of(segment(0), LAST), 0);
+    free_the_first();
+    CHECK_EQUAL(tnr_count(books(0)->states[LAST]), 2);
+    check_one_wrong_free(LAST + 1);
+}
+
 /* ---- Shrinking beside kernels ---------------------------------------------------------------- */
 
 /* Long enough for a trim that fails to wait to get to its next step. */
@@ -228,10 +244,6 @@ enum { LINGER_MILLISECONDS = 50 };
 
 static atomic_bool stopped, trimmed, second_is_queued, outlived;
 static uint64_t waits_before;
-
-#define AWAIT(condition)                                                                           \
-    for (uint64_t end = now_milliseconds() + GATE_LONG; !(condition); sleep_milliseconds(1))       \
-    CHECK(now_milliseconds() < end)
 
 static void *trim(void *unused) {
     CHECK_OK(tenure_trim());

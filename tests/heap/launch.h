@@ -18,6 +18,10 @@ enum { FAULT_STRIDE = 11 };
 enum { FAULT_STRIDE = 1 };
 #endif
 
+#define AWAIT(condition)                                                                           \
+    for (uint64_t end = now_milliseconds() + GATE_LONG; !(condition); sleep_milliseconds(1))       \
+    CHECK(now_milliseconds() < end)
+
 /* Makes device 0 current, with a heap of this size. Skips on a GPU if nvcc built no kernel. */
 tenure_heap use_heap(size_t bytes);
 

@@ -131,6 +131,11 @@ enum {
 
 /* The start of a segment. Its slot words follow, then its posted words, then its slabs. */
 struct tnr_books {
+    /* The host writes these. They seldom change, and are apart from all that does. */
+    tnr_u64 notices; /* their address */
+    tnr_u32 watched; /* not zero while they may show a free that has not been posted */
+    tnr_u32 margin[61];
+
     /* Kernels write these. */
     tnr_u64 changes;   /* rises whenever a slab gets room that it did not have */
     tnr_u64 busy;      /* how often a run was begun (high half), and how many are under way */
@@ -172,6 +177,13 @@ TNR_INLINE int tnr_holds(tnr_u64 segment, tnr_u64 address) {
     return address - tnr_slab_address(segment, 0) < (tnr_u64)tnr_slabs_in(segment) * TNR_SLAB_BYTES;
 }
 
+/* A segment's notices are two rows of this many words in pinned memory, which the host writes. The
+ * first has a mark for each grain at which it has freed a block. It removes the mark once the
+ * second, its own copy of the posted words, has the free. So one of them always shows it. */
+TNR_INLINE tnr_u32 tnr_notice_words(tnr_u64 segment) {
+    return tnr_slabs_in(segment) * TNR_SLAB_WORDS;
+}
+
 /* ---- Offers --------------------------------------------------------------------------------- */
 
 /* A block that the host lets kernels free is an offer: one word in a table in pinned memory, with
@@ -199,7 +211,7 @@ TNR_INLINE tnr_u32 tnr_bucket(tnr_u32 table, tnr_u64 address) {
 /* ---- The root ------------------------------------------------------------------------------- */
 
 /* Why a free was refused. It is kept in the low byte of `last_wrong`, under the address. */
-enum { TNR_FREED, TNR_NOT_LIVE, TNR_INTERIOR, TNR_NOT_OURS };
+enum { TNR_FREED, TNR_NOT_LIVE, TNR_INTERIOR, TNR_NOT_OURS, TNR_HOST_WAS_SECOND };
 
 /* A share of the counts, on a cache line of its own. */
 struct tnr_tally {

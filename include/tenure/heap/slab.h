@@ -29,6 +29,25 @@ TNR_INLINE void tnr_count_used(struct tenure_heap_root *heap, tnr_u64 segment, i
         tnr_add(&heap->hints.used_slabs, (tnr_u64)(long long)slabs);
 }
 
+/* ---- The host's frees, before they are posted ----------------------------------------------- */
+
+/* It is asked early and used late, so that the load costs no time. */
+TNR_INLINE tnr_u32 tnr_is_watched(tnr_u64 segment) {
+    return tnr_recall32(&tnr_books_of(segment)->watched);
+}
+
+/* Whether the notices show a free of the slot, which starts at `offset` in its slab. */
+TNR_INLINE int tnr_host_has_freed(tnr_u64 segment, tnr_u32 slab, tnr_u32 slot, tnr_u32 offset) {
+    const tnr_u32 *marks =
+        (const tnr_u32 *)tnr_load(&tnr_books_of(segment)->notices) + slab * TNR_SLAB_WORDS;
+    tnr_u32 grain = offset / TNR_GRAIN;
+    if (tnr_load32_acquire(marks + grain / TNR_WORD_SLOTS) >> grain % TNR_WORD_SLOTS & 1)
+        return 1;
+    tnr_u32 posted = tnr_load32(marks + tnr_notice_words(segment) + slot / TNR_WORD_SLOTS);
+    tnr_u64 word = tnr_load(tnr_words_of(segment, slab) + slot / TNR_WORD_SLOTS);
+    return (tnr_in_the_mail(word, posted) >> slot % TNR_WORD_SLOTS & 1) != 0;
+}
+
 /* ---- Giving room back ----------------------------------------------------------------------- */
 
 /* Ends `count` reservations, and returns the state as it was. */
@@ -74,6 +93,7 @@ TNR_INLINE tnr_u64 tnr_release_blocks(struct tenure_heap_root *heap, tnr_u64 seg
  * reserve. */
 TNR_INLINE tnr_u32 tnr_vacate(tnr_u64 segment, tnr_u32 slab, tnr_u32 offset) {
     const tnr_u64 *states = tnr_books_of(segment)->states;
+    tnr_u32 watched = tnr_is_watched(segment);
     tnr_u64 state = tnr_load(states + slab);
     if (!tnr_count(state))
         return TNR_NOT_LIVE;
@@ -81,6 +101,10 @@ TNR_INLINE tnr_u32 tnr_vacate(tnr_u64 segment, tnr_u32 slab, tnr_u32 offset) {
         return TNR_INTERIOR;
     tnr_u32 slot_bytes = tnr_slot_bytes(tnr_kind(state));
     tnr_u32 slot = offset / slot_bytes;
+    if (watched && tnr_host_has_freed(segment, slab, slot, offset))
+        return TNR_NOT_LIVE;
+    tnr_forget(slab);
+    tnr_forget(slot);
     tnr_u32 bit = 1U << slot % TNR_WORD_SLOTS;
     tnr_u64 *word = tnr_words_of(segment, slab) + slot / TNR_WORD_SLOTS;
     tnr_u32 posted = tnr_load32(tnr_posted_of(segment, slab) + slot / TNR_WORD_SLOTS);
