@@ -237,6 +237,24 @@ TEST(kernels_free_is_refused_while_the_hosts_is_on_its_way) {
     check_one_wrong_free(LAST + 1);
 }
 
+/* The memset on the heap's own stream is lost, which is as good as late. */
+TEST(each_freeing_stream_tells_the_kernels_behind_it) {
+    use_one_slab();
+    allocate(2, KIB);
+    CUstream held = new_stream();
+    CUstream stream = new_stream();
+    struct gate gate = gate_close(held, GATE_LONG);
+    for (int i = 0; i < 2; i++) {
+        CHECK_CUDA(cpu.fail("cuMemsetD8Async", 1, CUDA_ERROR_UNKNOWN, false));
+        CHECK_OK(tenure_free(blocks[i], i ? stream : held));
+        CHECK(cpu.stop_failing());
+    }
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    tenure_heap_free(heap, blocks[1]);
+    CHECK_EQUAL(tnr_count(books(0)->states[LAST]), 2);
+    CHECK(gate_open(gate));
+}
+
 /* ---- Shrinking beside kernels ---------------------------------------------------------------- */
 
 /* Long enough for a trim that fails to wait to get to its next step. */
