@@ -27,7 +27,7 @@ def main() -> None:
 
     padded = np.pad(values, 1)
     assert np.array_equal(smoothed, padded[:-2] + 2 * values + padded[2:])
-    assert np.array_equal(histogram.copy_to_host(), np.bincount(smoothed % BINS))
+    assert np.array_equal(histogram.copy_to_host(), np.bincount(smoothed % BINS, minlength=BINS))
     print("400 MB of results came through 40 MB of device memory, and equal the CPU's.")
 
 

@@ -4,7 +4,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 python_add_library(_core MODULE USE_SABI 3.11 WITH_SOABI ${sources})
-target_link_libraries(_core PRIVATE tenure)
+target_link_libraries(_core PRIVATE tenure ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 
 install(TARGETS _core LIBRARY DESTINATION tenure COMPONENT wheel)

@@ -44,7 +44,7 @@ typedef enum tenure_status {
     TENURE_CAPTURING = 11, /* refused, because the call would break a graph capture */
     TENURE_FORKED = 12,    /* CUDA cannot be used in the child of a process that used it */
     TENURE_DRIVER_ERROR = 13,
-    TENURE_CORRUPT = 14,       /* tenure_check() found a fault in the bookkeeping */
+    TENURE_CORRUPT = 14,       /* tenure_check() found a fault */
     TENURE_BAD_TOKEN = 15,     /* the text is not a token, or is damaged */
     TENURE_STALE_TOKEN = 16,   /* its block has been freed, or its process has ended */
     TENURE_ACCESS_DENIED = 17, /* the other process is another user's */
@@ -126,6 +126,7 @@ typedef struct tenure_alloc_options {
     size_t alignment; /* a power of two up to 1 GiB; blocks are aligned to 256 at least */
     tenure_owner owner;
     uint64_t *generation; /* if set, receives the block's generation for tenure_free_exact() */
+    const char *tag;      /* a label for the block in a trace; it is copied */
 } tenure_alloc_options;
 
 /* Allocates a block for work queued on `stream` from now on. Any kind but device memory is also
@@ -248,7 +249,7 @@ tenure_status tenure_export(char token[TENURE_TOKEN_BYTES], const void *address,
 
 /* Maps a token's bytes as a block of this process, which tenure_free() closes as a deferred
  * clean-up. They are not reused while it is open, whatever the exporter does. `bytes` may be NULL.
- * Of the options, `owner` and `generation` apply. */
+ * Of the options, `owner`, `generation` and `tag` apply. */
 tenure_status tenure_import(void **block, size_t *bytes, const char *token,
                             const tenure_alloc_options *options);
 
@@ -361,7 +362,7 @@ tenure_status tenure_defer_end(void);
 
 /* Takes over another allocator's block: it is counted, and tenure_free() frees it. The deleter is a
  * deferred clean-up. It runs after the block's work, under the context that the block came from,
- * and is skipped if that context has died. Of the options, `owner` and `generation` apply.
+ * and is skipped if that context has died. Of the options, `owner`, `generation` and `tag` apply.
  * The kind is any but shared. */
 tenure_status tenure_adopt(void *block, size_t bytes, tenure_kind kind, tenure_deleter deleter,
                            void *argument, const tenure_alloc_options *options);
@@ -427,8 +428,32 @@ typedef struct tenure_address_info {
 tenure_status tenure_query(const void *address, tenure_address_info *info) TENURE_UNREAD_(1);
 
 /* Walks every pool and verifies its structure and counts. It takes time in proportion to the number
- * of blocks, and is meant for tests. A fault is TENURE_CORRUPT, with its description. */
+ * of blocks, and is meant for tests. A fault is TENURE_CORRUPT, with its description. Under the
+ * option `check`, it also looks for overruns and writes after free. */
 tenure_status tenure_check(void);
+
+/* ---- Traces --------------------------------------------------------------------------------- */
+
+/* Labels this moment in the trace, if one is being recorded. */
+tenure_status tenure_trace_mark(const char *label);
+
+typedef struct tenure_frame {
+    size_t size;
+    const char *file; /* NULL leaves the frame out; both texts are copied at once */
+    const char *function;
+    uint64_t line;
+} tenure_frame;
+
+/* Writes a number for each of the calling thread's frames, innermost first, and returns how many.
+ * The same number must always mean the same line. */
+typedef size_t (*tenure_stack_walker)(uint64_t *frames, size_t most);
+/* Describes a frame of that walk whose number is new. */
+typedef void (*tenure_frame_reader)(size_t depth, tenure_frame *frame);
+
+/* For a language's runtime: call sites come from these and not from machine code. They run under a
+ * lock, and may neither wait nor call Tenure. Once this returns, the earlier ones are not running.
+ */
+tenure_status tenure_trace_set_stack_source(tenure_stack_walker walk, tenure_frame_reader read);
 
 /* ---- Options and the system ----------------------------------------------------------------- */
 

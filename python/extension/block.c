@@ -66,9 +66,9 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
 /* The adapters call this for every array, so it does without a tuple and a format. */
 static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *const *arguments,
                           Py_ssize_t count) {
-    enum { KIND, BYTES, STREAM, OWNER, ALIGNMENT, FLAGS, DEVICE, KEEPER };
-    if (count <= STREAM || count > KEEPER + 1)
-        return PyErr_Format(PyExc_TypeError, "allocate() takes 3 to 8 arguments");
+    enum { KIND, BYTES, STREAM, OWNER, ALIGNMENT, FLAGS, DEVICE, KEEPER, TAG };
+    if (count <= STREAM || count > TAG + 1)
+        return PyErr_Format(PyExc_TypeError, "allocate() takes 3 to 9 arguments");
     Py_ssize_t values[KEEPER] = {0};
     for (Py_ssize_t i = 0; i < count && i < KEEPER; i++) {
         values[i] = PyNumber_AsSsize_t(arguments[i], NULL); /* what is too large stays so */
@@ -84,6 +84,8 @@ static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *const *argument
                                                                          : INT32_MAX,
                                     .alignment = (size_t)values[ALIGNMENT],
                                     .owner = (tenure_owner)values[OWNER]};
+    if (count > TAG && !(options.tag = PyBytes_AsString(arguments[TAG])))
+        return NULL;
     struct block *block = new_block((int)values[KIND], (number)values[BYTES]);
     if (block &&
         holding_allocate(&block->holding, (tenure_kind)block->kind, (tenure_stream)values[STREAM],

@@ -8,10 +8,13 @@
 #include "pipeline.h"
 #include "registration.h"
 #include "replay.h"
+#include "stack.h"
 
 static PyMethodDef functions[] = {
     {"cupy_allocator", cupy_allocator, METH_VARARGS, "Makes the function that CuPy allocates by."},
     {"dlpack_capsule", dlpack_capsule, METH_VARARGS, "Describes an array in a DLPack capsule."},
+    {"end_stacks", end_stacks, METH_NOARGS, "Marks the program's end in the trace."},
+    {"follow_stacks", follow_stacks, METH_VARARGS, "Gives the trace Python's lines."},
     {"on_pressure", on_pressure, METH_O, "Adds a function that is asked to free memory."},
     {"replay", replay, METH_VARARGS, "Plays a log's events, and returns their nanoseconds."},
     {0},

@@ -34,6 +34,7 @@ class Buffer(_core.Lender):
         classic: bool = False,
         huge_pages: bool = False,
         write_combined: bool = False,
+        tag: str = "",
     ) -> None:
         if self._memory or self._lent_for_good:
             raise TypeError("a buffer cannot be initialised twice")
@@ -42,7 +43,9 @@ class Buffer(_core.Lender):
             | (_core.HUGE_PAGES if huge_pages else 0)
             | (_core.WRITE_COMBINED if write_combined else 0)
         )
-        self._memory = Memory.allocate(kind_number(kind), nbytes, stream, alignment, flags, device)
+        self._memory = Memory.allocate(
+            kind_number(kind), nbytes, stream, alignment, flags, device, tag
+        )
         if kind == "shared":
             _transport.carry_shared_arrays()
 

@@ -35,6 +35,7 @@ class Memory:
         alignment: int = 0,
         flags: int = 0,
         device: int | None = None,
+        tag: str = "",
     ) -> Self:
         handle = _core.STREAM_UNKNOWN if stream is None else handle_of(stream)
         keeper = stream if stream is not None and device is None and is_lasting(stream) else None
@@ -42,7 +43,10 @@ class Memory:
         if stream is not None and keeper is None and not may_be_capturing(handle):
             handle = _core.STREAM_UNKNOWN
         flags |= 0 if device is None else _core.ON_DEVICE
-        block = _core.allocate(kind, nbytes, handle, 0, alignment, flags, device or 0, keeper)
+        label = str.encode(tag, errors="backslashreplace")
+        block = _core.allocate(
+            kind, nbytes, handle, 0, alignment, flags, device or 0, keeper, label
+        )
         memory = cls(block, stream)
         if device is not None and kind == _core.DEVICE:
             memory.device = device

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from tenure import _core
+from tenure import _core, _tracing
 
 Kind = Literal["device", "host", "pinned", "managed", "shared"]
 KINDS: dict[Kind, int] = {
@@ -70,6 +70,7 @@ def set_option(name: str, value: str | int | None) -> None:
         value = "none" if value is None else str(operator.index(value))
     _core.set_option(name, value)
     _options_set.add(name)
+    _follow_python_if_wanted()
 
 
 def get_option(name: str) -> str:
@@ -82,6 +83,11 @@ def describe_option(name: str) -> "_core.Option":
     if name not in options:
         raise ValueError(f"there is no option {name!r}; the options are {', '.join(options)}")
     return options[name]
+
+
+def _follow_python_if_wanted() -> None:
+    if get_option("trace_file") or get_option("check") != "off":
+        _tracing.follow_python()
 
 
 def get_include() -> str:
@@ -145,3 +151,4 @@ def _relieve(kind: int) -> None:
 
 
 _core.on_pressure(_relieve)
+_follow_python_if_wanted()

@@ -63,6 +63,7 @@ static tenure_status read_common(const tenure_alloc_options *options, uint32_t a
         return fail(TENURE_INVALID_ARGUMENT, "`device` is %d, but TENURE_ON_DEVICE is not set",
                     options->device);
     wish->owner = options->owner;
+    wish->tag = options->tag;
     return options->owner ? owner_check(options->owner) : TENURE_OK;
 }
 

@@ -2,6 +2,7 @@
 #include "api/arguments.h"
 #include "heap/settle.h"
 #include "pool/check.h"
+#include "pool/guard.h"
 #include "pool/slab.h"
 
 static void add_stats(tenure_stats *sum, tenure_stats part) {
@@ -91,5 +92,11 @@ tenure_status tenure_query(const void *address, tenure_address_info *info) {
 }
 
 tenure_status tenure_check(void) {
+    uint64_t damaged = guard_inspect_all();
+    if (damaged)
+        return fail(TENURE_CORRUPT,
+                    "blocks that were overrun, or written after their free: %llu. Their lines are "
+                    "on stderr",
+                    (unsigned long long)damaged);
     return check_all();
 }

@@ -5,6 +5,7 @@
 #include "ledger/account.h"
 #include "order/deferred.h"
 #include "pool/trim.h"
+#include "trace/trace.h"
 
 const char *tenure_status_name(tenure_status status) {
     switch (status) {
@@ -57,6 +58,8 @@ tenure_status tenure_set_option(const char *name, const char *value) {
     if (pinned)
         account_recheck_cap(pinned); /* its cap may have changed */
     deferred_caps_changed();
+    if (changed == OPTION_TRACE_FILE || changed == OPTION_CHECK)
+        trace_options_changed();
     return TENURE_OK;
 }
 

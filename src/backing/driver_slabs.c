@@ -1,6 +1,8 @@
 /* Slabs from the driver's own allocators. They belong to one context and die with it. */
 #include "backing/backing.h"
 #include "backing/host_memory.h"
+#include "base/nvtx.h"
+#include "base/options.h"
 
 static struct backing slabs_of(const struct slab_calls *calls, size_t capacity) {
     return (struct backing){.slabs = calls,
@@ -33,6 +35,8 @@ static tenure_status create_classic(const struct backing *backing, struct contex
     CUdeviceptr base = 0;
     CUresult result = cuda.memory_alloc(&base, bytes);
     *address = base;
+    if (!result && option_value(OPTION_CHECK) == CHECK_SANITIZER)
+        nvtx_add_slab(base, bytes);
     return result ? driver_fail(result, "cuMemAlloc") : TENURE_OK;
 }
 
@@ -49,8 +53,10 @@ static tenure_status create_managed(const struct backing *backing, struct contex
 
 static void destroy_on_device(uintptr_t address, size_t bytes, bool alive) {
     (void)bytes;
-    if (alive)
+    if (alive) {
+        nvtx_remove_slab(address);
         cuda.memory_free(address);
+    }
 }
 
 static tenure_status create_write_combined(const struct backing *backing, struct context *context,

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char message[1024];
+static _Thread_local char message[sizeof(struct saved_error)];
 
 static void write_from(size_t start, const char *format, va_list arguments) {
     (void)vsnprintf(message + start, sizeof message - start, format, arguments);
@@ -32,6 +32,12 @@ void error_set_system(const char *action) {
 
 const char *error_message(void) {
     return message;
+}
+
+struct saved_error error_save(void) {
+    struct saved_error saved;
+    memcpy(saved.text, message, sizeof message);
+    return saved;
 }
 
 struct size_text size_text(uint64_t bytes) {

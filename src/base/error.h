@@ -12,6 +12,12 @@ void error_set(const char *format, ...) __attribute__((format(printf, 1, 2), col
 void error_append(const char *format, ...) __attribute__((format(printf, 1, 2), cold));
 const char *error_message(void);
 
+struct saved_error {
+    char text[1024];
+};
+
+struct saved_error error_save(void);
+
 /* Sets the message and yields the status: `return fail(TENURE_..., "cause, figures, advice");` */
 #define fail(status, ...) (error_set(__VA_ARGS__), (status))
 

@@ -41,6 +41,10 @@ static const struct definition {
          "The most threads that stage pageable copies; 1 leaves them to the driver"},
     [OPTION_SUMMARY_FILE] = {"summary_file", "TENURE_SUMMARY_FILE", PATH, "", NULL,
                              "A file that gets one line of JSON with the counts at exit"},
+    [OPTION_TRACE_FILE] = {"trace_file", "TENURE_TRACE_FILE", PATH, "", NULL,
+                           "A file that gets every allocation and free, with its call site"},
+    [OPTION_CHECK] = {"check", "TENURE_CHECK", CHOICE, "off", "off|on|sanitizer",
+                      "Finds overruns and writes after free, or lets compute-sanitizer find them"},
 };
 
 static struct setting {
@@ -62,6 +66,8 @@ static bool parse(const struct definition *definition, const char *text, uint64_
     case CHOICE:
         return parse_choice(text, definition->choices, value);
     case PATH:
+        for (; *text; text++)
+            *value = (*value + (unsigned char)*text) * UINT64_C(0x9e3779b97f4a7c15);
         return true;
     default:
         if (parse_choice(text, "none", value)) {
@@ -113,9 +119,13 @@ static void load_variables(void) {
     lock_release(&options_lock);
 }
 
-tenure_status options_check(void) {
+bool options_are_bad(void) {
     load_variables();
-    if (!load_relaxed(&bad_count))
+    return load_relaxed(&bad_count);
+}
+
+tenure_status options_check(void) {
+    if (!options_are_bad())
         return TENURE_OK;
     tenure_status status = TENURE_OK;
     lock_acquire(&options_lock);

@@ -16,17 +16,23 @@ enum option {
     OPTION_DEFERRED_LIMIT,
     OPTION_COPY_THREADS,
     OPTION_SUMMARY_FILE,
+    OPTION_TRACE_FILE,
+    OPTION_CHECK,
     OPTION_COUNT
 };
 
-/* A choice's value is its place in the table's list. */
+/* A choice's value is its place in the table's list. A path's is a hash, and zero if it is empty.
+ */
 enum { DRIVER_CUDA, DRIVER_CPU };
 enum { BACKING_AUTO, BACKING_MAPPED, BACKING_CLASSIC };
+enum { CHECK_OFF, CHECK_ON, CHECK_SANITIZER };
 
 #define NO_LIMIT UINT64_MAX
 
 /* Fails while a variable holds a bad value that no call has replaced. */
 tenure_status options_check(void);
+/* The same with no message. */
+bool options_are_bad(void);
 
 /* The value in force; the default, if the variable is bad. */
 uint64_t option_value(enum option option);

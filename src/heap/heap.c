@@ -19,7 +19,7 @@ struct heap *heap_at(int device) {
 
 tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintptr_t *address) {
     struct wish wish = {.bytes = bytes, .size = bytes, .alignment = BLOCK_GRAIN, .device = device};
-    tenure_status status = pool_alloc(kind, TENURE_STREAM_UNKNOWN, &wish);
+    tenure_status status = pool_alloc_unobserved(kind, TENURE_STREAM_UNKNOWN, &wish);
     if (!status)
         annex_take(*address = wish.address);
     return status;
@@ -27,7 +27,7 @@ tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintp
 
 void heap_return_memory(uintptr_t address) {
     annex_give_back(address);
-    pool_free(address, ANY_GENERATION, CU_STREAM_LEGACY);
+    pool_free_unobserved(address, ANY_GENERATION, CU_STREAM_LEGACY);
 }
 
 /* The heap outlives contexts, so it moves to another when its own has died. */

@@ -73,7 +73,7 @@ struct heap {
     uint16_t last_serial;
     tenure_stats stats;                      /* as of the last settling */
     uint64_t highest_live, highest_reserved; /* which no reset lowers */
-    uint64_t capacity, failures, wrong_frees, unnamed_wrong_frees;
+    uint64_t capacity, failures, wrong_frees, wrong_frees_traced, unnamed_wrong_frees;
     struct wrong_free last_wrong;
 };
 

@@ -3,6 +3,7 @@
 #include "heap/segment.h"
 #include "pool/alloc.h"
 #include "pool/free.h"
+#include "pool/observe.h"
 #include "pool/slab.h"
 
 #include <stdlib.h>
@@ -106,7 +107,8 @@ static tenure_status offer_on(int device, const struct wish *wish) {
 }
 
 SLOW_PATH tenure_status offer_alloc(CUstream handle, struct wish *wish) {
-    tenure_status status = pool_alloc_clean(handle, wish);
+    tenure_status status =
+        observe_outcome(pool_alloc_clean(TENURE_DEVICE, handle, wish), TENURE_DEVICE, handle, wish);
     if (status)
         return status;
     int device = annex_mark_offered(wish->address, wish->generation);

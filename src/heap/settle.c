@@ -3,6 +3,7 @@
 #include "heap/mail.h"
 #include "heap/offer.h"
 #include "heap/segment.h"
+#include "trace/trace.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,6 +20,25 @@ static void add(struct tnr_tally *sum, const struct tnr_tally *part) {
 /* While kernels run, a free can be seen before its allocation. */
 static uint64_t difference(uint64_t a, uint64_t b) {
     return (int64_t)(a - b) > 0 ? a - b : 0;
+}
+
+/* Wrong frees are noted under locks that the trace cannot be taken under, so it gets them here. */
+static void trace_heap(struct heap *heap, uint64_t allocated_bytes) {
+    lock_acquire(&heap->lock);
+    tenure_stats stats = heap->stats;
+    struct wrong_free last = heap->last_wrong;
+    uint64_t wrong = heap->wrong_frees - heap->wrong_frees_traced;
+    heap->wrong_frees_traced = heap->wrong_frees;
+    lock_release(&heap->lock);
+    trace_reserved_bytes();
+    trace_level(TENURE_KERNEL, heap->device, LEVEL_ALLOCATED, allocated_bytes);
+    trace_totals(TENURE_KERNEL, heap->device, &stats);
+    enum misuse what = last.why == TNR_INTERIOR   ? MISUSE_INTERIOR_FREE
+                       : last.why == TNR_NOT_OURS ? MISUSE_UNKNOWN_FREE
+                                                  : MISUSE_REPEATED_FREE;
+    if (wrong)
+        trace_misuse(
+            (struct incident){what, last.address, last.address, wrong, !last.by_host, true});
 }
 
 static void count(struct heap *heap) {
@@ -48,6 +68,8 @@ static void count(struct heap *heap) {
     heap->capacity = capacity;
     heap->failures = sum.failures;
     lock_release(&heap->lock);
+    if (trace_is_on())
+        trace_heap(heap, sum.allocated_bytes);
 }
 
 static void take_in(struct heap *heap, const struct tnr_report *report) {
@@ -79,7 +101,7 @@ tenure_status heap_settle(struct heap *heap, enum reach reach) {
     count(heap);
     uint64_t frees = heap->by_host.frees;
     status = mail_post(heap, reach);
-    if (heap->by_host.frees != frees)
+    if (heap->by_host.frees != frees || trace_is_on())
         count(heap);
     FOR_EACH_SEGMENT (heap)
         if (!status && segment_is_charted(each))

@@ -14,6 +14,7 @@ struct wish {
     size_t size;      /* rounded up to the grain */
     size_t alignment; /* the grain at least */
     tenure_owner owner;
+    const char *tag;
     int device; /* or NO_DEVICE */
     uint32_t
         flavour;   /* the flag that asks for another backing than the kind's usual one, or zero */
@@ -33,7 +34,7 @@ static inline struct wish wish_for(size_t bytes) {
 /* Makes the block the answer to the wish. The caller holds its lock, and counts it. */
 static inline void ledger_grant(struct block *block, struct wish *wish,
                                 const struct context *context, const struct account *account) {
-    block->padding = (uint8_t)(wish->size - wish->bytes);
+    block->padding = (uint16_t)(wish->size - wish->bytes);
     block->generation++;
     block->context = context ? context->number : 0;
     block->fences = block->owner = 0;

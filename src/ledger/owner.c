@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { NAME_BYTES = 64, OWNERS_NAMED = 4 };
+enum { NAME_BYTES = sizeof(struct owner_name), OWNERS_NAMED = 4 };
 
 struct owner {
     _Atomic tenure_owner
@@ -106,6 +106,16 @@ SLOW_PATH void owner_remove(struct block *block, const struct account *account) 
 
 tenure_owner owner_of(const struct block *block) {
     return block->owner ? load_relaxed(&owner_at(block->owner)->handle) : 0;
+}
+
+struct owner_name owner_name(tenure_owner handle) {
+    struct owner_name name = {""};
+    if (handle) {
+        lock_acquire(&owner_at(handle)->lock);
+        memcpy(name.text, owner_at(handle)->name, NAME_BYTES);
+        lock_release(&owner_at(handle)->lock);
+    }
+    return name;
 }
 
 static void make_spare(uint32_t number) {

@@ -1,5 +1,6 @@
 #include "order/deferred.h"
 
+#include "base/nvtx.h"
 #include "base/options.h"
 #include "order/capture.h"
 
@@ -152,7 +153,9 @@ static bool try_to_run(struct deferred *entry, enum patience patience, enum reac
     if (entry->patience_milliseconds)
         begin_call_out(entry->patience_milliseconds);
     running = true;
+    nvtx_begin("deferred clean-up");
     entry->run(entry, entered || !entry->context);
+    nvtx_end();
     running = false;
     if (entered)
         context_leave(&scope);

@@ -44,9 +44,9 @@ struct block {
         uint32_t context; /* taken: the number of the allocating context */
         uint32_t bin;     /* idle */
     };
-    uint8_t state;
-    uint8_t padding; /* its size less the bytes asked for */
-    bool reused;     /* its last user's work may still be running, on the allocating stream */
+    uint16_t padding; /* its size less the bytes asked for */
+    bool reused;      /* its last user's work may still be running, on the allocating stream */
+    uint8_t state : 3;
     bool stitched : 1;
     bool exported : 1; /* a token has been made for it */
     bool annexed : 1;  /* for these two, see ledger/annex.h */

@@ -2,6 +2,7 @@
 
 #include "order/deferred.h"
 #include "pool/registration.h"
+#include "trace/trace.h"
 
 #include <stdlib.h>
 
@@ -278,5 +279,8 @@ tenure_status adopt_block(const struct holding *holding, struct wish *wish) {
         account_add(account, block);
     }
     lock_release(&account->lock);
+    if (!status && trace_is_on())
+        trace_allocation(account, TENURE_STREAM_UNKNOWN, wish,
+                         !holding->deleter && !holding->release);
     return status == TENURE_INVALID_ARGUMENT ? refuse_overlap(wish) : status;
 }

@@ -5,6 +5,7 @@
 #include "pool/cache.h"
 #include "pool/grow.h"
 #include "pool/idle.h"
+#include "pool/observe.h"
 #include "pool/pinned.h"
 #include "pool/pressure.h"
 #include "pool/shortage.h"
@@ -116,6 +117,8 @@ SLOW_PATH static tenure_status open_and_serve(tenure_kind kind, CUstream handle,
         status = serve(&request);
     if (!status && kind == TENURE_PINNED)
         status = pinned_finish(request.pool->account, request.context, wish);
+    if (status && request.pool && kind == TENURE_DEVICE)
+        wish->device = request.pool->account->device; /* for the trace */
     fences_clear(&request.fences);
     return status;
 }
@@ -124,8 +127,8 @@ SLOW_PATH static tenure_status alloc_slowly(tenure_kind kind, CUstream handle, s
     return open_and_serve(kind, handle, wish, false);
 }
 
-tenure_status pool_alloc_clean(CUstream handle, struct wish *wish) {
-    return open_and_serve(TENURE_DEVICE, handle, wish, true);
+tenure_status pool_alloc_clean(tenure_kind kind, CUstream handle, struct wish *wish) {
+    return open_and_serve(kind, handle, wish, true);
 }
 
 SECOND_PATH static tenure_status alloc_pinned(CUstream handle, struct wish *wish) {
@@ -185,7 +188,7 @@ static tenure_status alloc_by_shortcut(const struct stream *stream, struct wish 
                                          : alloc_by_id(stream->handle, wish);
 }
 
-tenure_status pool_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
+tenure_status pool_alloc_unobserved(tenure_kind kind, CUstream handle, struct wish *wish) {
     if (UNLIKELY(kind != TENURE_DEVICE || wish->flavour))
         return kind == TENURE_PINNED ? alloc_pinned(handle, wish)
                                      : alloc_slowly(kind, handle, wish);
@@ -195,4 +198,9 @@ tenure_status pool_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
                                            : alloc_by_id(NULL, wish);
     return shortcut_to_promised(handle, &stream) ? alloc_by_shortcut(&stream, wish)
                                                  : alloc_by_id(handle, wish);
+}
+
+tenure_status pool_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
+    return UNLIKELY(trace_may_be_on()) ? observe_alloc(kind, handle, wish)
+                                       : pool_alloc_unobserved(kind, handle, wish);
 }

@@ -5,6 +5,7 @@
 #include "order/shortcut.h"
 #include "pool/adopt.h"
 #include "pool/cache.h"
+#include "pool/observe.h"
 #include "pool/waiting.h"
 
 /* The block at exactly this address, with its account's lock held; or NULL. */
@@ -151,7 +152,7 @@ SECOND_PATH static tenure_status free_by_id(uintptr_t address, uint64_t generati
                                           : free_slowly(address, generation, handle);
 }
 
-tenure_status pool_free(uintptr_t address, uint64_t generation, CUstream handle) {
+tenure_status pool_free_unobserved(uintptr_t address, uint64_t generation, CUstream handle) {
     struct stream stream;
     if (stream_is_legacy(handle))
         return shortcut_to_legacy(&stream) ? free_on(&stream, address, generation)
@@ -160,7 +161,12 @@ tenure_status pool_free(uintptr_t address, uint64_t generation, CUstream handle)
                                                  : free_by_id(address, generation, handle);
 }
 
-static tenure_status attach_fences(uintptr_t address, fence_id fences) {
+tenure_status pool_free(uintptr_t address, uint64_t generation, CUstream handle) {
+    return UNLIKELY(trace_may_be_on()) ? observe_free(address, generation, handle)
+                                       : pool_free_unobserved(address, generation, handle);
+}
+
+tenure_status pool_attach_fences(uintptr_t address, fence_id fences) {
     struct range *range;
     struct block *block = ledger_lock_block(address, &range);
     if (!block) {
@@ -175,12 +181,12 @@ static tenure_status attach_fences(uintptr_t address, fence_id fences) {
 tenure_status pool_record_use_on(uintptr_t address, struct stream *stream, enum use use) {
     fence_id fences = 0;
     tenure_status status = follow_use(&fences, stream, use);
-    return status ? status : attach_fences(address, fences);
+    return status ? status : pool_attach_fences(address, fences);
 }
 
 tenure_status pool_record_use(uintptr_t address, CUstream handle) {
     if (!driver_is_in_use())
-        return attach_fences(address, 0);
+        return pool_attach_fences(address, 0);
     struct context *context;
     tenure_status status = stream_context(handle, &context);
     if (status)
@@ -192,7 +198,7 @@ tenure_status pool_record_use(uintptr_t address, CUstream handle) {
             if (!context_is_dead(context) && !(status = stream_open(handle, context, &stream)))
                 status = pool_record_use_on(address, &stream, UNTIL_THE_FREE);
         }
-        return status ? status : attach_fences(address, 0);
+        return status ? status : pool_attach_fences(address, 0);
     }
     struct stream stream;
     status = stream_open(handle, context, &stream);

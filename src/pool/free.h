@@ -7,6 +7,12 @@
 
 tenure_status pool_free(uintptr_t address, uint64_t generation, CUstream handle);
 
+/* Neither traced nor checked. */
+tenure_status pool_free_unobserved(uintptr_t address, uint64_t generation, CUstream handle);
+
+/* Makes the free of the live block that holds the address wait for the fences, which it takes. */
+tenure_status pool_attach_fences(uintptr_t address, fence_id fences);
+
 /* Makes the free of the live block that holds the address wait for the stream's work. */
 tenure_status pool_record_use(uintptr_t address, CUstream handle);
 

@@ -1,5 +1,6 @@
 #include "pool/grow.h"
 
+#include "base/nvtx.h"
 #include "pool/pages.h"
 #include "pool/slab.h"
 #include "pool/source.h"
@@ -191,6 +192,7 @@ tenure_status grow_to_serve(struct request *request, enum room room) {
     struct pool *pool = request->pool;
     struct account *account = pool->account;
     const struct wish *wish = request->wish;
+    nvtx_begin("grow");
     CUstreamCaptureMode mode = begin_growth(account);
     struct growth growth = {.request = request, .pool = pool, .room = room};
     growth.free_bytes = room == TIGHT ? backing_free_bytes(request) : SIZE_MAX;
@@ -205,6 +207,7 @@ tenure_status grow_to_serve(struct request *request, enum room room) {
         lock_release(&account->lock);
     }
     end_growth(account, mode);
+    nvtx_end();
     return status;
 }
 

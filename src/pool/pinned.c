@@ -53,7 +53,7 @@ SLOW_PATH tenure_status pinned_finish(struct account *account, struct context *c
                                       const struct wish *wish) {
     tenure_status status = slab_revive(wish->address, context);
     if (status)
-        pool_free(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
+        pool_free_unobserved(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
     else
         pinned_obey_cap(account, ONLY_IF_READY);
     return status;

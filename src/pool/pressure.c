@@ -10,9 +10,11 @@
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "pool/pressure.h"
 
+#include "base/nvtx.h"
 #include "base/options.h"
 #include "pool/adopt.h"
 #include "pool/grow.h"
+#include "pool/guard.h"
 #include "pool/handlers.h"
 #include "pool/region.h"
 #include "pool/shortage.h"
@@ -103,6 +105,7 @@ static tenure_status take_from_other_streams(struct request *request) {
 }
 
 static tenure_status climb_to_the_queue(struct request *request) {
+    guard_end_quarantine();
     tenure_status status = take_what_has_finished(request);
     if (is_settled(status) || is_settled(status = take_from_other_streams(request)))
         return status;
@@ -179,6 +182,7 @@ static tenure_status climb_from_the_handlers(struct request *request, bool *aske
 tenure_status pressure_serve(struct request *request) {
     struct account *account = request->pool->account;
     error_set("%s", "");
+    nvtx_begin("pressure");
     tenure_status status = climb_to_the_queue(request);
     for (int round = 0; !is_settled(status) && round < MOST_HANDLER_ROUNDS; round++) {
         uint64_t allocations = pool_read_stats(account).allocations;
@@ -188,6 +192,7 @@ tenure_status pressure_serve(struct request *request) {
         if (!asked || pool_read_stats(account).allocations == allocations)
             break;
     }
+    nvtx_end();
     return is_settled(status) ? status : shortage_explain(request);
 }
 

@@ -8,6 +8,7 @@
 #include "ledger/range_set.h"
 #include "order/stream.h"
 #include "pool/slab.h"
+#include "trace/trace.h"
 
 #include <stdlib.h>
 
@@ -52,6 +53,15 @@ size_t registration_run(uintptr_t address, size_t bytes) {
     return bytes;
 }
 
+static void trace_pins(struct account *account) {
+    if (!trace_is_on())
+        return;
+    lock_acquire(&account->lock);
+    tenure_stats stats = account_read(account);
+    lock_release(&account->lock);
+    trace_totals(TENURE_REGISTERED, NO_DEVICE, &stats);
+}
+
 static void enter(struct pin *pin) {
     struct account *account = pin->range.account;
     lock_acquire(&account->lock);
@@ -62,6 +72,7 @@ static void enter(struct pin *pin) {
     range_set_insert(&pins, &pin->range);
     lock_release(&pins_lock);
     lock_release(&account->lock);
+    trace_pins(account);
 }
 
 static void strike(struct pin *pin) {
@@ -74,6 +85,7 @@ static void strike(struct pin *pin) {
     range_set_remove(&pins, &pin->range);
     lock_release(&pins_lock);
     lock_release(&account->lock);
+    trace_pins(account);
 }
 
 static void free_pin(struct pin *pin) {

@@ -1,6 +1,7 @@
 #include "pool/shortage.h"
 
 #include "pool/grow.h"
+#include "trace/trace.h"
 
 static void begin_message(const struct request *request) {
     const struct account *account = request->pool->account;
@@ -65,5 +66,7 @@ tenure_status shortage_explain(const struct request *request) {
                      "tenure_synchronize(TENURE_STREAM_UNKNOWN)");
     error_append(". Free memory%s%s", limited ? ", or raise " : ", or use smaller batches",
                  limited ? limit_variable(account) : "");
+    if (!trace_is_on() && stats.live_bytes)
+        error_append(". Run under `tenure run -o FILE` to see which lines hold it");
     return TENURE_OUT_OF_MEMORY;
 }

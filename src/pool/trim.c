@@ -1,11 +1,14 @@
 #include "pool/trim.h"
 
+#include "base/nvtx.h"
 #include "order/capture.h"
 #include "order/deferred.h"
 #include "pool/grow.h"
+#include "pool/guard.h"
 #include "pool/pinned.h"
 #include "pool/slab.h"
 #include "pool/waiting.h"
+#include "trace/trace.h"
 
 static void trim_account(struct account *account, enum patience patience) {
     slabs_bury_the_dead(account);
@@ -18,15 +21,20 @@ static void trim_account(struct account *account, enum patience patience) {
 }
 
 void trim_all(void) {
+    nvtx_begin("trim");
     enum patience patience = capture_is_known(NULL) ? ONLY_IF_READY : WAIT_FOR_FENCES;
     /* Deleters may free blocks, and slabs join the queue, so it is drained on both sides. */
     deferred_drain(patience, WHOLE_CONTEXTS);
+    guard_end_quarantine();
     for (struct account *account = account_first(); account; account = account_next(account)) {
         /* In a forked child, only pageable memory is its own to give back. */
         if (account->kind == TENURE_HOST || driver_is_ready())
             trim_account(account, patience);
     }
     deferred_drain(patience, WHOLE_CONTEXTS);
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    nvtx_end();
 }
 
 void trim_to_limits(void) {

@@ -6,6 +6,7 @@
 #include "pool/adopt.h"
 #include "pool/free.h"
 #include "pool/handlers.h"
+#include "pool/observe.h"
 
 #include <stdlib.h>
 
@@ -79,8 +80,9 @@ SLOW_PATH tenure_status shared_alloc(CUstream handle, struct wish *wish) {
     deferred_drain_if_due();
 
     struct shared_file file = {.bytes = wish->bytes};
-    if ((status = create(wish->bytes, &file.descriptor)) ||
-        (status = enter(file, context, false, wish)))
+    if ((status = create(wish->bytes, &file.descriptor)))
+        return observe_outcome(status, TENURE_SHARED, handle, wish);
+    if ((status = enter(file, context, false, wish)))
         return status;
     if (stream.is == STREAM_CAPTURING &&
         (status = pool_record_use_on(wish->address, &stream, SO_FAR)))

@@ -1,5 +1,6 @@
 #include "transfer/stage.h"
 
+#include "base/nvtx.h"
 #include "pool/alloc.h"
 #include "pool/free.h"
 #include "transfer/crew.h"
@@ -95,6 +96,7 @@ CUresult stage_copy(struct stage *stage, enum direction direction, uintptr_t tar
     struct passage passage = {
         .stage = stage, .direction = direction, .target = target, .source = source, .bytes = bytes};
     size_t parts = (bytes + stage->slot_bytes - 1) / stage->slot_bytes;
+    nvtx_begin("staged copy");
     crew_hire(bytes);
     for (size_t in = 0, out = 0; out < parts && !passage.result;) {
         if (out < in && try_step(&passage, TAKE_OUT, out))
@@ -108,5 +110,6 @@ CUresult stage_copy(struct stage *stage, enum direction direction, uintptr_t tar
     for (int slot = 0; slot < STAGE_SLOTS; slot++)
         crew_finish(&passage.errands[slot]);
     stage->turn = (unsigned)((stage->turn + parts) % STAGE_SLOTS);
+    nvtx_end();
     return passage.result;
 }

@@ -123,6 +123,7 @@ def test_a_blocks_extent_is_its_own_and_not_its_slabs(package):
 
 def test_another_librarys_allocation_collects_numbas_garbage(package):
     cuda = load(package)
+    cuda.current_context()  # Numba does not start safely from several threads
     calls.check_garbage_is_collected(lambda size: cuda.device_array(size, "u1"), tenure.Buffer, 4)
 
 

@@ -214,8 +214,10 @@ def everything():
     return held + [numpy.from_dlpack(held[2].view())] + [{theirs}]
 
 def churn():
-    local.held = everything()
-    started.set()
+    try:
+        local.held = everything()
+    finally:
+        started.set()
     while True:
         cycle = [tenure.Buffer(8 << 20), tenure.pin(numpy.ones(9))]
         cycle.append(cycle)

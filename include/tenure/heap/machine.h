@@ -51,7 +51,8 @@ TNR_ATOMIC(tnr_add_release, "atom.release.gpu.global.add.u64")
 TNR_ATOMIC(tnr_and_release, "atom.release.gpu.global.and.b64")
 TNR_ATOMIC(tnr_swap_release, "atom.release.gpu.global.exch.b64")
 TNR_ATOMIC(tnr_add_for_host, "atom.release.sys.global.add.u64")
-TNR_ATOMIC(tnr_swap_for_host, "atom.release.sys.global.exch.b64")
+/* For host memory, where PCIe has no atomics of system scope. The host only reads the word. */
+TNR_ATOMIC(tnr_swap_for_host, "fence.acq_rel.sys; atom.relaxed.gpu.global.exch.b64")
 
 TNR_INLINE tnr_u64 tnr_compare_swap_acquire(tnr_u64 *word, tnr_u64 expected, tnr_u64 value) {
     tnr_u64 old;

@@ -15,7 +15,7 @@ def main() -> int:
     arguments = _parse(sys.argv[1:])
     try:
         if arguments.command == "run":
-            return run(arguments.program)
+            return run(arguments.program, arguments.output, arguments.check)
         if arguments.command == "replay":
             replay(arguments.file, arguments.limit, arguments.json)
         else:
@@ -57,7 +57,13 @@ def _parse(words: list[str]) -> argparse.Namespace:
     run_parser = add_command(
         "run",
         "run a program, then summarize its memory on stderr",
-        "%(prog)s PROGRAM [ARGUMENT...]",
+        "%(prog)s [-o FILE] [--check] PROGRAM [ARGUMENT...]",
+    )
+    run_parser.add_argument(
+        "-o", "--output", metavar="FILE", help="record a trace, for `tenure report`"
+    )
+    run_parser.add_argument(
+        "--check", action="store_true", help="find overruns, writes after free and leaks"
     )
     run_parser.add_argument(
         "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="the program and its arguments"

@@ -4,12 +4,14 @@ import contextlib
 import errno
 import os
 import resource
+import shlex
 import signal
 import tempfile
 from pathlib import Path
 from typing import NoReturn
 
-from tenure._cli.output import CommandError
+from tenure._cli import recording
+from tenure._cli.output import CommandError, say
 from tenure._cli.summary import print_summary
 from tenure._install import with_startup_folder
 
@@ -33,7 +35,8 @@ _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def run(program: list[str]) -> int:
+def run(program: list[str], output: str | None, check: bool) -> int:
+    trace = None if output is None else recording.prepare(output)
     # From here on a signal is only ever taken by sigwaitinfo(), so none can cut the clean-up short.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
@@ -43,6 +46,11 @@ def run(program: list[str]) -> int:
         summary_file.touch()
         environment = _callers_environment()
         environment[os.fsencode(_SUMMARY_VARIABLE)] = bytes(summary_file)
+        if check:
+            environment[b"TENURE_CHECK"] = b"on"
+            trace = trace or summary_file.with_name("trace")
+        if trace:
+            environment[b"TENURE_TRACE_FILE"] = bytes(trace)
         python_path = os.fsdecode(environment.get(b"PYTHONPATH", b""))
         environment[b"PYTHONPATH"] = os.fsencode(with_startup_folder(python_path))
         status = _wait(_start(program, environment, callers_mask))
@@ -51,10 +59,22 @@ def run(program: list[str]) -> int:
             lines = summary_file.read_bytes()
             _pass_on(lines)
             print_summary(lines, killed_by=-status if status < 0 else None)
+            _tell_of_traces(recording.traces_of(trace) if trace else [], output, check)
 
     if status < 0:
         die_by(-status)
     return status
+
+
+def _tell_of_traces(traces: list[Path], output: str | None, check: bool) -> None:
+    if check and traces:
+        # It needs NumPy, which other runs need not wait for.
+        from tenure._cli.report import print_problems
+
+        print_problems([str(each) for each in traces])
+    if output is not None and traces:
+        only = traces[0].name == Path(output).name and len(traces) == 1
+        say(f"see the lines with: tenure report {shlex.quote(output)}{'' if only else '*'}")
 
 
 def die_by(number: int) -> NoReturn:

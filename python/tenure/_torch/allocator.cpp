@@ -141,7 +141,7 @@ class Allocator final : public Forwarding {
         DeviceStats stats = follow_stock(device);
         tensors_.read(device, stats);
         tenure_stats pool = stats_of(TENURE_DEVICE, device);
-        stats.reserved_bytes = {};
+        stats.reserved_bytes[0] = {};
         stats.reserved_bytes[0].current = static_cast<int64_t>(pool.reserved_bytes);
         stats.reserved_bytes[0].peak = static_cast<int64_t>(pool.peak_reserved_bytes);
         return stats;

@@ -1,0 +1,31 @@
+"""Has the core's trace and checks name Python's lines."""
+
+import atexit
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable
+
+from tenure import _core
+
+# Functions that let go of what a library keeps for itself until the process ends.
+exit_clean_ups: list[Callable[[], None]] = []
+
+
+@functools.cache
+def follow_python() -> None:
+    def show_frames() -> bool:
+        return _core.follow_stacks(sys._getframe(), os.path.dirname(__file__) + os.sep)
+
+    if show_frames():
+        atexit.register(_end)
+    else:
+        message = "Tenure cannot read this Python's frames, so it will not name Python's lines"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _end() -> None:
+    _core.end_stacks()
+    for clean_up in exit_clean_ups:
+        clean_up()

@@ -1,0 +1,353 @@
+#include "pool/guard.h"
+
+#include "base/map.h"
+#include "base/nvtx.h"
+#include "base/options.h"
+#include "order/capture.h"
+#include "pool/alloc.h"
+#include "pool/free.h"
+#include "trace/trace.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Any four or eight bytes of either make a huge number and a wild pointer. */
+enum { GUARD_BYTE = 0xfb, POISON_BYTE = 0xfd };
+enum { MOST_HELD = 4096, PATIENCE_MILLISECONDS = 1000 };
+#define MOST_HELD_BYTES GIB
+/* Poison has to cross the bus to be read. */
+#define MOST_POISONED (64 * MIB)
+#define PIECE_BYTES MIB
+
+/* A block as it was when its account's lock was held. */
+struct sight {
+    uintptr_t address, slab;
+    size_t bytes, size;
+    tenure_kind kind;
+    int device;
+    struct context *home; /* that its memory dies with, if any */
+    bool still_used;      /* after its free, by a graph or another process */
+};
+
+/* Guards all of these, and keeps the blocks that are being looked at from being freed. */
+STATIC_LOCK(guard_lock, LOCK_DRIVER)
+static struct map streams; /* of our own, by the id of their context */
+static struct fence stuck; /* work that outlasted our patience */
+static uint64_t damaged_count;
+
+/* To the pool, quarantine looks like a graph whose tickets end one by one. The block with a ticket
+ * is at that place in the ring. */
+static struct timeline quarantine = {.key = 1 << 2 | TIMELINE_GRAPH};
+static struct sight held[MOST_HELD];
+static size_t held_bytes;
+/* Never finishes. */
+static struct timeline for_good = {.key = 2 << 2 | TIMELINE_GRAPH, .issued = 1};
+
+static bool is_for_sanitizer(void) {
+    return option_value(OPTION_CHECK) == CHECK_SANITIZER;
+}
+
+/* ---- Reaching a block's bytes --------------------------------------------------------------- */
+
+static bool is_held_by_graph(fence_id list) {
+    while (list && timeline_type(fence_at(list)->timeline) != TIMELINE_GRAPH)
+        list = fence_at(list)->next;
+    return list;
+}
+
+/* Finds a live block of a pool. */
+static bool see(uintptr_t address, uint64_t generation, struct sight *sight) {
+    struct range *range;
+    const struct block *block = ledger_lock_block(address, &range);
+    if (!block)
+        return false;
+    *sight = (struct sight){.address = address,
+                            .slab = range->base,
+                            .bytes = block_bytes(block),
+                            .size = block->size,
+                            .kind = range->account->kind,
+                            .device = range->account->device,
+                            .home = range->context,
+                            .still_used = block->exported || is_held_by_graph(block->fences)};
+    bool found = ledger_matches(block, address, generation) && !range->adopted &&
+                 !range->imported && sight->kind != TENURE_SHARED && !block->annexed &&
+                 !block->offered;
+    lock_release(&range->account->lock);
+    return found;
+}
+
+static bool has_guard(const struct sight *block) {
+    return block->size - block->bytes >= BLOCK_GRAIN;
+}
+
+/* A forked child shares pinned bytes with its parent. */
+static bool is_reachable(const struct sight *block) {
+    return block->kind == TENURE_HOST ||
+           (driver_is_ready() && !(block->home && context_is_dead(block->home)));
+}
+
+/* Returns a stream that no work of the program's holds up; or NULL, with no context entered. */
+static CUstream enter_device(const struct sight *block, struct context_scope *scope) {
+    struct context *context = block->home;
+    if ((!context && context_choose(block->device, &context)) || !context_enter(context, scope))
+        return NULL;
+    uint64_t *known = map_add(&streams, context->id + 1);
+    CUstream stream = known ? (CUstream)(uintptr_t)*known : NULL;
+    if (known && !stream && cuda.stream_create(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS)
+        *known = (uintptr_t)stream;
+    if (known && *known)
+        return stream;
+    context_leave(scope);
+    return NULL;
+}
+
+static bool fill(const struct sight *block, size_t start, size_t end, uint8_t value) {
+    if (block->kind != TENURE_DEVICE)
+        return memset((char *)block->address + start, value, end - start);
+    struct context_scope scope;
+    CUstream stream = enter_device(block, &scope);
+    if (!stream)
+        return false;
+    bool filled = !cuda.set_bytes_async(block->address + start, value, end - start, stream) &&
+                  !cuda.stream_synchronize(stream);
+    context_leave(&scope);
+    return filled;
+}
+
+static const uint8_t *fetch(const struct sight *block, size_t start, size_t bytes) {
+    static uint8_t piece[PIECE_BYTES];
+    if (block->kind != TENURE_DEVICE)
+        return (const uint8_t *)block->address + start;
+    struct context_scope scope;
+    CUstream stream = enter_device(block, &scope);
+    if (!stream)
+        return NULL;
+    bool fetched = !cuda.copy_async((uintptr_t)piece, block->address + start, bytes, stream) &&
+                   !cuda.stream_synchronize(stream);
+    context_leave(&scope);
+    return fetched ? piece : NULL;
+}
+
+/* Reports the first byte that has changed, and mends the rest so that it is reported once. */
+static void inspect(const struct sight *block, size_t start, size_t end, uint8_t value) {
+    for (size_t done = start; done < end; done += PIECE_BYTES) {
+        size_t count = smaller(end - done, PIECE_BYTES);
+        const uint8_t *bytes = fetch(block, done, count);
+        if (!bytes || (*bytes == value && memcmp(bytes, bytes + 1, count - 1) == 0))
+            continue;
+        size_t offset = 0;
+        while (offset < count - 1 && bytes[offset] == value)
+            offset++;
+        damaged_count++;
+        trace_misuse((struct incident){
+            value == GUARD_BYTE ? MISUSE_OVERRUN : MISUSE_WRITE_AFTER_FREE,
+            block->address + done + offset, block->address, 1, .found_late = true});
+        fill(block, start, end, value);
+        return;
+    }
+}
+
+static void inspect_guard(const struct sight *block) {
+    if (has_guard(block) && is_reachable(block))
+        inspect(block, block->bytes, block->size, GUARD_BYTE);
+}
+
+/* `bytes` of a held block are those that have been poisoned. */
+static void inspect_poison(const struct sight *block) {
+    if (block->bytes && is_reachable(block))
+        inspect(block, 0, block->bytes, POISON_BYTE);
+}
+
+static void tell_sanitizer(const struct sight *block, bool live) {
+    struct context_scope scope;
+    if (block->kind != TENURE_DEVICE || !block->home || !context_enter(block->home, &scope))
+        return;
+    if (live)
+        nvtx_add_block(block->slab, block->address, block->bytes);
+    else
+        nvtx_remove_block(block->address);
+    context_leave(&scope);
+}
+
+/* ---- Waiting for the GPU -------------------------------------------------------------------- */
+
+static bool is_capturing(CUstream handle) {
+    return driver_is_ready() && handle != TENURE_STREAM_UNKNOWN &&
+           capture_is_certain(handle ? handle : CU_STREAM_LEGACY);
+}
+
+static bool finishes_by(struct fence work, uint64_t deadline) {
+    unsigned round = 0;
+    while (timeline_poll(work.timeline, work.ticket, WHOLE_CONTEXTS) &&
+           !timeline_finished(work.timeline, work.ticket)) {
+        if (clock_milliseconds() >= deadline) {
+            stuck = work;
+            return false;
+        }
+        back_off(&round);
+    }
+    return timeline_wait(work.timeline, work.ticket);
+}
+
+/* The work may itself be waiting for the program, so this gives up, and does not wait for the same
+ * work twice. */
+static bool wait_for_all_work(void) {
+    if (!driver_is_ready())
+        return true;
+    if (capture_is_known(NULL) || (stuck.timeline && !finishes_by(stuck, 0)))
+        return false;
+    stuck.timeline = NULL;
+    uint64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
+    for (struct context *each = context_first(); each; each = context_next(each)) {
+        struct stream all;
+        if (!context_is_dead(each) &&
+            (stream_open(TENURE_STREAM_UNKNOWN, each, &all) ||
+             !finishes_by((struct fence){all.timeline, stream_ticket(&all), .next = 0}, deadline)))
+            return false;
+    }
+    return true;
+}
+
+/* ---- Quarantine ----------------------------------------------------------------------------- */
+
+static uint64_t held_count(void) {
+    return load_relaxed(&quarantine.issued) - load_relaxed(&quarantine.finished);
+}
+
+static void release_oldest(void) {
+    uint64_t ticket = load_relaxed(&quarantine.finished) + 1;
+    inspect_poison(&held[ticket % MOST_HELD]);
+    held_bytes -= held[ticket % MOST_HELD].size;
+    store_release(&quarantine.finished, ticket);
+}
+
+static tenure_status free_behind(struct timeline *timeline, uint64_t ticket, uintptr_t address,
+                                 CUstream handle, bool *is_held) {
+    fence_id fences = 0;
+    *is_held = fences_add(&fences, timeline, ticket) && !pool_attach_fences(address, fences);
+    return pool_free_unobserved(address, ANY_GENERATION, handle);
+}
+
+static tenure_status retire(struct sight block, CUstream handle) {
+    bool quiet = is_reachable(&block) && !is_capturing(handle) && wait_for_all_work();
+    bool is_held;
+    if (quiet && !is_for_sanitizer())
+        inspect_guard(&block);
+    /* The sanitizer must go on allowing such a block, and so no other can have its place. */
+    if ((!quiet || block.still_used) && is_for_sanitizer() && block.kind == TENURE_DEVICE)
+        return free_behind(&for_good, 1, block.address, handle, &is_held);
+    if (!quiet || block.still_used)
+        return pool_free_unobserved(block.address, ANY_GENERATION, handle);
+
+    while (held_count() == MOST_HELD || (held_count() && held_bytes + block.size > MOST_HELD_BYTES))
+        release_oldest();
+    uint64_t ticket = atomic_fetch_add(&quarantine.issued, 1) + 1;
+    tenure_status status = free_behind(&quarantine, ticket, block.address, handle, &is_held);
+    block.bytes = is_held && !is_for_sanitizer() ? smaller(block.bytes, MOST_POISONED) : 0;
+    if (is_for_sanitizer())
+        tell_sanitizer(&block, false);
+    else if (block.bytes && !fill(&block, 0, block.bytes, POISON_BYTE))
+        block.bytes = 0;
+    held[ticket % MOST_HELD] = block;
+    held_bytes += block.size;
+    return status;
+}
+
+tenure_status guard_free(uintptr_t address, uint64_t generation, CUstream handle) {
+    struct sight block;
+    tenure_status status = TENURE_OK;
+    lock_acquire(&guard_lock);
+    bool ours = see(address, generation, &block);
+    if (ours)
+        status = retire(block, handle);
+    lock_release(&guard_lock);
+    return ours ? status : pool_free_unobserved(address, generation, handle);
+}
+
+void guard_end_quarantine(void) {
+    if (!held_count())
+        return;
+    lock_acquire(&guard_lock);
+    while (held_count())
+        release_oldest();
+    lock_release(&guard_lock);
+}
+
+uint64_t guard_inspect_all(void) {
+    if (option_value(OPTION_CHECK) != CHECK_ON)
+        return 0;
+    lock_acquire(&guard_lock);
+    wait_for_all_work();
+    size_t count;
+    uintptr_t *addresses = trace_list_blocks(&count);
+    struct sight block;
+    for (size_t i = 0; i < count; i++)
+        if (see(addresses[i], ANY_GENERATION, &block))
+            inspect_guard(&block);
+    free(addresses);
+    for (uint64_t age = held_count(); age--;)
+        inspect_poison(&held[(load_relaxed(&quarantine.issued) - age) % MOST_HELD]);
+    uint64_t damaged = damaged_count;
+    lock_release(&guard_lock);
+    return damaged;
+}
+
+/* ---- Allocating ----------------------------------------------------------------------------- */
+
+static void inspect_at_exit(void) {
+    guard_inspect_all();
+}
+
+/* Exit handlers run last first. One that is added once the driver has started therefore runs ahead
+ * of the runtime's and the driver's own. */
+static void plan_inspection(void) {
+    static bool planned[2];
+    bool *for_this_driver = &planned[driver_is_ready()];
+    *for_this_driver = *for_this_driver || atexit(inspect_at_exit) == 0;
+}
+
+/* What the child has inherited is its parent's to check, and may be half updated. */
+static void after_fork_in_child(void) {
+    store_release(&quarantine.finished, load_relaxed(&quarantine.issued));
+    held_bytes = 0;
+}
+
+AT_LOAD(watch_forks) {
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+static tenure_status alloc_with_guard(tenure_kind kind, CUstream handle, struct wish *wish) {
+    wish->size += BLOCK_GRAIN;
+    tenure_status status = pool_alloc_clean(kind, handle, wish);
+    wish->size -= BLOCK_GRAIN;
+    return status;
+}
+
+tenure_status guard_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
+    if (is_for_sanitizer() && !nvtx_is_built_in)
+        return fail(TENURE_UNSUPPORTED, "check is \"sanitizer\", but Tenure was built without "
+                                        "NVTX. Run `pip install nvidia-nvtx`, and build it again");
+    /* A guard must not be what a program runs out of memory for. */
+    tenure_status status = wish->optional || is_capturing(handle)
+                               ? TENURE_OUT_OF_MEMORY
+                               : alloc_with_guard(kind, handle, wish);
+    if (status == TENURE_OUT_OF_MEMORY)
+        status = pool_alloc_unobserved(kind, handle, wish);
+    if (status)
+        return status;
+
+    struct sight block;
+    lock_acquire(&guard_lock);
+    plan_inspection();
+    bool seen = see(wish->address, wish->generation, &block);
+    if (seen && is_for_sanitizer())
+        tell_sanitizer(&block, true);
+    else if (seen && has_guard(&block) && !fill(&block, block.bytes, block.size, GUARD_BYTE))
+        status = fail(TENURE_DRIVER_ERROR, "cannot write a block's guard bytes: the driver "
+                                           "refuses, as it does after a kernel fault");
+    if (status)
+        pool_free_unobserved(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
+    lock_release(&guard_lock);
+    return status;
+}

@@ -1,0 +1,96 @@
+#include "pool/observe.h"
+
+#include "pool/alloc.h"
+#include "pool/free.h"
+#include "pool/guard.h"
+#include "pool/pool.h"
+
+/* Asking the driver about the card takes as long as a thousand allocations. */
+enum { OUTSIDE_INTERVAL_MILLISECONDS = 250 };
+
+static void follow_outside(struct account *account) {
+    static _Atomic uint64_t due[MAX_DEVICES];
+    uint64_t now = clock_milliseconds();
+    if (now < load_relaxed(&due[account->device]))
+        return;
+    store_relaxed(&due[account->device], now + OUTSIDE_INTERVAL_MILLISECONDS);
+    struct context *context = context_in_use(account->device);
+    struct context_scope scope;
+    if (!context || !context_enter(context, &scope))
+        return;
+    size_t free_bytes;
+    size_t total_bytes;
+    CUresult result = cuda.memory_info(&free_bytes, &total_bytes);
+    context_leave(&scope);
+    if (!result)
+        trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE,
+                    excess(total_bytes - free_bytes, pool_read_stats(account).reserved_bytes));
+}
+
+static struct account *account_for(tenure_kind kind, const struct wish *wish) {
+    if (kind != TENURE_DEVICE || wish->device != NO_DEVICE)
+        return account_at(account_number(kind, wish->device < MAX_DEVICES ? wish->device : 0));
+    struct range *range = range_lock(wish->address);
+    struct account *account = range ? range->account : NULL;
+    if (account)
+        lock_release(&account->lock);
+    return account;
+}
+
+tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream handle,
+                              const struct wish *wish) {
+    bool failed = status == TENURE_OUT_OF_MEMORY && !wish->optional;
+    struct account *account = (!status || failed) && trace_is_on() ? account_for(kind, wish) : NULL;
+    if (!account)
+        return status;
+    if (kind == TENURE_DEVICE)
+        follow_outside(account);
+    if (failed)
+        trace_failure(account, handle, wish);
+    else
+        trace_allocation(account, handle, wish, false);
+    return status;
+}
+
+SLOW_PATH tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
+    tenure_status status = trace_is_on() && option_value(OPTION_CHECK)
+                               ? guard_alloc(kind, handle, wish)
+                               : pool_alloc_unobserved(kind, handle, wish);
+    return observe_outcome(status, kind, handle, wish);
+}
+
+/* Zero if the status names none. */
+static enum misuse misuse_for(tenure_status status) {
+    switch (status) {
+    case TENURE_ALREADY_FREED:
+        return MISUSE_REPEATED_FREE;
+    case TENURE_INTERIOR_POINTER:
+        return MISUSE_INTERIOR_FREE;
+    case TENURE_UNKNOWN_POINTER:
+        return MISUSE_UNKNOWN_FREE;
+    case TENURE_FOREIGN_POINTER:
+        return MISUSE_FOREIGN_FREE;
+    default:
+        return 0;
+    }
+}
+
+SLOW_PATH tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle) {
+    if (!trace_is_on())
+        return pool_free_unobserved(address, generation, handle);
+    trace_free(address, generation, handle);
+    tenure_status status = option_value(OPTION_CHECK)
+                               ? guard_free(address, generation, handle)
+                               : pool_free_unobserved(address, generation, handle);
+    struct incident incident = {misuse_for(status), address, address, .count = 1};
+    if (incident.what == MISUSE_INTERIOR_FREE) {
+        struct range *range;
+        const struct block *block = ledger_lock_block(address, &range);
+        incident.block = block ? block_address(block) : 0;
+        if (block)
+            lock_release(&range->account->lock);
+    }
+    if (incident.what)
+        trace_misuse(incident);
+    return status;
+}

@@ -1,0 +1,137 @@
+#include "trace/machine_code.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <link.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct search {
+    uintptr_t address;
+    struct binary *binary;
+    bool found;
+};
+
+static bool holds(const struct dl_phdr_info *info, uintptr_t address) {
+    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
+         part++)
+        if (part->p_type == PT_LOAD && address - info->dlpi_addr - part->p_vaddr < part->p_memsz)
+            return true;
+    return false;
+}
+
+static int try_binary(struct dl_phdr_info *info, size_t size, void *argument) {
+    (void)size;
+    struct search *search = argument;
+    if (!holds(info, search->address))
+        return 0;
+    search->binary->offset = search->address - info->dlpi_addr;
+    search->found =
+        !holds(info, (uintptr_t)try_binary) &&
+        realpath(*info->dlpi_name ? info->dlpi_name : "/proc/self/exe", search->binary->path);
+    return 1;
+}
+
+bool machine_code_locate(uintptr_t address, struct binary *binary) {
+    struct search search = {address, binary, false};
+    struct stat about;
+    dl_iterate_phdr(try_binary, &search);
+    if (!search.found || stat(binary->path, &about))
+        return false;
+    (void)snprintf(binary->stamp, sizeof binary->stamp, "%jd:%jd", (intmax_t)about.st_size,
+                   (intmax_t)about.st_mtime);
+    return true;
+}
+
+bool path_is_a_librarys(const char *path) {
+    static const char *const starts[] = {"/lib/",         "/lib64/",         "/usr/lib",
+                                         "/usr/include/", "/usr/local/cuda", "/usr/local/lib",
+                                         "<frozen "};
+    static const char *const parts[] = {"/site-packages/", "/dist-packages/", "/lib/python3"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (strncmp(path, starts[i], strlen(starts[i])) == 0)
+            return true;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (strstr(path, parts[i]))
+            return true;
+    return false;
+}
+
+/* With no environment, so that it neither preloads the program's libraries nor asks a server. */
+static pid_t start_addr2line(const char *path, const uint64_t *offsets, size_t count, int output) {
+    enum { OPTIONS = 3 };
+    char numbers[MOST_LOOKED_UP][sizeof "ffffffffffffffff"];
+    char *arguments[OPTIONS + MOST_LOOKED_UP + 1] = {"addr2line", "-aCfie", (char *)path};
+    for (size_t i = 0; i < count; i++)
+        (void)snprintf(arguments[OPTIONS + i] = numbers[i], sizeof *numbers, "%" PRIx64,
+                       offsets[i]);
+    posix_spawn_file_actions_t actions;
+    if (posix_spawn_file_actions_init(&actions))
+        return 0;
+    pid_t child;
+    if (posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) ||
+        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0) ||
+        posix_spawnp(&child, *arguments, &actions, NULL, arguments, (char *[]){NULL}))
+        child = 0;
+    posix_spawn_file_actions_destroy(&actions);
+    return child;
+}
+
+struct line {
+    char *text;
+    size_t capacity;
+};
+
+static bool read_line(FILE *output, struct line *line) {
+    ssize_t length = getline(&line->text, &line->capacity, output);
+    if (length > 0)
+        line->text[length - 1] = '\0';
+    return length > 0;
+}
+
+/* Each address is followed by a function and a FILE:LINE, and again for each function that it was
+ * inlined into. The answer is the first that is not in a library's header. */
+static void read_answers(FILE *output, size_t count, source_found *found, void *argument) {
+    struct line function = {0};
+    struct line source = {0};
+    size_t seen = 0;
+    for (bool answered = true; read_line(output, &function);) {
+        if (strncmp(function.text, "0x", 2) == 0) {
+            answered = ++seen > count;
+            continue;
+        }
+        char *colon = read_line(output, &source) ? strrchr(source.text, ':') : NULL;
+        if (answered || !colon || *function.text == '?')
+            continue;
+        *colon = '\0';
+        uint64_t line = strtoull(colon + 1, NULL, 10);
+        found(seen - 1, function.text, line ? source.text : NULL, line, argument);
+        answered = !path_is_a_librarys(source.text);
+    }
+    free(function.text);
+    free(source.text);
+}
+
+void machine_code_look_up(const char *path, const uint64_t *offsets, size_t count,
+                          source_found *found, void *argument) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC))
+        return;
+    pid_t child = start_addr2line(path, offsets, count, ends[1]);
+    close(ends[1]);
+    FILE *output = child ? fdopen(ends[0], "r") : NULL;
+    if (output) {
+        read_answers(output, count, found, argument);
+        (void)fclose(output);
+    } else {
+        close(ends[0]);
+    }
+    while (child && waitpid(child, NULL, 0) < 0 && errno == EINTR) {
+    }
+}

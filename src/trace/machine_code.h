@@ -1,0 +1,31 @@
+/* Where an address in machine code comes from. */
+#ifndef TENURE_TRACE_MACHINE_CODE_H
+#define TENURE_TRACE_MACHINE_CODE_H
+
+#include "base/util.h"
+
+#include <limits.h>
+
+struct binary {
+    char path[PATH_MAX];
+    char stamp[48];   /* "SIZE:TIME" */
+    uintptr_t offset; /* of the address, as addr2line takes it */
+};
+
+/* False if the address is in no binary, or in Tenure's own. */
+bool machine_code_locate(uintptr_t address, struct binary *binary);
+
+/* Whether a binary or a source file is the system's or an installed package's. */
+bool path_is_a_librarys(const char *path);
+
+enum { MOST_LOOKED_UP = 256 };
+
+/* `file` is NULL if the binary has no lines. */
+typedef void source_found(size_t index, const char *function, const char *file, uint64_t line,
+                          void *argument);
+
+/* Runs addr2line, if there is one, on up to MOST_LOOKED_UP offsets. No lock is held. */
+void machine_code_look_up(const char *path, const uint64_t *offsets, size_t count,
+                          source_found *found, void *argument);
+
+#endif

@@ -1,0 +1,387 @@
+#include "trace/sites.h"
+
+#include "base/map.h"
+#include "trace/file.h"
+#include "trace/machine_code.h"
+
+#include <execinfo.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_FRAMES = 256, TEXT_PIECE = 16, LONGEST_TEXT = 4096, LONGEST_SHOWN = 120 };
+enum { LINES_NAMED = 3, ONLY_COUNTED = 256 };
+enum place_flags { IN_A_LIBRARY = 1, NOT_LOOKED_UP = 2 };
+
+/* What a number stands for. Each sort is numbered on its own. */
+union site {
+    char *text;
+    struct place {
+        uint64_t line; /* or the offset in its binary */
+        uint32_t file, function;
+        uint8_t flags;
+        bool tried; /* to look it up */
+    } place;
+    struct {
+        uint32_t place, caller;
+    } stack;
+    uint32_t call_stack;
+    struct {
+        uint64_t live_bytes;
+        uint32_t call, account;
+    } origin;
+};
+
+enum sort { TEXT, PLACE, STACK, CALL, ORIGIN, SORTS, WHOLE_STACK };
+
+struct lock trace_lock;
+
+static struct {
+    union site *sites;
+    uint32_t count, capacity;
+} lists[SORTS];
+
+/* Numbers by a hash of what they stand for. At 64 bits, the hash is taken for the thing. */
+static struct map numbers;
+
+static tenure_stack_walker walk_interpreter;
+static tenure_frame_reader read_interpreter;
+static uint32_t last_interpreted;
+
+static _Thread_local pid_t thread_id;
+static _Thread_local bool is_programs_thread;
+
+AT_LOAD(trace_lock_init) {
+    lock_init(&trace_lock, LOCK_REGISTRY);
+}
+
+void sites_set_source(tenure_stack_walker walk, tenure_frame_reader read) {
+    walk_interpreter = walk;
+    read_interpreter = read;
+}
+
+static union site *site_at(enum sort sort, uint32_t number) {
+    static union site none;
+    return number ? &lists[sort].sites[number - 1] : &none;
+}
+
+static const char *text_at(uint32_t number) {
+    return number ? site_at(TEXT, number)->text : "";
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash * UINT64_C(0xd6e8feb86659fd93) + word) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 29;
+}
+
+static uint64_t key_for(enum sort sort) {
+    return mix(sort + 1, 0);
+}
+
+static bool recall(uint64_t key, uint32_t *number) {
+    const uint64_t *known = map_find(&numbers, key | 1);
+    *number = known ? (uint32_t)*known : 0;
+    return known;
+}
+
+static uint32_t remember(uint64_t key, uint32_t number) {
+    uint64_t *entry = map_add(&numbers, key | 1);
+    if (entry)
+        *entry = number;
+    return number;
+}
+
+static uint32_t add(enum sort sort, uint64_t key, union site site) {
+    if (lists[sort].count == lists[sort].capacity) {
+        uint32_t capacity = 2 * lists[sort].capacity + 63; /* so that it ends on the last number */
+        union site *sites = capacity > lists[sort].count
+                                ? realloc(lists[sort].sites, capacity * sizeof site)
+                                : NULL;
+        if (!sites)
+            return 0;
+        lists[sort].sites = sites;
+        lists[sort].capacity = capacity;
+    }
+    lists[sort].sites[lists[sort].count++] = site;
+    return remember(key, lists[sort].count);
+}
+
+static uint32_t define(enum sort sort, uint64_t key, union site site, struct record record) {
+    uint32_t number = add(sort, key, site);
+    if (number)
+        file_add(record);
+    return number;
+}
+
+uint32_t sites_text(const char *text) {
+    size_t length = text ? strnlen(text, LONGEST_TEXT) : 0;
+    uint64_t key = key_for(TEXT);
+    for (size_t i = 0; i < length; i++)
+        key = mix(key, (unsigned char)text[i]);
+    uint32_t number = 0;
+    if (!length || recall(key, &number))
+        return number;
+    char *copy = strndup(text, length);
+    if (!copy || !(number = add(TEXT, key, (union site){.text = copy}))) {
+        free(copy);
+        return 0;
+    }
+    for (size_t done = 0; done <= length; done += TEXT_PIECE) {
+        uint64_t piece[2] = {0};
+        size_t used = smaller(length - done, TEXT_PIECE);
+        memcpy(piece, text + done, used);
+        file_add((struct record){RECORD_TEXT, 0, used, piece[0], (uint32_t)piece[1],
+                                 (uint32_t)(piece[1] >> 32)});
+    }
+    return number;
+}
+
+/* ---- Places and stacks ---------------------------------------------------------------------- */
+
+static struct place make_place(const char *file, const char *function, uint64_t line) {
+    struct place place = {line, sites_text(file), .flags = path_is_a_librarys(file)};
+    place.function = sites_text(function);
+    return place;
+}
+
+static void write_place(uint32_t number) {
+    struct place place = site_at(PLACE, number)->place;
+    file_add(
+        (struct record){RECORD_PLACE, place.flags, number, place.line, place.file, place.function});
+}
+
+static uint32_t add_place(uint64_t key, struct place place) {
+    uint32_t number = add(PLACE, key, (union site){.place = place});
+    if (number)
+        write_place(number);
+    return number;
+}
+
+/* Zero for a frame that is left out. */
+static uint32_t place_of(uint64_t frame, size_t depth, bool interpreted) {
+    uint64_t key = mix(key_for(PLACE), frame);
+    uint32_t number;
+    if (recall(key, &number))
+        return number;
+    if (interpreted) {
+        tenure_frame about = {.size = sizeof about};
+        read_interpreter(depth, &about);
+        return about.file ? add_place(key, make_place(about.file, about.function, about.line))
+                          : remember(key, 0);
+    }
+    static struct binary binary;
+    if (!machine_code_locate(frame - 1, &binary)) /* in the call, and not after it */
+        return remember(key, 0);
+    struct place place = make_place(binary.path, binary.stamp, binary.offset);
+    place.flags |= NOT_LOOKED_UP;
+    return add_place(key, place);
+}
+
+static uint32_t push(uint32_t caller, uint32_t place) {
+    uint64_t key = mix(key_for(STACK), (uint64_t)caller << 32 | place);
+    uint32_t number = caller;
+    if (!place || recall(key, &number))
+        return number;
+    return define(STACK, key, (union site){.stack = {place, caller}},
+                  (struct record){RECORD_STACK, .c = place, .d = caller});
+}
+
+static uint32_t stack_of(const uint64_t *frames, size_t count, bool interpreted) {
+    uint64_t key = key_for(WHOLE_STACK);
+    for (size_t depth = 0; depth < count; depth++)
+        key = mix(key, frames[depth]);
+    uint32_t stack;
+    if (recall(key, &stack))
+        return stack;
+    for (size_t depth = count; depth--;)
+        stack = push(stack, place_of(frames[depth], depth, interpreted));
+    return remember(key, stack);
+}
+
+/* A library's own thread, such as that of a backward pass, works for the line that was seen last.
+ */
+static uint32_t borrow_stack(void) {
+    uint32_t place;
+    if (!recall(key_for(PLACE), &place))
+        place = add_place(key_for(PLACE), (struct place){.function = sites_text("(another thread)"),
+                                                         .flags = IN_A_LIBRARY});
+    return last_interpreted ? push(last_interpreted, place) : 0;
+}
+
+static uint32_t present_stack(void) {
+    uint64_t frames[MOST_FRAMES];
+    size_t count = walk_interpreter ? walk_interpreter(frames, MOST_FRAMES) : 0;
+    if (count)
+        return last_interpreted = stack_of(frames, smaller(count, MOST_FRAMES), true);
+    if (walk_interpreter && !is_programs_thread)
+        return borrow_stack();
+
+    /* Unwinding is slow, and its first use loads a library. */
+    void *addresses[MOST_FRAMES];
+    lock_release(&trace_lock);
+    count = (size_t)backtrace(addresses, MOST_FRAMES);
+    for (size_t depth = 0; depth < count; depth++)
+        frames[depth] = (uintptr_t)addresses[depth];
+    lock_acquire(&trace_lock);
+    return stack_of(frames, count, false);
+}
+
+/* ---- Calls and origins ---------------------------------------------------------------------- */
+
+uint32_t sites_call(CUstream stream, enum errand errand) {
+    if (errand != AS_BEFORE)
+        is_programs_thread = errand == FOR_THE_PROGRAM;
+    if (!thread_id)
+        thread_id = gettid();
+    uint32_t stack = present_stack();
+    uint64_t key = mix(mix(key_for(CALL), (uint64_t)thread_id << 32 | stack), (uintptr_t)stream);
+    uint32_t number;
+    return recall(key, &number) ? number
+                                : define(CALL, key, (union site){.call_stack = stack},
+                                         (struct record){RECORD_CALL, 0, (uint64_t)thread_id,
+                                                         (uintptr_t)stream, .c = stack});
+}
+
+uint32_t sites_origin(uint32_t call, const struct account *account, const struct wish *wish,
+                      bool only_counted) {
+    uint32_t tag = sites_text(wish->tag);
+    uint64_t key = mix(key_for(ORIGIN), (uint64_t)call << 32 | tag);
+    key = mix(mix(key, wish->owner), 2 * account->number + only_counted);
+    uint32_t number;
+    if (recall(key, &number))
+        return number;
+    uint32_t owner = sites_text(owner_name(wish->owner).text);
+    uint64_t device = (uint64_t)(account->device + 1) + (only_counted ? ONLY_COUNTED : 0);
+    return define(ORIGIN, key, (union site){.origin = {0, call, account->number}},
+                  (struct record){RECORD_ORIGIN, (uint8_t)account->kind, device, call, owner, tag});
+}
+
+void sites_count(uint32_t origin, int64_t bytes) {
+    site_at(ORIGIN, origin)->origin.live_bytes += origin ? (uint64_t)bytes : 0;
+}
+
+uint32_t sites_call_of(uint32_t origin) {
+    return site_at(ORIGIN, origin)->origin.call;
+}
+
+void sites_forget(void) {
+    for (uint32_t number = 1; number <= lists[TEXT].count; number++)
+        free(site_at(TEXT, number)->text);
+    for (int sort = 0; sort < SORTS; sort++)
+        lists[sort].count = 0;
+    map_clear(&numbers);
+    last_interpreted = 0;
+    thread_id = 0;
+}
+
+/* ---- Lines for people ----------------------------------------------------------------------- */
+
+struct batch {
+    uint32_t binary; /* its path, as a text */
+    size_t count;
+    uint32_t places[MOST_LOOKED_UP];
+    uint64_t offsets[MOST_LOOKED_UP];
+};
+
+static void refine(size_t index, const char *function, const char *file, uint64_t line,
+                   void *argument) {
+    const struct batch *batch = argument;
+    lock_acquire(&trace_lock);
+    struct place place = make_place(file ? file : text_at(batch->binary), function, line);
+    site_at(PLACE, batch->places[index])->place = place;
+    write_place(batch->places[index]);
+    lock_release(&trace_lock);
+}
+
+/* Returns the binary's path, or NULL if nothing is left. */
+static const char *gather(struct batch *batch) {
+    lock_acquire(&trace_lock);
+    batch->count = 0;
+    for (uint32_t number = 1; number <= lists[PLACE].count; number++) {
+        struct place *place = &site_at(PLACE, number)->place;
+        if (place->flags != NOT_LOOKED_UP || place->tried || batch->count == MOST_LOOKED_UP ||
+            (batch->count && place->file != batch->binary))
+            continue;
+        place->tried = true;
+        batch->binary = place->file;
+        batch->places[batch->count] = number;
+        batch->offsets[batch->count++] = place->line;
+    }
+    const char *path = batch->count ? text_at(batch->binary) : NULL;
+    lock_release(&trace_lock);
+    return path;
+}
+
+void sites_look_up(void) {
+    struct batch batch;
+    for (const char *path; (path = gather(&batch));)
+        machine_code_look_up(path, batch.offsets, batch.count, refine, &batch);
+}
+
+static uint32_t users_place(uint32_t call) {
+    uint32_t innermost = site_at(CALL, call)->call_stack;
+    uint32_t stack = innermost;
+    while (stack && site_at(PLACE, site_at(STACK, stack)->stack.place)->place.flags & IN_A_LIBRARY)
+        stack = site_at(STACK, stack)->stack.caller;
+    return site_at(STACK, stack ? stack : innermost)->stack.place;
+}
+
+/* Its end is what tells a long path from others. Nothing in it may steer a terminal. */
+static void append_text(uint32_t number) {
+    const char *text = text_at(number);
+    size_t cut = excess(strlen(text), LONGEST_SHOWN);
+    error_append("%s", cut ? "..." : "");
+    for (const unsigned char *each = (const unsigned char *)text + cut; *each; each++) {
+        bool control = *each < ' ' || *each == 0x7f || (*each == 0xc2 && each[1] < 0xa0);
+        error_append("%c", control ? '?' : *each);
+    }
+}
+
+static void append_place(uint32_t number) {
+    struct place place = site_at(PLACE, number)->place;
+    append_text(place.file);
+    if (!place.file) {
+        error_append("an unknown line");
+    } else if (place.flags & NOT_LOOKED_UP) {
+        error_append("+%#" PRIx64, place.line);
+    } else {
+        if (place.line)
+            error_append(":%" PRIu64, place.line);
+        error_append(" in ");
+        append_text(place.function);
+    }
+}
+
+void sites_append_call(uint32_t call) {
+    append_place(users_place(call));
+}
+
+void sites_append_largest(const struct account *account) {
+    /* Places that are one line count together, under the first. */
+    struct map firsts = {0};
+    uint64_t *bytes = calloc(lists[PLACE].count + 1, sizeof *bytes);
+    for (uint32_t number = 1; bytes && number <= lists[ORIGIN].count; number++) {
+        const union site *site = site_at(ORIGIN, number);
+        if (site->origin.account != account->number || !site->origin.live_bytes)
+            continue;
+        uint32_t own = users_place(site->origin.call);
+        struct place place = site_at(PLACE, own)->place;
+        uint64_t *first = map_add(&firsts, mix(place.file, place.line) | 1);
+        if (first && !*first)
+            *first = own;
+        bytes[first ? *first : own] += site->origin.live_bytes;
+    }
+    for (int named = 0; bytes && named < LINES_NAMED; named++) {
+        uint32_t largest = 0;
+        for (uint32_t place = 1; place <= lists[PLACE].count; place++)
+            largest = bytes[place] > bytes[largest] ? place : largest;
+        if (!bytes[largest])
+            break;
+        error_append("%s%s from ", named ? "; " : ". Most is held by: ", SIZE_TEXT(bytes[largest]));
+        append_place(largest);
+        bytes[largest] = 0;
+    }
+    free(bytes);
+    map_clear(&firsts);
+}

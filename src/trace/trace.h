@@ -1,0 +1,75 @@
+/* Follows every block by its call site, for the trace file and for messages that name lines.
+ *
+ * An allocation is told after it has happened and a free before, so an address's events are in
+ * order without any lock of the pool's. None but a LOCK_DRIVER may be held. */
+#ifndef TENURE_TRACE_TRACE_H
+#define TENURE_TRACE_TRACE_H
+
+#include "ledger/ledger.h"
+
+enum misuse {
+    MISUSE_REPEATED_FREE = 1,
+    MISUSE_INTERIOR_FREE,
+    MISUSE_UNKNOWN_FREE,
+    MISUSE_FOREIGN_FREE,
+    MISUSE_OVERRUN,
+    MISUSE_WRITE_AFTER_FREE
+};
+
+enum level {
+    LEVEL_RESERVED = 1,
+    LEVEL_OUTSIDE,
+    LEVEL_LIVE,
+    LEVEL_BLOCKS,
+    LEVEL_ALLOCATIONS,
+    LEVEL_ALLOCATED,
+    LEVEL_END
+};
+
+extern _Atomic bool trace_is_wanted;
+
+/* The one cost of tracing while it is off. */
+static inline bool trace_may_be_on(void) {
+    return load_relaxed(&trace_is_wanted);
+}
+
+/* Reads the options, the first time and after a change. The calls below need a yes. */
+bool trace_is_on(void);
+void trace_options_changed(void);
+
+void trace_set_stack_source(tenure_stack_walker walk, tenure_frame_reader read);
+
+void trace_allocation(struct account *account, CUstream stream, const struct wish *wish,
+                      bool only_counted);
+
+/* Adds the lines that hold most of the account to the thread's error. */
+void trace_failure(struct account *account, CUstream stream, const struct wish *wish);
+
+/* Does nothing unless such a block is live. */
+void trace_free(uintptr_t address, uint64_t generation, CUstream stream);
+
+struct incident {
+    enum misuse what;
+    uintptr_t address;
+    uintptr_t block; /* that it concerns, if any */
+    uint64_t count;
+    bool by_kernel;
+    bool found_late; /* and not by the call that was wrong */
+};
+
+/* Under the option `check` it is printed too, once for each place. The thread's error is kept. */
+void trace_misuse(struct incident incident);
+
+/* For the in-kernel heap and registered memory, which have no single blocks here. */
+void trace_totals(tenure_kind kind, int device, const tenure_stats *stats);
+
+/* Each is recorded only if it has changed. */
+void trace_level(tenure_kind kind, int device, enum level level, uint64_t value);
+void trace_reserved_bytes(void);
+
+void trace_mark(const char *label);
+
+/* The addresses of the live blocks, which the caller frees; or NULL. */
+uintptr_t *trace_list_blocks(size_t *count);
+
+#endif
