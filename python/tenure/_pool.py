@@ -70,7 +70,6 @@ def set_option(name: str, value: str | int | None) -> None:
         value = "none" if value is None else str(operator.index(value))
     _core.set_option(name, value)
     _options_set.add(name)
-    _follow_python_if_wanted()
 
 
 def get_option(name: str) -> str:
@@ -85,9 +84,8 @@ def describe_option(name: str) -> "_core.Option":
     return options[name]
 
 
-def _follow_python_if_wanted() -> None:
-    if get_option("trace_file") or get_option("check") != "off":
-        _tracing.follow_python()
+def _is_traced() -> bool:
+    return bool(get_option("trace_file")) or get_option("check") != "off"
 
 
 def get_include() -> str:
@@ -151,4 +149,4 @@ def _relieve(kind: int) -> None:
 
 
 _core.on_pressure(_relieve)
-_follow_python_if_wanted()
+_tracing.follow_python(_is_traced)
