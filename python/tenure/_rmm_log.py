@@ -55,7 +55,7 @@ def read_log(path: str | os.PathLike[str]) -> Log:
         # Without a Thread column the stream stands in, which makes all of 0x2 one thread's.
         has_threads = "thread" in table.columns
         names = (*_COLUMNS, "thread" if has_threads else "stream")
-        builder = _Builder(table.separator)
+        builder = LogBuilder(table.separator)
         for line, cells in table.rows(names):
             try:
                 builder.add(line, *cells)
@@ -64,10 +64,10 @@ def read_log(path: str | os.PathLike[str]) -> Log:
     return builder.log
 
 
-class _Builder:
+class LogBuilder:
     """Follows which pointers are live, row by row. A row that makes no sense is a ValueError."""
 
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str = ",") -> None:
         self.log = Log()
         self._separator = separator
         self._allocated_by: dict[int, int] = {}  # live pointer: its event
@@ -83,12 +83,12 @@ class _Builder:
     ) -> None:
         verb = action if action in ("allocate", "free") else bare(action)
         if verb == "allocate":
-            self._allocate(
+            self.allocate(
                 line, _address("pointer", pointer), self._size(size), self._stream(stream, thread)
             )
         elif verb == "free":
             stated = self._size(size) if size.strip() else 0
-            self._free(line, _address("pointer", pointer), stated, self._stream(stream, thread))
+            self.free(line, _address("pointer", pointer), stated, self._stream(stream, thread))
         elif _FAILURE.fullmatch(verb):
             self.log.failed_allocations += 1
         else:
@@ -96,7 +96,7 @@ class _Builder:
                 f"the action {_quote(action)} is not allocate, free or allocate failure"
             )
 
-    def _allocate(self, line: int, pointer: int, size: int, stream: int) -> None:
+    def allocate(self, line: int, pointer: int, size: int, stream: int) -> None:
         log = self.log
         if size == 0:
             self._zero_size[pointer] = self._zero_size.get(pointer, 0) + 1
@@ -121,7 +121,7 @@ class _Builder:
         log.peak_live_bytes = max(log.peak_live_bytes, self._live_bytes)
         self._append(line, size, self._idle_slots.pop(), stream)
 
-    def _free(self, line: int, pointer: int, size: int, stream: int) -> None:
+    def free(self, line: int, pointer: int, size: int, stream: int) -> None:
         """A size of zero is either an empty block's, or not stated."""
         log = self.log
         if pointer == 0:
@@ -148,6 +148,12 @@ class _Builder:
             log.earlier_frees += 1
         self._freed_on[pointer] = line
 
+    def stream(self, handle: int, thread: str) -> int:
+        key = (handle, thread if handle == _PER_THREAD_STREAM else "")
+        index = self._stream_by_handle.setdefault(key, self.log.stream_count)
+        self.log.stream_count = max(self.log.stream_count, index + 1)
+        return index
+
     def _append(self, line: int, size: int, slot: int, stream: int) -> None:
         log = self.log
         log.sizes.append(size)
@@ -158,10 +164,7 @@ class _Builder:
     def _stream(self, cell: str, thread: str) -> int:
         index = self._stream_by_cells.get((cell, thread))
         if index is None:
-            handle = _address("stream", cell)
-            key = (handle, bare(thread) if handle == _PER_THREAD_STREAM else "")
-            index = self._stream_by_handle.setdefault(key, self.log.stream_count)
-            self.log.stream_count = max(self.log.stream_count, index + 1)
+            index = self.stream(_address("stream", cell), bare(thread))
             self._stream_by_cells[cell, thread] = index
         return index
 

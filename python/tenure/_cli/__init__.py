@@ -16,6 +16,17 @@ def main() -> int:
     try:
         if arguments.command == "run":
             return run(arguments.program, arguments.output, arguments.check)
+        if arguments.command == "report":
+            # It imports NumPy, which the other commands start faster without.
+            from tenure._cli.report import report
+
+            return report(
+                arguments.files,
+                arguments.json,
+                arguments.fail_on_leak,
+                arguments.html,
+                arguments.csv,
+            )
         if arguments.command == "replay":
             replay(arguments.file, arguments.limit, arguments.json)
         else:
@@ -69,8 +80,19 @@ def _parse(words: list[str]) -> argparse.Namespace:
         "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="the program and its arguments"
     )
 
-    replay_parser = add_command("replay", "play an RMM allocation log through the allocator")
-    replay_parser.add_argument("file", metavar="FILE", help="the log, as CSV or gzipped CSV")
+    report_parser = add_command("report", "show the peaks, leaks and misuses in traces, by line")
+    report_parser.add_argument("files", nargs="+", metavar="FILE", help="a trace, plain or gzip")
+    report_parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    report_parser.add_argument(
+        "--fail-on-leak", action="store_true", help="exit with 1 if there is a leak or a misuse"
+    )
+    report_parser.add_argument("--html", metavar="OUT", help="also write a self-contained page")
+    report_parser.add_argument(
+        "--csv", metavar="OUT", help="also write one trace's device memory as RMM's log"
+    )
+
+    replay_parser = add_command("replay", "play a trace or an RMM log through the allocator")
+    replay_parser.add_argument("file", metavar="FILE", help="a trace or a CSV log, plain or gzip")
     replay_parser.add_argument(
         "--limit", metavar="SIZE", help="the most device memory to reserve, such as 4GiB"
     )

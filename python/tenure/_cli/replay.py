@@ -1,4 +1,4 @@
-"""`tenure replay`: plays an RMM allocation log through the allocator."""
+"""`tenure replay`: plays a trace or an RMM allocation log through the allocator."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from tenure import _core
 from tenure._cli.output import CommandError, format_bytes, format_table, say
 from tenure._rmm_log import Log, read_log
 from tenure._table import LineError
+from tenure._trace.file import TraceError, TraceFile, is_trace
 
 # A pool grows in steps that suit its device, so the simulated one is as near to a real card as the
 # log allows. Pages that are never touched cost nothing.
@@ -37,17 +38,31 @@ def replay(path: str, limit: str | None, as_json: bool) -> None:
             _core.set_option("device_limit", limit)
         except _core.Error as error:
             raise CommandError(f"--limit: {error}") from None
+    from_trace = is_trace(path)
     try:
-        log = read_log(path)
+        log = _read_trace(path) if from_trace else read_log(path)
+    except TraceError as error:
+        raise CommandError(str(error)) from None
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
     except LineError as error:
         raise CommandError(f"{path}: {error}") from None
 
-    result = _play(path, log)
+    result = _play(path, log, "record" if from_trace else "line")
     if result.earlier_frees:
         say(f"skipped frees of blocks from before the log began: {result.earlier_frees}")
     print(json.dumps(asdict(result)) if as_json else _describe(result))
+
+
+def _read_trace(path: str) -> Log:
+    # These import NumPy, which the other commands start faster without.
+    from tenure._trace.process import WHOLE, Process
+    from tenure._trace.rmm import to_log
+
+    process = Process(TraceFile(path))
+    if process.ending != WHOLE:
+        say(f"the trace is incomplete ({process.ending}), and is played as far as it goes")
+    return to_log(process)
 
 
 def _simulated_memory(log: Log) -> str:
@@ -68,7 +83,7 @@ def _start_driver() -> str:
     return _core.driver_info()["name"]
 
 
-def _play(path: str, log: Log) -> _Result:
+def _play(path: str, log: Log, unit: str) -> _Result:
     if not os.getenv("TENURE_CPU_MEMORY"):
         os.environ["TENURE_CPU_MEMORY"] = _simulated_memory(log)
     driver = _start_driver()
@@ -80,7 +95,7 @@ def _play(path: str, log: Log) -> _Result:
         if error._event is None:
             raise
         cause = "out of memory: " if isinstance(error, _core.OutOfMemoryError) else ""
-        raise CommandError(f"{path}: line {log.lines[error._event]}: {cause}{error}") from None
+        raise CommandError(f"{path}: {unit} {log.lines[error._event]}: {cause}{error}") from None
     stats = _core.stats(_core.DEVICE, _core.ALL_DEVICES)
     return _Result(
         driver=driver,

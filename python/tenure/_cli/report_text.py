@@ -1,0 +1,166 @@
+"""A report as text. Whatever comes from a trace is made printable on its way here."""
+
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from tenure._cli.output import format_bytes, format_table
+from tenure._trace.definitions import Place
+from tenure._trace.findings import HeapFacts, Moment, Report
+from tenure._trace.problems import Holding, Leak, Misuse
+from tenure._trace.process import Process
+from tenure._trace.text import NO_LIBRARY, clipped, counted, notes, printable, some, where
+
+_MOST_LINES = 10
+_MOST_PROBLEMS = 100
+_LONGEST_CELL = 200
+_HEAP_COLUMNS = ("allocations", "allocated", "freed", "peak live", "peak reserved", "live at exit")
+_NUMERIC = (*_HEAP_COLUMNS, "size", "blocks", "times", "largest", "seconds")
+# These are noticed later, by a call that did nothing wrong.
+_FOUND_LATER = ("overrun", "write after free")
+
+
+def describe(report: Report, processes: list[Process], file: TextIO | None) -> str:
+    return "\n\n".join(_Writer(processes, file).sections(report))
+
+
+def describe_leaks(leaks: list[Leak], processes: list[Process], file: TextIO | None) -> str:
+    return _Writer(processes, file).leaks(leaks)
+
+
+class _Writer:
+    def __init__(self, processes: list[Process], file: TextIO | None) -> None:
+        self._processes = processes
+        self._file = file
+        try:
+            self._folder = os.path.join(os.getcwd(), "")
+        except OSError:
+            self._folder = ""
+
+    def sections(self, report: Report) -> Iterator[str]:
+        rows = [
+            {"process": process.name, "seconds": f"{facts.seconds:.2f}", "command": facts.command}
+            for process, facts in zip(self._processes, report.processes, strict=True)
+        ]
+        yield "\n".join([self._table(rows), *map(_plain, notes(self._processes))])
+        if report.heaps:
+            yield self._table([_heap_row(heap) for heap in report.heaps], len(report.heaps))
+        else:
+            yield "Nothing was allocated through Tenure."
+        if outside := [heap for heap in report.heaps if heap.outside_bytes]:
+            yield "\n".join(
+                f"Outside Tenure on {heap.name}: up to {format_bytes(heap.outside_bytes)} "
+                "(contexts, kernels, other allocators and other processes)."
+                for heap in outside
+            )
+        for heap in report.heaps:
+            yield from self._moment(
+                f"{heap.name} at its peak, {heap.peak_seconds:.3f} s", heap.peak
+            )
+            yield from self._moment(f"{heap.name} at exit", heap.exit)
+        yield from self._problems(report)
+
+    def leaks(self, leaks: list[Leak]) -> str:
+        return self._table([{"heap": it.heap, "why": it.why} | self._row(it) for it in leaks])
+
+    def _moment(self, title: str, moment: Moment) -> Iterator[str]:
+        if not moment.lines:
+            return
+        title = f"{title}: {format_bytes(moment.live_bytes)}"
+        if any(moment.libraries):
+            libraries = [
+                f"{_plain(name or NO_LIBRARY)} {format_bytes(size)}"
+                for name, size in moment.libraries.items()
+            ]
+            title += f" ({some(libraries, _MOST_LINES)})"
+        yield f"{title}\n{self._table([self._row(each) for each in moment.lines], _MOST_LINES)}"
+
+    def _problems(self, report: Report) -> Iterator[str]:
+        if report.failures:
+            rows = [
+                {
+                    "heap": failure.heap,
+                    "times": f"{failure.count:,}",
+                    "largest": format_bytes(failure.largest_bytes),
+                    "library": failure.library,
+                    "line": self._where(failure.at),
+                    "process": self._names(failure.processes),
+                }
+                for failure in report.failures
+            ]
+            yield f"Failed allocations\n{self._table(rows)}"
+        if report.growing:
+            rows = [{"heap": each.heap} | self._row(each) for each in report.growing]
+            yield f"Lines that kept growing, and what they held at exit\n{self._table(rows)}"
+        if report.leaks:
+            yield f"Leaks\n{self.leaks(report.leaks)}"
+        yield from map(self._misuse, report.misuses)
+
+        leaked = sum(leak.bytes for leak in report.leaks)
+        leaks = f"{format_bytes(leaked)} leaked at {counted(len(report.leaks), 'line')}"
+        count = sum(misuse.count for misuse in report.misuses)
+        misuses = counted(count, "misuse") if count else "no misuse"
+        yield f"{leaks if report.leaks else 'No leaks'}, and {misuses}."
+
+    def _misuse(self, misuse: Misuse) -> str:
+        title = f"Misuse: {misuse.what}{' in a kernel' if misuse.in_kernel else ''}"
+        if misuse.count > 1:
+            title += f", {misuse.count:,} times"
+        if names := self._names(misuse.processes):
+            title += f", in {_plain(names)}"
+        block = ""
+        if misuse.heap:
+            block = f"{misuse.bytes:,} bytes of {misuse.heap}"
+            block += f", from {misuse.library}" if misuse.library else ""
+            block += f", at offset {misuse.offset:,}" if misuse.offset else ""
+        places = {
+            "found at" if misuse.what in _FOUND_LATER else "at": misuse.at,
+            "allocated at": misuse.allocated_at,
+            "first freed at": misuse.freed_at,
+        }
+        facts = {name: self._where(at) for name, at in places.items() if at} | {"block": block}
+        details = "\n".join(f"{name:16}{_plain(fact)}" for name, fact in facts.items() if fact)
+        return f"{title}\n{textwrap.indent(details, '  ')}".rstrip()
+
+    def _row(self, holding: Holding) -> dict[str, str]:
+        return {
+            "size": format_bytes(holding.bytes),
+            "blocks": f"{holding.blocks:,}",
+            "library": holding.library,
+            "line": self._where(holding.at),
+            "tags": some(holding.tags),
+            "process": self._names(holding.processes),
+        }
+
+    def _where(self, place: Place | None) -> str:
+        return where(place).removeprefix(self._folder if self._folder != "/" else "")
+
+    def _names(self, processes: list[int]) -> str:
+        if len(self._processes) == 1:
+            return ""
+        return some([self._processes[index].name for index in processes])
+
+    def _table(self, rows: Sequence[dict[str, str]], most: int = _MOST_PROBLEMS) -> str:
+        """Leaves out the columns that are empty."""
+        shown = rows[:most]
+        headings = [name for name in rows[0] if any(row[name] for row in shown)]
+        cells = [[_plain(row[name]) for name in headings] for row in shown]
+        more = f"\nand {len(rows) - most:,} more, which --json lists" if len(rows) > most else ""
+        return format_table(self._file, cells, headings, _NUMERIC) + more
+
+
+def _plain(text: str) -> str:
+    return clipped(printable(text), _LONGEST_CELL)
+
+
+def _heap_row(heap: HeapFacts) -> dict[str, str]:
+    sizes = (
+        heap.allocated_bytes,
+        heap.freed_bytes,
+        heap.peak.live_bytes,
+        heap.peak_reserved_bytes,
+        heap.exit.live_bytes,
+    )
+    cells = (f"{heap.allocations:,}", *map(format_bytes, sizes))
+    return {"heap": heap.name} | dict(zip(_HEAP_COLUMNS, cells, strict=True))

@@ -1,0 +1,145 @@
+"""What a trace's numbers stand for: texts, places, stacks, calls and origins."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+from tenure._trace.file import decode
+from tenure._trace.records import CALL, ORIGIN, PLACE, STACK, TEXT, Heap, Kind
+from tenure._trace.symbols import look_up
+
+_T = TypeVar("_T")
+_TEXT_BYTES = 16
+_LONGEST_TEXT = 1 << 16
+_IN_LIBRARY = 1
+_NOT_LOOKED_UP = 2
+_ONLY_COUNTED = 256
+
+
+class RecordError(Exception):
+    """A record that makes no sense."""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    file: str
+    line: int  # zero where it is not known
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Frame(NamedTuple):
+    place: Place
+    in_library: bool
+
+
+class Call(NamedTuple):
+    thread: int
+    stream: int
+    stack: int
+
+
+class Origin(NamedTuple):
+    heap: Heap
+    only_counted: bool
+    call: Call
+    owner: str
+    tag: str
+
+
+def defined(table: Sequence[_T], number: int, noun: str) -> _T:
+    if number >= len(table):
+        raise RecordError(f"{noun} {number} is not defined")
+    return table[number]
+
+
+def heap_of(kind: int, device_plus_one: int) -> Heap:
+    if not Kind.DEVICE <= kind <= Kind.KERNEL:
+        raise RecordError(f"there is no kind {kind}")
+    if device_plus_one >= _ONLY_COUNTED:
+        raise RecordError(f"there is no device {device_plus_one - 1}")
+    return Heap.of(kind, device_plus_one)
+
+
+class Definitions:
+    """Each table has a stand-in for "none" at zero. Frames are there once `finish` has run."""
+
+    def __init__(self) -> None:
+        self.stacks = [(0, 0)]  # the innermost frame, and the caller's stack
+        self.calls = [Call(0, 0, 0)]
+        self.origins = [Origin(Heap.of(Kind.HOST, 0), False, self.calls[0], "", "")]
+        self.frames: list[Frame] = []
+        self.pid, self.driver, self.command, self.rank = 0, "", "", ""
+        self._texts = [b""]
+        self._unfinished_text = b""
+        self._places = [(_IN_LIBRARY, 0, b"", b"")]
+        self._users_frames = [0]
+
+    def add(self, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
+        if type == TEXT:
+            self._add_text(a, (b | c << 64 | d << 96).to_bytes(_TEXT_BYTES, "little"))
+        elif type == PLACE:
+            if not 1 <= a <= len(self._places):
+                raise RecordError(f"place {a} is out of order")
+            file, function = defined(self._texts, c, "text"), defined(self._texts, d, "text")
+            self._places[a : a + 1] = [(flags, b, file, function)]
+        elif type == STACK:
+            defined(self._places, c, "place")
+            defined(self.stacks, d, "stack")
+            self.stacks.append((c, d))
+        elif type == CALL:
+            defined(self.stacks, c, "stack")
+            self.calls.append(Call(a, b, c))
+        elif type == ORIGIN:
+            heap, only_counted = heap_of(flags, a & ~_ONLY_COUNTED), bool(a & _ONLY_COUNTED)
+            self.origins.append(
+                Origin(heap, only_counted, self.call(b), self.text(c), self.text(d))
+            )
+        else:
+            self.pid = a
+            self.driver, self.command, self.rank = map(self.text, (b, c, d))
+
+    def text(self, number: int) -> str:
+        return decode(defined(self._texts, number, "text"))
+
+    def call(self, number: int) -> Call:
+        return defined(self.calls, number, "call")
+
+    def finish(self) -> None:
+        """A place can be replaced until the trace ends, so only then is the user's line known."""
+        wanted = defaultdict(list)
+        for number, (flags, line, file, function) in enumerate(self._places):
+            in_library = bool(flags & _IN_LIBRARY)
+            if flags & _NOT_LOOKED_UP:
+                place = Place(f"{decode(file)}+{line:#x}", 0, "")
+                if not in_library:
+                    wanted[file, function].append(number)
+            else:
+                place = Place(decode(file), line, decode(function))
+            self.frames.append(Frame(place, in_library))
+
+        for (binary, stamp), numbers in wanted.items():
+            answers = look_up(binary, stamp, [self._places[number][1] for number in numbers])
+            for number, (source, line, name) in zip(numbers, answers, strict=False):
+                place = Place(source if line else self.frames[number].place.file, line, name)
+                self.frames[number] = Frame(place, False)
+
+        for frame, caller in self.stacks[1:]:
+            in_library = self.frames[frame].in_library
+            self._users_frames.append(self._users_frames[caller] if in_library else frame)
+
+    def users_line(self, stack: int) -> Place | None:
+        frame = self._users_frames[stack] or self.stacks[stack][0]
+        return self.frames[frame].place if frame else None
+
+    def _add_text(self, used: int, content: bytes) -> None:
+        if used > _TEXT_BYTES:
+            raise RecordError(f"a text cannot use {used} of {_TEXT_BYTES} bytes")
+        if len(self._unfinished_text) < _LONGEST_TEXT:
+            self._unfinished_text += content[:used]
+        if used < _TEXT_BYTES:
+            self._texts.append(self._unfinished_text)
+            self._unfinished_text = b""

@@ -1,0 +1,108 @@
+"""A trace as a file, plain or gzip: its header and the bytes of its records."""
+
+import contextlib
+import gzip
+import io
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+
+MAGIC = b"\x89TENURE\n"
+VERSION = 1
+HEADER = struct.Struct("<8sIIQ")
+RECORD_BYTES = 24
+# Over two thousand years. Sums of a few such times still fit in 64 bits.
+LONGEST_MICROSECONDS = 1 << 56
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+class TraceError(Exception):
+    """A file that cannot be read as a trace, and the cause."""
+
+
+def decode(text: bytes) -> str:
+    """Bytes that are not UTF-8 are spelt out, so the result can be written anywhere."""
+    return text.decode(errors="backslashreplace")
+
+
+def is_trace(path: str) -> bool:
+    """Leaves a pipe unread."""
+    try:
+        with _open(path) as (_, source):
+            return _read(source, len(MAGIC)) == MAGIC
+    except TraceError:
+        return False
+
+
+class TraceFile:
+    """`on_read` is told how many of the file's bytes each step has covered."""
+
+    def __init__(self, path: str, on_read: Callable[[int], object] = lambda _: None) -> None:
+        self.path = path
+        self._on_read = on_read
+        with _open(path) as (raw, source):
+            self.began = self._parse_header(_read(source, HEADER.size))
+            status = os.fstat(raw.fileno())
+        self.size = status.st_size
+        self.identity = status.st_dev, status.st_ino
+
+    def damaged(self, cause: str, record: int | None = None) -> TraceError:
+        where = "" if record is None else f" at record {record + 1:,}"
+        return TraceError(f"{self.path} is damaged{where}: {cause}")
+
+    def chunks(self, records: int) -> Iterator[bytes]:
+        """Yields that many records at a time. The last chunk may end within one."""
+        with _open(self.path) as (raw, source):
+            _read(source, HEADER.size)
+            covered = 0
+            while chunk := _read(source, records * RECORD_BYTES):
+                self._on_read(raw.tell() - covered)
+                covered = raw.tell()
+                yield chunk
+
+    def _parse_header(self, header: bytes) -> int:
+        if not header:
+            raise TraceError(f"{self.path} is empty")
+        if not MAGIC.startswith(header[: len(MAGIC)]):
+            raise TraceError(f"{self.path} is not a trace; `tenure run -o FILE` records one")
+        if len(header) < HEADER.size:
+            raise self.damaged("it ends within its header")
+        _, version, record_bytes, began = HEADER.unpack(header)
+        if version > VERSION:
+            raise TraceError(
+                f"{self.path} is a trace of version {version}, and this release reads up to "
+                f"version {VERSION}; upgrade Tenure"
+            )
+        if version == 0 or record_bytes != RECORD_BYTES or began > LONGEST_MICROSECONDS:
+            raise self.damaged("its header has impossible numbers")
+        return int(began)
+
+
+@contextlib.contextmanager
+def _open(path: str) -> Iterator[tuple[io.BufferedReader, io.BufferedIOBase]]:
+    try:
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            raise TraceError(f"{path} is a folder; name the traces in it")
+        if not stat.S_ISREG(mode):
+            raise TraceError(f"{path} is not a regular file; a trace is read more than once")
+        with open(path, "rb") as raw:
+            is_gzip = raw.peek(2).startswith(_GZIP_MAGIC)
+            yield raw, gzip.GzipFile(fileobj=raw) if is_gzip else raw
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise TraceError(f"{path} is a damaged gzip file ({error})") from None
+    except OSError as error:
+        raise TraceError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _read(source: io.BufferedIOBase, count: int) -> bytes:
+    """Unlike read(), this keeps what comes before the cut in a gzip file."""
+    parts = []
+    with contextlib.suppress(EOFError):
+        while count and (part := source.read1(count)):
+            parts.append(part)
+            count -= len(part)
+    return b"".join(parts)

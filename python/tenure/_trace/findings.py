@@ -1,0 +1,141 @@
+"""The whole report. The fields of these classes are the keys of its JSON."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenure._trace import problems
+from tenure._trace import records as r
+from tenure._trace.file import decode
+from tenure._trace.peaks import Gauge, Peaks
+from tenure._trace.problems import Failure, Holding, Leak, Misuse, Share, holdings, shares
+from tenure._trace.process import BLOCKS, BYTES, Level, Process
+from tenure._trace.records import Heap
+
+
+@dataclass
+class ProcessFacts:
+    file: str
+    pid: int
+    rank: str | None
+    command: str
+    driver: str
+    seconds: float
+    ending: str
+
+
+@dataclass
+class Moment:
+    live_bytes: int
+    libraries: dict[str, int]
+    lines: list[Holding]
+
+
+@dataclass
+class HeapFacts:
+    name: str
+    allocations: int
+    allocated_bytes: int
+    freed_bytes: int
+    peak_reserved_bytes: int
+    outside_bytes: int
+    peak_seconds: float
+    peak: Moment
+    exit: Moment
+
+
+@dataclass
+class Report:
+    processes: list[ProcessFacts]
+    heaps: list[HeapFacts]
+    leaks: list[Leak]
+    growing: list[Holding]
+    misuses: list[Misuse]
+    failures: list[Failure]
+
+
+def find(peaks: Peaks) -> Report:
+    processes = peaks.accounts.processes
+    leaks, growing = problems.leaks_and_growth(processes)
+    return Report(
+        processes=[_process_facts(process) for process in processes],
+        heaps=[_heap_facts(heap, peaks) for heap in heaps_in_use(peaks)],
+        leaks=leaks,
+        growing=growing,
+        misuses=problems.misuses(processes),
+        failures=problems.failures(processes),
+    )
+
+
+def heaps_in_use(peaks: Peaks) -> list[Heap]:
+    gauges = [*peaks.live.items(), *peaks.reserved.items()]
+    used = {heap for heap, gauge in gauges if gauge.peak}
+    for process in peaks.accounts.processes:
+        used |= {level.heap for level, value in process.highest_levels.items() if value}
+    return sorted(used)
+
+
+def shares_at_peak(gauge: Gauge, peaks: Peaks) -> Iterator[tuple[int, Share]]:
+    """Each with its origin."""
+    for index in np.flatnonzero((gauge.at_peak > 0).all(axis=0)).tolist():
+        account = peaks.accounts.all[gauge.accounts[index]]
+        process = peaks.accounts.processes[account.process]
+        line, tag = process.lines[account.origin], process.definitions.origins[account.origin].tag
+        yield account.origin, Share(account.process, line, tag, *gauge.at_peak[:, index].tolist())
+
+
+def _process_facts(process: Process) -> ProcessFacts:
+    return ProcessFacts(
+        file=decode(os.fsencode(process.file.path)),
+        pid=process.definitions.pid,
+        rank=process.definitions.rank or None,
+        command=process.definitions.command,
+        driver=process.definitions.driver,
+        seconds=(process.ended - process.file.began) / 1e6,
+        ending=process.ending,
+    )
+
+
+def _heap_facts(heap: Heap, peaks: Peaks) -> HeapFacts:
+    def level(levels: dict[Level, int], which: int) -> int:
+        return sum(n for each, n in levels.items() if each.which == which and each.heap == heap)
+
+    allocations = allocated = freed = outside = live_at_exit = 0
+    at_exit: list[Share] = []
+    for index, process in enumerate(peaks.accounts.processes):
+        own = np.array([line.heap == heap for line in process.lines])
+        total = int(process.allocated[BYTES, own].sum()) + level(process.levels, r.ALLOCATED_BYTES)
+        left = int(process.at_end[BYTES, own].sum()) + level(process.levels, r.LIVE_BYTES)
+        allocations += int(process.allocated[BLOCKS, own].sum())
+        allocations += level(process.levels, r.ALLOCATIONS)
+        allocated += total
+        freed += max(total - left, 0)
+        # Processes that share a card each see the same bytes.
+        outside = max(outside, level(process.highest_levels, r.OUTSIDE))
+        live_at_exit += int(process.at_exit[BYTES, own].sum())
+        live_at_exit += level(process.levels_at_exit, r.LIVE_BYTES)
+        at_exit += shares(index, process, process.at_exit * own)
+
+    live, reserved = peaks.live.get(heap), peaks.reserved.get(heap)
+    at_peak = [share for _, share in shares_at_peak(live, peaks)] if live else []
+    return HeapFacts(
+        name=str(heap),
+        allocations=allocations,
+        allocated_bytes=allocated,
+        freed_bytes=freed,
+        peak_reserved_bytes=reserved.peak if reserved else 0,
+        outside_bytes=outside,
+        peak_seconds=(live.peak_time - peaks.began) / 1e6 if live and live.peak else 0.0,
+        peak=_moment(live.peak if live else 0, at_peak),
+        exit=_moment(live_at_exit, at_exit),
+    )
+
+
+def _moment(live_bytes: int, held: list[Share]) -> Moment:
+    libraries: Counter[str] = Counter()
+    for share in held:
+        libraries[share.line.library] += share.bytes
+    return Moment(live_bytes, dict(libraries.most_common()), holdings(held))

@@ -1,0 +1,213 @@
+"""The first reading of a trace: checks it, and adds up all that needs no other process."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tenure._trace import records as r
+from tenure._trace.definitions import Definitions, Origin, Place, RecordError, defined
+from tenure._trace.file import TraceFile
+from tenure._trace.records import Column, Heap, Records, groups, read_records
+
+WHOLE, CUT_SHORT, DISK_FULL = "whole", "cut short", "disk full"
+MISUSES = {
+    1: "repeated free",
+    2: "free inside a block",
+    3: "free of an unknown address",
+    4: "free of another allocator's memory",
+    5: "overrun",
+    6: "write after free",
+}
+BYTES, BLOCKS = 0, 1  # the rows of a tally, which has a column for each origin
+
+# Within these, sums fit in 64 bits.
+_MOST_BYTES_ALLOCATED = 1 << 62
+_HIGHEST_LEVEL = 1 << 48
+_DEVICE_VALUES = 256
+
+
+class Line(NamedTuple):
+    """What a report tells apart: the origins of one library at one of the user's lines."""
+
+    heap: Heap
+    place: Place | None
+    library: str
+    only_counted: bool
+
+
+class Level(NamedTuple):
+    kind: int
+    device_plus_one: int
+    which: int
+
+    @property
+    def heap(self) -> Heap:
+        return Heap.of(self.kind, self.device_plus_one)
+
+
+class Incident(NamedTuple):
+    what: str
+    in_kernel: bool
+    stack: int
+    origin: int
+    freeing_stack: int
+
+
+def level_values(records: Records, stop: int | None = None) -> Iterator[tuple[Level, Column]]:
+    """Each level, and where its records are."""
+    at = np.flatnonzero(records.type[:stop] == r.LEVEL)
+    keys = (records.a[at] * 8 + records.flags[at]) * 8 + records.c[at]
+    for _, chosen in groups(keys):
+        first = at[chosen[0]]
+        level = Level(int(records.flags[first]), int(records.a[first]), int(records.c[first]))
+        yield level, at[chosen]
+
+
+class Process:
+    def __init__(self, file: TraceFile) -> None:
+        self.file = file
+        self.definitions = Definitions()
+        self.ending = CUT_SHORT
+        self.record_count = 0
+        self.ended = file.began
+        self.allocated: Column = np.zeros((2, 1), np.int64)
+        self.at_end = self.allocated.copy()
+        self.levels: dict[Level, int] = {}
+        self.highest_levels: dict[Level, int] = {}
+        self.incidents: Counter[Incident] = Counter()
+        self.examples: dict[Incident, tuple[int, int]] = {}  # a block's size, and the offset in it
+        self.failures: Counter[int] = Counter()  # by origin
+        self.largest_failures: dict[int, int] = {}
+        self._block = (-1, 0, 0, 0, 0)  # the last BLOCK: its index, size, address, origin, stack
+        self._bytes_allocated = 0.0
+        self._exit: tuple[int, Column, dict[Level, int], int] | None = None
+
+        for records in read_records(file):
+            self._read(records)
+
+        at_exit = self._exit or (self.ended, self.at_end, self.levels, self._allocations())
+        self.exited, tally, self.levels_at_exit, self.allocations_before_exit = at_exit
+        self.at_exit = self._widened(tally)
+        self.allocated, self.at_end = self._widened(self.allocated), self._widened(self.at_end)
+        self.definitions.finish()
+        self.lines = [self._line(origin) for origin in self.definitions.origins]
+
+    @property
+    def name(self) -> str:
+        rank, pid = self.definitions.rank, self.definitions.pid
+        return f"rank {rank} (process {pid})" if rank else f"process {pid}"
+
+    def reread(self, chunk_records: int | None = None) -> Iterator[Records]:
+        """The same records, even if the program has gone on writing."""
+        for records in read_records(self.file, chunk_records):
+            if records.first >= self.record_count:
+                return
+            records.type[self.record_count - records.first :] = 0
+            self._check(records)
+            yield records
+
+    def _read(self, records: Records) -> None:
+        types = records.type
+        exit_mark = None
+        for index, type, *fields in records.rows(
+            (types <= r.PROCESS) | (types == r.FAILURE) | (types >= r.BLOCK)
+        ):
+            try:
+                if type <= r.PROCESS:
+                    self.definitions.add(type, *fields)
+                elif type != r.MARK:
+                    self._add_event(index, type, *fields)
+                elif self.definitions.text(fields[3]) == "exit":
+                    exit_mark = index - records.first
+            except RecordError as error:
+                raise self.file.damaged(str(error), index) from None
+        self._check(records)
+
+        self._bytes_allocated += records.a[types == r.ALLOCATE].sum(dtype=float)
+        if self._bytes_allocated > _MOST_BYTES_ALLOCATED:
+            raise self.file.damaged("its sizes are impossible")
+        if exit_mark is not None:
+            levels = self.levels | self._last_levels(records, exit_mark)
+            allocations = self._allocations() + int(np.sum(types[:exit_mark] == r.ALLOCATE))
+            live = self._live_after(records, exit_mark)
+            self._exit = int(records.time[exit_mark]), live, levels, allocations
+
+        self.at_end = self._live_after(records, None)
+        at = np.flatnonzero(types == r.ALLOCATE)
+        self.allocated = self._added(self.allocated, records.c[at], records.a[at], 1)
+        for level, at in level_values(records):
+            values = records.b[at]
+            self.levels[level] = int(values[-1])
+            self.highest_levels[level] = max(self.highest_levels.get(level, 0), int(values.max()))
+        self.record_count += len(records)
+        self.ended = int(records.time[-1])
+
+    def _check(self, records: Records) -> None:
+        types, flags, a, b, c = records.type, records.flags, records.a, records.b, records.c
+        is_free, is_level = types == r.FREE, types == r.LEVEL
+        origins, calls = len(self.definitions.origins), len(self.definitions.calls)
+        faults = {
+            "its origin is not defined": (is_free | (types == r.ALLOCATE))
+            & ((c == 0) | (c >= origins)),
+            "its call is not defined": is_free & (records.d >= calls),
+        }
+        if is_level.any():
+            faults["there is no such level"] = is_level & (
+                (flags == 0) | (flags > r.Kind.KERNEL) | (a >= _DEVICE_VALUES)
+                | (c == 0) | (c > r.ALLOCATED_BYTES)
+            )  # fmt: skip
+            faults["the level is impossible"] = (
+                is_level & (c < r.ALLOCATIONS) & (b > _HIGHEST_LEVEL)
+            )
+        for cause, wrong in faults.items():
+            if wrong.any():
+                raise self.file.damaged(cause, records.first + int(wrong.argmax()))
+
+    def _add_event(self, index: int, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
+        if type == r.END:
+            self.ending = DISK_FULL if flags & 1 else WHOLE
+        elif type == r.MISUSE:
+            if flags not in MISUSES:
+                raise RecordError(f"there is no misuse {flags}")
+            known = self._block[0] == index - 1
+            _, size, address, origin, freeing_stack = self._block if known else (0, 0, b, 0, 0)
+            stack = self.definitions.call(d).stack
+            incident = Incident(MISUSES[flags], c == 1, stack, origin, freeing_stack)
+            self.incidents[incident] += a or 1
+            self.examples.setdefault(incident, (size, b - address))
+        else:
+            defined(self.definitions.origins, c, "origin")
+            if type == r.BLOCK:
+                self._block = index, a, b, c, self.definitions.call(d).stack
+            else:
+                self.failures[c] += 1
+                self.largest_failures[c] = max(self.largest_failures.get(c, 0), a)
+
+    def _live_after(self, records: Records, stop: int | None) -> Column:
+        at, signs = records.block_changes(stop)
+        live = self._added(self.at_end, records.c[at], records.a[at] * signs, signs)
+        if live.min() < 0 or live[BYTES, live[BLOCKS] == 0].any():
+            raise self.file.damaged("it frees blocks that it never allocated")
+        return live
+
+    def _last_levels(self, records: Records, stop: int) -> dict[Level, int]:
+        return {level: int(records.b[at[-1]]) for level, at in level_values(records, stop)}
+
+    def _added(self, tally: Column, origins: Column, sizes: Column, blocks: Column | int) -> Column:
+        tally = self._widened(tally)
+        np.add.at(tally[BYTES], origins, sizes)
+        np.add.at(tally[BLOCKS], origins, blocks)
+        return tally
+
+    def _widened(self, tally: Column) -> Column:
+        """A copy, with room for every origin so far."""
+        return np.pad(tally, ((0, 0), (0, len(self.definitions.origins) - tally.shape[1])))
+
+    def _allocations(self) -> int:
+        return int(self.allocated[BLOCKS].sum())
+
+    def _line(self, origin: Origin) -> Line:
+        place = self.definitions.users_line(origin.call.stack)
+        return Line(origin.heap, place, origin.owner, origin.only_counted)

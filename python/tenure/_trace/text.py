@@ -1,0 +1,50 @@
+"""Words for a report's findings, for the terminal and the page alike."""
+
+from collections.abc import Iterator, Sequence
+
+from tenure._trace.definitions import Place
+from tenure._trace.process import CUT_SHORT, DISK_FULL, Process
+
+NO_LIBRARY = "no library"
+_ENDINGS = {
+    CUT_SHORT: "was cut short, so its live blocks are not called leaks",
+    DISK_FULL: "stops where the disk filled, so its live blocks are not called leaks",
+}
+
+
+def printable(text: str) -> str:
+    """Spells out what could move a terminal's cursor, break a line or reorder it."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def clipped(text: str, longest: int) -> str:
+    """Keeps both ends, since a path says most in its last part."""
+    if len(text) <= longest:
+        return text
+    head = longest // 4
+    return f"{text[:head]}...{text[head + 3 - longest :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def where(place: Place | None) -> str:
+    if place is None:
+        return "no line"
+    return f"{place} in {place.function}" if place.function else str(place)
+
+
+def notes(processes: list[Process]) -> Iterator[str]:
+    for ending, words in _ENDINGS.items():
+        if names := [process.name for process in processes if process.ending == ending]:
+            yield f"The trace of {some(names)} {words}."
+    if any(process.definitions.driver == "cpu" for process in processes):
+        yield "Recorded on the CPU driver."
