@@ -1,4 +1,7 @@
-"""Tenure: one owner for a CUDA program's memory."""
+"""Tenure: one owner for a CUDA program's memory.
+
+`tenure run pytest` imports it first, which pytest warns of without this word: PYTEST_DONT_REWRITE
+"""
 
 import importlib
 
