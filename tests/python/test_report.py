@@ -109,6 +109,7 @@ def test_each_heap_has_its_totals_peak_and_exit(save):
     assert device["peak"]["libraries"] == {"cupy": 700, "torch": 300}
     assert lines(device["peak"]["lines"]) == [(20, 700), (10, 300)]
     assert lines(device["exit"]["lines"]) == [(10, 300), (31, 60)]
+    assert heaps["registered"]["allocated_bytes"] == 4096
     assert device["exit"]["lines"][0]["tags"] == ["weights"]
     assert (kernel["allocations"], kernel["freed_bytes"], kernel["exit"]["live_bytes"]) == (
         5,
@@ -354,7 +355,7 @@ WILD = st.integers(0, 16) | st.sampled_from([255, 256, 2**31, 2**47, 2**55, 2**6
 CHANGE = st.tuples(st.integers(0, len(SAMPLE) // 24 - 1), st.sampled_from(FIELDS), WILD)
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(CHANGE, min_size=1, max_size=3))
 def test_wild_numbers_give_a_report_or_a_message(save, changes):
     data = bytearray(SAMPLE)

@@ -1,5 +1,6 @@
 """Every change to the live and reserved bytes of several processes, in wall-clock order."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ class Accounts:
 
     def changes(self) -> Iterator[Changes]:
         """The same on every call. Within one microsecond, a process's changes keep their order."""
-        size = max(r.CHUNK_RECORDS // len(self.processes), _FEWEST_RECORDS)
+        size = max(r.CHUNK_RECORDS // math.isqrt(len(self.processes)), _FEWEST_RECORDS)
         sources = {index: self._of_process(index, size) for index in range(len(self.processes))}
         if len(sources) == 1:
             yield from sources[0]
@@ -84,7 +85,7 @@ class Accounts:
         process, first = self.processes[index], self.first[index]
         values: dict[int, int] = {}
         for records in process.reread(size):
-            accounts = records.c.astype(np.int64) + first
+            accounts = records.c + first
             blocks = (records.type == r.ALLOCATE).astype(np.int64) - (records.type == r.FREE)
             sizes = records.a * blocks
             chosen = blocks != 0

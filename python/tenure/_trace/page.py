@@ -43,15 +43,15 @@ def page_data(report: Report, peaks: Peaks) -> Json:
 
     with_blocks = {heap: peaks.live[heap] for heap, facts in heaps if facts.peak.lines}
     blocks = blocks_at_peaks(peaks, list(with_blocks.values()))
-    share = min(_FULL_HEAPS / max(len(with_blocks), 1), 1)
+    scale = min(_FULL_HEAPS / max(len(with_blocks), 1), 1)
     entries = []
     for heap, facts in heaps:
         entry: Json = _figures(facts) | {"flame": None, "map": [], "labels": []}
         entry["timeline"] = _timeline(peaks, heap, -(-len(heaps) // _FULL_TIMELINES))
         if gauge := with_blocks.get(heap):
-            entry["flame"] = _flame(peaks, gauge, int(_MOST_NODES * share))
+            entry["flame"] = _flame(peaks, gauge, int(_MOST_NODES * scale))
             if gauge in blocks:
-                entry |= _map(peaks, blocks[gauge], share)
+                entry |= _map(peaks, blocks[gauge], scale)
             else:
                 remarks.append(f"There are too many blocks in {heap} to draw a map of them.")
         entries.append(entry)
@@ -179,10 +179,10 @@ def _flame(peaks: Peaks, gauge: Gauge, most_nodes: int) -> Json:
     return describe(root, Frame(Place("", 0, "all"), False))
 
 
-def _map(peaks: Peaks, blocks: Blocks, share: float) -> Json:
+def _map(peaks: Peaks, blocks: Blocks, scale: float) -> Json:
     if not len(blocks.bytes):
         return {}
-    labels, label, process = _labels(peaks, blocks, int(_MOST_LABELS * share))
+    labels, label, process = _labels(peaks, blocks, int(_MOST_LABELS * scale))
     order = np.lexsort((blocks.address, process))
     address, sizes, label, process = (
         column[order] for column in (blocks.address, blocks.bytes, label, process)
@@ -198,7 +198,7 @@ def _map(peaks: Peaks, blocks: Blocks, share: float) -> Json:
         at = at[process[at] == process[at[0]]]
         stretches.append((at, (address[at] - address[at[0]]).astype(float)))
 
-    most = int(_MOST_BLOCKS * share)
+    most = int(_MOST_BLOCKS * scale)
     span = sum(offsets[-1] + sizes[at[-1]] for at, offsets in stretches)
     grain = span / (most - 2 * len(stretches)) if len(address) > most else 1
     drawn = []

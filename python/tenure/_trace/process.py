@@ -138,9 +138,7 @@ class Process:
         at = np.flatnonzero(types == r.ALLOCATE)
         self.allocated = self._added(self.allocated, records.c[at], records.a[at], 1)
         for level, at in level_values(records):
-            values = records.b[at]
-            self.levels[level] = int(values[-1])
-            self.highest_levels[level] = max(self.highest_levels.get(level, 0), int(values.max()))
+            self._add_level(level, records.b[at])
         self.record_count += len(records)
         self.ended = int(records.time[-1])
 
@@ -184,6 +182,15 @@ class Process:
             else:
                 self.failures[c] += 1
                 self.largest_failures[c] = max(self.largest_failures.get(c, 0), a)
+
+    def _add_level(self, level: Level, values: Column) -> None:
+        # A trace has no total of the bytes that were registered, but each of them was a rise.
+        if level.kind == r.Kind.REGISTERED and level.which == r.LIVE_BYTES:
+            steps = np.diff(values.astype(np.int64), prepend=self.levels.get(level, 0))
+            total = level._replace(which=r.ALLOCATED_BYTES)
+            self.levels[total] = self.levels.get(total, 0) + int(steps[steps > 0].sum())
+        self.levels[level] = int(values[-1])
+        self.highest_levels[level] = max(self.highest_levels.get(level, 0), int(values.max()))
 
     def _live_after(self, records: Records, stop: int | None) -> Column:
         at, signs = records.block_changes(stop)

@@ -90,15 +90,17 @@ def read_records(file: TraceFile, chunk_records: int | None = None) -> Iterator[
         if not len(raw):
             return
 
-        clocks = np.maximum.accumulate(np.where(types == CLOCK, raw["b"], np.uint64(clock)))
+        ticks = np.flatnonzero(types == CLOCK)
+        clocks = np.maximum.accumulate(np.append(np.uint64(clock), raw["b"][ticks]))
         clock = int(clocks[-1])
         if clock > LONGEST_MICROSECONDS:
-            wild = int(np.argmax(clocks > LONGEST_MICROSECONDS))
+            wild = int(ticks[np.argmax(clocks[1:] > LONGEST_MICROSECONDS)])
             raise file.damaged("the time is impossible", first + wild)
-        flags = (raw["head"] >> np.uint64(8)).astype(np.uint8)
+        lengths = np.diff(ticks, prepend=0, append=len(raw))
+        time = np.repeat(clocks.view(np.int64) + file.began, lengths)
         a = (raw["head"] >> np.uint64(16)).view(np.int64)
-        time = clocks.view(np.int64) + file.began
-        yield Records(first, types, flags, a, raw["b"], raw["c"], raw["d"], time)
+        flags = raw.view(np.uint8)[1::RECORD_BYTES]
+        yield Records(first, types, flags, a, raw["b"], raw["c"].astype(np.int64), raw["d"], time)
         if len(stops):
             return
         first += len(raw)
