@@ -7,10 +7,12 @@ import argparse
 import gc
 import importlib
 import json
+import os
 import random
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 from collections.abc import Callable
@@ -34,28 +36,39 @@ _FIGURES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worker", choices=["stock", "tenure"], help=argparse.SUPPRESS)
-    if allocator := parser.parse_args().worker:
-        print(json.dumps(_measure(allocator)))
+    parser.add_argument("--with-lora", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        print(json.dumps(_measure(options.worker, options.with_lora)))
         return 0
     if not machine.announce():
         return 1
     runs: dict[str, list[dict[str, float]]] = {"stock": [], "tenure": []}
     for allocator in [*runs] * _STARTS:
-        output = subprocess.check_output([sys.executable, __file__, "--worker", allocator])
+        # Its figures are the same in every run.
+        lora = [] if runs[allocator] else ["--with-lora"]
+        output = subprocess.check_output([sys.executable, __file__, "--worker", allocator, *lora])
         runs[allocator].append(json.loads(output.splitlines()[-1]))
     print("| | stock | Tenure | Tenure / stock | must | aim | |")
     print("| --- " * 7 + "|")
     for name, (title, must, aim) in _FIGURES.items():
-        stock, ours = (statistics.median(run[name] for run in each) for each in runs.values())
+        stock, ours = (_median(each, name) for each in runs.values())
         ratio = ours / stock
         met = "aim met" if ratio <= (aim or 0) else "must met"
         verdict = "" if not must else met if ratio <= must else "**missed**"
         figures = f"{stock:.4g} | {ours:.4g} | {ratio:.3f}"
         print(f"| {title} | {figures} | {must or ''} | {aim or ''} | {verdict} |")
+    stock, ours = (_median(each, "recording") - 1 for each in runs.values())
+    print(f"\nRecording with Python's call sites slows the small model's step by {ours:.1%} on")
+    print(f"Tenure (must 10%, aim 2%), and by {stock:.1%} with PyTorch's history recorder.")
     return 0
 
 
-def _measure(allocator: str) -> dict[str, float]:
+def _median(runs: list[dict[str, float]], name: str) -> float:
+    return statistics.median(run[name] for run in runs if name in run)
+
+
+def _measure(allocator: str, with_lora: bool) -> dict[str, float]:
     if allocator == "tenure":
         importlib.import_module("tenure").install()
     torch = importlib.import_module("torch")
@@ -63,7 +76,7 @@ def _measure(allocator: str) -> dict[str, float]:
         raise RuntimeError("PyTorch is not on the allocator that was to be measured")
     torch.manual_seed(0)
     figures = {}
-    for name, checkpointing in (("lora", True), ("plain_lora", False)):
+    for name, checkpointing in (("lora", True), ("plain_lora", False)) if with_lora else ():
         _fine_tune(torch, checkpointing)
         figures[name] = torch.cuda.max_memory_reserved() / 2**30
         figures[f"{name}_live"] = torch.cuda.max_memory_allocated() / 2**30
@@ -72,11 +85,23 @@ def _measure(allocator: str) -> dict[str, float]:
         torch.cuda.reset_peak_memory_stats()
     device = torch.device("cuda")
     empties = timeit.repeat(lambda: torch.empty(4096, device=device), number=10_000, repeat=15)
-    return figures | {
-        "empty": statistics.median(empties) / 10_000 * 1e6,
-        "small": _step_seconds(torch, width=64, layers=6, tokens=32, steps=20) * 1e3,
-        "large": _step_seconds(torch, width=2048, layers=12, tokens=1024, steps=1) * 1e3,
-    }
+    figures["empty"] = statistics.median(empties) / 10_000 * 1e6
+    figures["large"] = _step_seconds(torch, width=2048, layers=12, tokens=1024, steps=1) * 1e3
+    figures["small"] = _small_step_seconds(torch) * 1e3
+    # In the same process, since a step's time differs more between processes than recording adds.
+    with tempfile.TemporaryDirectory() as folder:
+        if allocator == "tenure":
+            importlib.import_module("tenure").set_option("trace_file", f"{folder}/trace")
+        else:
+            torch.cuda.memory._record_memory_history(stacks="python")
+        figures["recording"] = _small_step_seconds(torch) * 1e3 / figures["small"]
+        if allocator == "tenure" and not os.path.getsize(f"{folder}/trace"):
+            raise RuntimeError("nothing was recorded")
+    return figures
+
+
+def _small_step_seconds(torch: Any) -> float:
+    return _step_seconds(torch, width=64, layers=6, tokens=32, steps=10)
 
 
 def _trainer(torch: Any, model: Any) -> Callable[[Any], None]:

@@ -1,6 +1,8 @@
 """What the tests share: sample logs, and a way to run the command on the CPU driver."""
 
+import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from tenure import _core
 
 ROOT = Path(__file__).parents[2]
 DATA = Path(__file__).with_name("data")
+PROGRAMS = Path(__file__).with_name("programs")
 PACKAGE = Path(_core.__file__).parent
 LIBRARY = PACKAGE / "lib" / "libtenure.so"
 TENURE = Path(sys.executable).with_name("tenure")
@@ -51,3 +54,22 @@ def tenure(*arguments, stdin="", **variables):
     )
     assert "Traceback" not in result.stderr
     return result
+
+
+def recorded(folder, *arguments, variables=None):
+    """Runs a program under `tenure run -o`. Returns how that ended, and the report's JSON."""
+    command = [sys.executable, "-m", "tenure"]
+    options = {"env": variables, "capture_output": True, "text": True, "timeout": PATIENCE}
+    ended = subprocess.run([*command, "run", "-o", folder / "trace", *arguments], **options)
+    assert ended.returncode <= 0, ended.stderr
+    traces = sorted(folder.glob("trace*"))
+    report = subprocess.run([*command, "report", "--json", *traces], check=True, **options)
+    return ended, json.loads(report.stdout)
+
+
+def compile_c(source, folder, *options):
+    program = folder / source.stem
+    command = [*shlex.split(os.getenv("CC", "cc")), "-g", f"-I{ROOT / 'include'}", *options, source]
+    link = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", "-ldl"]
+    subprocess.run([*command, *link, "-o", program], check=True, timeout=PATIENCE)
+    return program

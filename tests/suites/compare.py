@@ -4,6 +4,7 @@
     python tests/suites/compare.py PYCUDA_SOURCE/test/test_gpuarray.py
 
 The arguments go to pytest. It fails if a test that passed on stock fails, or is missing, on Tenure.
+Tenure runs first, and stock then runs only the tests that have not passed.
 """
 
 import os
@@ -18,16 +19,16 @@ from xml.etree import ElementTree
 ON_TENURE = {"NUMBA_CUDA_MEMORY_MANAGER": "tenure.numba"}
 
 
-def outcomes(prefix, variables):
+def outcomes(prefix, variables, left_out):
     """Each test's outcome and message. The run is outside this project, and its pytest settings."""
     arguments = [
         str(Path(each).resolve()) if os.path.exists(each) else each for each in sys.argv[1:]
     ]
     path = [str(Path(__file__).resolve().parent), *filter(None, [os.getenv("PYTHONPATH")])]
     with tempfile.TemporaryDirectory() as folder:
-        options = ["-q", "-p", "fixtures", "-p", "no:cacheprovider", "--junitxml=report.xml"]
-        options += ["--tb=short"]
-        options += ["-o", "consider_namespace_packages=true"]
+        Path(folder, "passed.txt").write_text("\n".join(left_out))
+        options = ["-q", "-p", "compare_plugin", "-p", "no:cacheprovider", "--junitxml=report.xml"]
+        options += ["--tb=short", "-o", "consider_namespace_packages=true"]
         ended = subprocess.run(
             [*prefix, sys.executable, "-m", "pytest", *options, *arguments],
             cwd=folder,
@@ -35,11 +36,13 @@ def outcomes(prefix, variables):
             stdout=subprocess.PIPE,
             text=True,
         )
-        print("Tenure:" if prefix else "stock: ", ended.stdout.strip().rpartition("\n")[2])
+        last_line = ended.stdout.strip().rpartition("\n")[2]
+        print("Tenure:" if prefix else "stock: ", last_line, flush=True)
         found = {}
         report = Path(folder, "report.xml")
         for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
-            name = f"{case.get('classname')}::{case.get('name')}"
+            given = case.find("properties/property[@name='compared']")
+            name = case.get("name") if given is None else given.get("value")
             ends = [each for each in case if each.tag in ("failure", "error", "skipped")]
             if ends:
                 found[name] = ends[0].tag, (ends[0].text or ends[0].get("message", ""))[-1500:]
@@ -47,16 +50,19 @@ def outcomes(prefix, variables):
         return found
 
 
+def passing(found):
+    return [name for name, (outcome, _) in found.items() if outcome == "passed"]
+
+
 def main():
-    stock = outcomes([], {})
-    ours = outcomes([sys.executable, "-m", "tenure", "run"], ON_TENURE)
-    passed = [name for name, (outcome, _) in stock.items() if outcome == "passed"]
-    after = {name: ours.get(name, ("missing", "")) for name in passed}
-    changed = {name: each for name, each in after.items() if each[0] != "passed"}
+    ours = outcomes([sys.executable, "-m", "tenure", "run"], ON_TENURE, [])
+    passed = passing(ours)
+    changed = {name: ours.get(name, ("missing", "")) for name in passing(outcomes([], {}, passed))}
     for name, (outcome, message) in changed.items():
         print(f"{outcome}: {name}\n{textwrap.indent(message, '    ')}")
-    lost = sum(outcome != "skipped" for outcome, _ in changed.values())
-    print(f"of {len(passed)} that pass on stock, {lost} lost and {len(changed) - lost} skipped")
+    skipped = sum(outcome == "skipped" for outcome, _ in changed.values())
+    lost = len(changed) - skipped
+    print(f"{len(passed)} pass on Tenure; of stock's others, {lost} lost and {skipped} skipped")
     return 1 if lost or not passed else 0
 
 

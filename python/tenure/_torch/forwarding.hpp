@@ -64,7 +64,7 @@ class Forwarding : public caching::CUDAAllocator {
     void recordHistory(bool enabled, caching::CreateContextFn, size_t, caching::RecordContext, bool,
                        const std::vector<std::string> &) override {
         TORCH_CHECK_NOT_IMPLEMENTED(!enabled, "PyTorch's memory history is not kept on Tenure; "
-                                              "record it in a run without Tenure");
+                                              "`tenure run -o FILE` records every library's");
     }
 
     /* Those that later releases have added. */
