@@ -142,4 +142,6 @@ def test_kernels_take_the_pointers_beside_code_of_the_runtime(context):
 def test_exit_is_quiet_in_any_order_of_imports():
     load()
     imports = ["import tenure, numpy", "import pycuda.autoinit, pycuda.gpuarray"]
-    check_exit(imports, "pycuda.gpuarray.empty(9, 'f4')", rounds=2)
+    # A GPUArray needs a context that PyCUDA has pushed, which the second thread has not.
+    theirs = "pycuda.driver.mem_alloc(9), pycuda.driver.pagelocked_empty(9, 'f4')"
+    check_exit(imports, theirs, rounds=2)
