@@ -28,6 +28,7 @@ def outcomes(prefix, variables, left_out):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "passed.txt").write_text("\n".join(left_out))
         options = ["-q", "-p", "compare_plugin", "-p", "no:cacheprovider", "--junitxml=report.xml"]
+        options += ["-c", os.devnull, "--rootdir", folder, "-p", "no:benchmark"]
         options += ["--tb=short", "-o", "consider_namespace_packages=true"]
         ended = subprocess.run(
             [*prefix, sys.executable, "-m", "pytest", *options, *arguments],
@@ -42,7 +43,9 @@ def outcomes(prefix, variables, left_out):
         report = Path(folder, "report.xml")
         for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
             given = case.find("properties/property[@name='compared']")
-            name = case.get("name") if given is None else given.get("value")
+            if given is None:
+                sys.exit(f"{case.get('name')} cannot be collected: {''.join(case.itertext())}")
+            name = given.get("value")
             ends = [each for each in case if each.tag in ("failure", "error", "skipped")]
             if ends:
                 found[name] = ends[0].tag, (ends[0].text or ends[0].get("message", ""))[-1500:]
