@@ -17,8 +17,9 @@ static struct block *lock_exact(uintptr_t address, uint64_t generation, struct r
     return NULL;
 }
 
-static struct origin origin_of(const struct block *block) {
-    struct origin origin = {.context = context_at(block->context)};
+static struct origin origin_of(const struct block *block, const struct account *account) {
+    struct origin origin = {.context = context_at(block->context),
+                            .devices = device_reach(account->device)};
     origin.captured = fences_born_in(block->fences, &origin.capture_id);
     /* A block can be freed on another stream before anything has ordered that stream after its
      * allocation. A graph's own fence is on the block already. */
@@ -50,8 +51,7 @@ SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generatio
     struct block *block = lock_exact(address, generation, &range);
     if (!block)
         return free_absent(address, generation, handle);
-    struct origin origin = origin_of(block);
-    origin.devices = device_reach(range->account->device);
+    struct origin origin = origin_of(block, range->account);
     bool by_address_alone = generation == ANY_GENERATION;
     generation = block_generation(block);
     lock_release(&range->account->lock);
@@ -164,6 +164,20 @@ tenure_status pool_free_unobserved(uintptr_t address, uint64_t generation, CUstr
 tenure_status pool_free(uintptr_t address, uint64_t generation, CUstream handle) {
     return UNLIKELY(trace_may_be_on()) ? observe_free(address, generation, handle)
                                        : pool_free_unobserved(address, generation, handle);
+}
+
+bool pool_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation, CUstream handle) {
+    struct range *range;
+    const struct block *block = lock_exact(address, generation, &range);
+    if (!block)
+        return false;
+    struct origin origin = origin_of(block, range->account);
+    bool known = true;
+    for (fence_id use = block->fences; use; use = fence_at(use)->next)
+        known &= fences_add(fences, fence_at(use)->timeline, fence_at(use)->ticket) != NULL;
+    lock_release(&range->account->lock);
+    fences_fix(*fences);
+    return known && follow_free(fences, handle, &origin);
 }
 
 tenure_status pool_attach_fences(uintptr_t address, fence_id fences) {

@@ -10,6 +10,10 @@ tenure_status pool_free(uintptr_t address, uint64_t generation, CUstream handle)
 /* Neither traced nor checked. */
 tenure_status pool_free_unobserved(uintptr_t address, uint64_t generation, CUstream handle);
 
+/* Adds the fences that a free on the stream would wait for, and leaves the block live. Returns
+ * false if they cannot all be known. */
+bool pool_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation, CUstream handle);
+
 /* Makes the free of the live block that holds the address wait for the fences, which it takes. */
 tenure_status pool_attach_fences(uintptr_t address, fence_id fences);
 

@@ -23,6 +23,7 @@ enum { MOST_HELD = 4096, PATIENCE_MILLISECONDS = 1000 };
 /* A block as it was when its account's lock was held. */
 struct sight {
     uintptr_t address, slab;
+    uint64_t generation;
     size_t bytes, size;
     tenure_kind kind;
     int device;
@@ -33,7 +34,7 @@ struct sight {
 /* Guards all of these, and keeps the blocks that are being looked at from being freed. */
 STATIC_LOCK(guard_lock, LOCK_DRIVER)
 static struct map streams; /* of our own, by the id of their context */
-static struct fence stuck; /* work that outlasted our patience */
+static struct map stuck;   /* the ticket that outlasted our patience, by its timeline */
 static uint64_t damaged_count;
 
 /* To the pool, quarantine looks like a graph whose tickets end one by one. The block with a ticket
@@ -64,6 +65,7 @@ static bool see(uintptr_t address, uint64_t generation, struct sight *sight) {
         return false;
     *sight = (struct sight){.address = address,
                             .slab = range->base,
+                            .generation = block_generation(block),
                             .bytes = block_bytes(block),
                             .size = block->size,
                             .kind = range->account->kind,
@@ -177,36 +179,55 @@ static bool is_capturing(CUstream handle) {
            capture_is_certain(handle ? handle : CU_STREAM_LEGACY);
 }
 
+/* The work may itself be waiting for the program, and the same work is not waited for twice. */
+static bool is_time_to_give_up(struct fence work, uint64_t deadline) {
+    bool late = clock_milliseconds() >= deadline;
+    lock_acquire(&guard_lock);
+    uint64_t *ticket = map_add(&stuck, (uintptr_t)work.timeline);
+    bool still_stuck = ticket && !timeline_finished(work.timeline, *ticket);
+    if (ticket && late && !still_stuck)
+        *ticket = work.ticket;
+    lock_release(&guard_lock);
+    return late || still_stuck;
+}
+
+/* The guard's lock is not held, since the work may be waiting for a thread that allocates. */
 static bool finishes_by(struct fence work, uint64_t deadline) {
     unsigned round = 0;
     while (timeline_poll(work.timeline, work.ticket, WHOLE_CONTEXTS) &&
            !timeline_finished(work.timeline, work.ticket)) {
-        if (clock_milliseconds() >= deadline) {
-            stuck = work;
+        if (is_time_to_give_up(work, deadline))
             return false;
-        }
         back_off(&round);
     }
     return timeline_wait(work.timeline, work.ticket);
 }
 
-/* The work may itself be waiting for the program, so this gives up, and does not wait for the same
- * work twice. */
-static bool wait_for_all_work(void) {
-    if (!driver_is_ready())
+/* Only for what the free itself follows: a fence on a whole context would break any capture that
+ * Tenure has not seen. Graphs are no work to wait for, and make the block `still_used`. */
+static bool wait_for_users(const struct sight *block, CUstream handle) {
+    if (!driver_is_in_use())
         return true;
-    if (capture_is_known(NULL) || (stuck.timeline && !finishes_by(stuck, 0)))
-        return false;
-    stuck.timeline = NULL;
+    fence_id fences = 0;
+    bool quiet = !is_capturing(handle) &&
+                 pool_foresee_free(&fences, block->address, block->generation, handle);
+    uint64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
+    for (fence_id each = fences; quiet && each; each = fence_at(each)->next)
+        quiet = timeline_type(fence_at(each)->timeline) == TIMELINE_GRAPH ||
+                finishes_by(*fence_at(each), deadline);
+    fences_clear(&fences);
+    return quiet;
+}
+
+static void wait_for_all_work(void) {
+    if (!driver_is_ready() || capture_is_known(NULL))
+        return;
     uint64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
     for (struct context *each = context_first(); each; each = context_next(each)) {
         struct stream all;
-        if (!context_is_dead(each) &&
-            (stream_open(TENURE_STREAM_UNKNOWN, each, &all) ||
-             !finishes_by((struct fence){all.timeline, stream_ticket(&all), .next = 0}, deadline)))
-            return false;
+        if (!context_is_dead(each) && stream_open(TENURE_STREAM_UNKNOWN, each, &all) == TENURE_OK)
+            finishes_by((struct fence){all.timeline, stream_ticket(&all), .next = 0}, deadline);
     }
-    return true;
 }
 
 /* ---- Quarantine ----------------------------------------------------------------------------- */
@@ -229,8 +250,7 @@ static tenure_status free_behind(struct timeline *timeline, uint64_t ticket, uin
     return pool_free_unobserved(address, ANY_GENERATION, handle);
 }
 
-static tenure_status retire(struct sight block, CUstream handle) {
-    bool quiet = is_reachable(&block) && !is_capturing(handle) && wait_for_all_work();
+static tenure_status retire(struct sight block, CUstream handle, bool quiet) {
     bool is_held;
     if (quiet && !is_for_sanitizer())
         inspect_guard(&block);
@@ -256,11 +276,16 @@ static tenure_status retire(struct sight block, CUstream handle) {
 
 tenure_status guard_free(uintptr_t address, uint64_t generation, CUstream handle) {
     struct sight block;
+    if (!see(address, generation, &block))
+        return pool_free_unobserved(address, generation, handle);
+    bool quiet = wait_for_users(&block, handle);
     tenure_status status = TENURE_OK;
     lock_acquire(&guard_lock);
+    /* Another thread may have freed it meanwhile, and its successor is not this call's to free. */
+    generation = block.generation;
     bool ours = see(address, generation, &block);
     if (ours)
-        status = retire(block, handle);
+        status = retire(block, handle, quiet && is_reachable(&block));
     lock_release(&guard_lock);
     return ours ? status : pool_free_unobserved(address, generation, handle);
 }
@@ -277,8 +302,8 @@ void guard_end_quarantine(void) {
 uint64_t guard_inspect_all(void) {
     if (option_value(OPTION_CHECK) != CHECK_ON)
         return 0;
-    lock_acquire(&guard_lock);
     wait_for_all_work();
+    lock_acquire(&guard_lock);
     size_t count;
     uintptr_t *addresses = trace_list_blocks(&count);
     struct sight block;

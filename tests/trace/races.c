@@ -1,0 +1,85 @@
+/* Correct programs that recording and checking must neither disturb nor accuse. */
+#include "heap/launch.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void turn_check_on(void) {
+    CHECK_OK(tenure_set_option("check", "on"));
+}
+
+/* ---- What a checked free waits for ---------------------------------------------------------- */
+
+TEST(checked_free_spares_a_capture_that_tenure_has_not_seen) {
+    turn_check_on();
+    use_device(0);
+    CUstream capturing = new_stream();
+    CUstream other = new_stream();
+    void *on_default = new_block(KIB, TENURE_DEVICE, NULL);
+    void *on_other = new_block(KIB, TENURE_DEVICE, other);
+    void *target = new_foreign_block(KIB);
+    begin_capture(capturing);
+    fill(target, KIB, NEW, capturing);
+    CHECK_OK(tenure_free(on_default, NULL));
+    CHECK_OK(tenure_free(on_other, other));
+    end_capture(capturing);
+    CHECK_OK(tenure_check());
+}
+
+TEST(checked_free_waits_for_a_context_that_tenure_has_not_seen) {
+    turn_check_on();
+    use_device(0);
+    void *block = new_block(KIB, TENURE_PINNED, NULL);
+    CHECK_CUDA(cuda.context_push(new_context(0)));
+    CUstream stream = new_stream();
+    gate_close(stream, GATE_BRIEF);
+    fill(block, KIB, OLD, stream);
+    CHECK_OK(tenure_free(block, stream));
+    CHECK_OK(tenure_check());
+}
+
+TEST(checked_free_waits_for_declared_uses) {
+    turn_check_on();
+    use_device(0);
+    CUstream user = new_stream();
+    void *block = new_block(KIB, TENURE_DEVICE, NULL);
+    gate_close(user, GATE_BRIEF);
+    fill(block, KIB, OLD, user);
+    CHECK_OK(tenure_record_use(block, user));
+    CHECK_OK(tenure_free(block, NULL));
+    CHECK_OK(tenure_check());
+}
+
+TEST(stream_that_never_ends_hides_no_overrun_on_another) {
+    turn_check_on();
+    use_device(0);
+    CUstream stream = new_stream();
+    void *block = new_block(KIB, TENURE_DEVICE, stream);
+    struct gate gate = gate_close(new_stream(), GATE_LONG);
+    fill(block, KIB + 1, OLD, stream);
+    CHECK_OK(tenure_free(block, stream));
+    CHECK(gate_open(gate));
+    CHECK_STATUS(tenure_check(), TENURE_CORRUPT);
+}
+
+TEST(checked_frees_wait_once_for_each_stream_that_is_stuck) {
+    enum { FREES = 40 }; /* whose waits together would outlast the gates */
+    turn_check_on();
+    use_device(0);
+    CUstream streams[] = {new_stream(), new_stream()};
+    void *blocks[FREES];
+    for (int i = 0; i < FREES; i++)
+        blocks[i] = new_block(KIB, TENURE_DEVICE, streams[i % 2]);
+    struct gate gates[] = {gate_close(streams[0], GATE_LONG), gate_close(streams[1], GATE_LONG)};
+    for (int i = 0; i < FREES; i++)
+        CHECK_OK(tenure_free(blocks[i], streams[i % 2]));
+    CHECK(gate_open(gates[0]) && gate_open(gates[1]));
+    CHECK_OK(tenure_check());
+}
