@@ -19,6 +19,8 @@ struct wish {
     uint32_t
         flavour;   /* the flag that asks for another backing than the kind's usual one, or zero */
     bool optional; /* its maker can do without, so it fails before it waits or asks a handler */
+    bool guarded;  /* it has a plainer way to try next, so it too waits for nothing and asks no
+                      handler */
     uintptr_t address;
     uint64_t generation;
 };

@@ -90,10 +90,11 @@ static tenure_status serve(struct request *request) {
         return TENURE_OK;
     bool unknown = request->stream.timeline && request->stream.is == STREAM_UNKNOWN;
     waiting_collect(pool, IDLE_BLOCKS_TOO, own, unknown ? WHOLE_CONTEXTS : STREAMS_ONLY);
-    if (!optional)
-        pressure_obey_waiting_cap(request);
+    bool may_grow = optional || pressure_obey_waiting_cap(request);
     if (take(request, &own))
         return TENURE_OK;
+    if (!may_grow)
+        return TENURE_OUT_OF_MEMORY;
 
     slabs_bury_the_dead(pool->account);
     if (pool->account->kind == TENURE_PINNED && !optional)

@@ -344,7 +344,9 @@ AT_LOAD(watch_forks) {
 
 static tenure_status alloc_with_guard(tenure_kind kind, CUstream handle, struct wish *wish) {
     wish->size += BLOCK_GRAIN;
+    wish->guarded = true;
     tenure_status status = pool_alloc_clean(kind, handle, wish);
+    wish->guarded = false;
     wish->size -= BLOCK_GRAIN;
     return status;
 }
@@ -353,7 +355,7 @@ tenure_status guard_alloc(tenure_kind kind, CUstream handle, struct wish *wish) 
     if (is_for_sanitizer() && !nvtx_is_built_in)
         return fail(TENURE_UNSUPPORTED, "check is \"sanitizer\", but Tenure was built without "
                                         "NVTX. Run `pip install nvidia-nvtx`, and build it again");
-    /* A guard must not be what a program runs out of memory for. */
+    /* A guard must not be what a program waits for, or runs out of memory for. */
     tenure_status status = wish->optional || is_capturing(handle)
                                ? TENURE_OUT_OF_MEMORY
                                : alloc_with_guard(kind, handle, wish);

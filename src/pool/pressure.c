@@ -184,7 +184,8 @@ tenure_status pressure_serve(struct request *request) {
     error_set("%s", "");
     nvtx_begin("pressure");
     tenure_status status = climb_to_the_queue(request);
-    for (int round = 0; !is_settled(status) && round < MOST_HANDLER_ROUNDS; round++) {
+    int rounds = request->wish->guarded ? 0 : MOST_HANDLER_ROUNDS;
+    for (int round = 0; !is_settled(status) && round < rounds; round++) {
         uint64_t allocations = pool_read_stats(account).allocations;
         bool asked = false;
         status = climb_from_the_handlers(request, &asked);
@@ -196,17 +197,20 @@ tenure_status pressure_serve(struct request *request) {
     return is_settled(status) ? status : shortage_explain(request);
 }
 
-void pressure_obey_waiting_cap(struct request *request) {
+bool pressure_obey_waiting_cap(struct request *request) {
     struct pool *pool = request->pool;
     lock_acquire(&pool->account->lock);
     bool over = waiting_bytes(pool) > option_value(OPTION_WAITING_LIMIT);
     lock_release(&pool->account->lock);
     if (!over || request_is_capturing(request))
-        return;
+        return true;
+    if (request->wish->guarded)
+        return false;
     if (!may_borrow(request)) {
         waiting_wait(pool, QUEUES_ONLY);
-        return;
+        return true;
     }
     for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
         borrow(request, lane, QUEUES_ONLY, 1);
+    return true;
 }

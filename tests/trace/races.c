@@ -83,3 +83,52 @@ TEST(checked_frees_wait_once_for_each_stream_that_is_stuck) {
     CHECK(gate_open(gates[0]) && gate_open(gates[1]));
     CHECK_OK(tenure_check());
 }
+
+/* ---- What a guard may cost ------------------------------------------------------------------ */
+
+TEST(guard_makes_no_allocation_wait_for_its_own_stream) {
+    turn_check_on();
+    use_small_pool();
+    CUstream stream = new_stream();
+    void *block = new_block(POOL - MIB, TENURE_DEVICE, stream);
+    struct gate gate = gate_close(stream, GATE_LONG);
+    CHECK_OK(tenure_free(block, stream));
+    new_block(POOL - MIB, TENURE_DEVICE, stream);
+    CHECK(gate_open(gate));
+}
+
+TEST(guard_makes_no_allocation_wait_for_the_waiting_limit) {
+    turn_check_on();
+    CHECK_OK(tenure_set_option("waiting_limit", "1MiB"));
+    use_device(0);
+    CUstream stream = new_stream();
+    void *block = new_block(POOL, TENURE_DEVICE, stream);
+    struct gate gate = gate_close(stream, GATE_LONG);
+    CHECK_OK(tenure_record_use(block, stream));
+    CHECK_OK(tenure_free(block, TENURE_STREAM_UNKNOWN));
+    new_block(GIB, TENURE_DEVICE, stream);
+    CHECK(gate_open(gate));
+}
+
+static void count_call(tenure_kind kind, int device, size_t bytes, void *calls) {
+    (void)kind, (void)device, (void)bytes;
+    ++*(int *)calls;
+}
+
+TEST(guard_asks_no_handler_for_room) {
+    turn_check_on();
+    use_small_pool();
+    int calls = 0;
+    CHECK_OK(tenure_add_pressure_handler(count_call, &calls));
+    new_block(POOL / 2 - 256, TENURE_DEVICE, NULL);
+    new_block(POOL / 2, TENURE_DEVICE, NULL);
+    CHECK_EQUAL(calls, 0);
+}
+
+TEST(quarantine_gives_way_to_a_guard) {
+    turn_check_on();
+    use_small_pool();
+    CHECK_OK(tenure_free(new_block(POOL - MIB, TENURE_DEVICE, NULL), NULL));
+    fill(new_block(POOL - MIB, TENURE_DEVICE, NULL), POOL - MIB + 1, OLD, NULL);
+    CHECK_STATUS(tenure_check(), TENURE_CORRUPT);
+}
