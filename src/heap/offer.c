@@ -107,6 +107,7 @@ static tenure_status offer_on(int device, const struct wish *wish) {
 }
 
 SLOW_PATH tenure_status offer_alloc(CUstream handle, struct wish *wish) {
+    wish->owner_waits = trace_is_on();
     tenure_status status =
         observe_outcome(pool_alloc_clean(TENURE_DEVICE, handle, wish), TENURE_DEVICE, handle, wish);
     if (status)

@@ -16,6 +16,17 @@ struct block *ledger_lock_block(uintptr_t address, struct range **range) {
     return block;
 }
 
+void ledger_join_owner(const struct wish *wish) {
+    struct range *range;
+    struct block *block =
+        wish->owner && wish->owner_waits ? ledger_lock_block(wish->address, &range) : NULL;
+    if (!block)
+        return;
+    if (ledger_matches(block, wish->address, wish->generation))
+        owner_add(wish->owner, block, range->account);
+    lock_release(&range->account->lock);
+}
+
 tenure_address_info ledger_ask_driver(uintptr_t address, CUcontext *context) {
     tenure_address_info info = {.size = sizeof info, .device = NO_DEVICE};
     unsigned type = 0;

@@ -21,6 +21,7 @@ struct wish {
     bool optional; /* its maker can do without, so it fails before it waits or asks a handler */
     bool guarded;  /* it has a plainer way to try next, so it too waits for nothing and asks no
                       handler */
+    bool owner_waits; /* for ledger_join_owner() */
     uintptr_t address;
     uint64_t generation;
 };
@@ -40,7 +41,7 @@ static inline void ledger_grant(struct block *block, struct wish *wish,
     block->generation++;
     block->context = context ? context->number : 0;
     block->fences = block->owner = 0;
-    if (UNLIKELY(wish->owner))
+    if (UNLIKELY(wish->owner) && !wish->owner_waits)
         owner_add(wish->owner, block, account);
     wish->address = block_address(block);
     wish->generation = block_generation(block);
@@ -62,6 +63,10 @@ static inline bool ledger_matches(const struct block *block, uintptr_t address,
 
 /* A live block that holds the address, with its account's lock held; or NULL, with none held. */
 struct block *ledger_lock_block(uintptr_t address, struct range **range);
+
+/* Once a block is its owner's, another thread's release can free it. So one that has yet to be
+ * guarded or traced is granted with `owner_waits`, and joins here. No lock is held. */
+void ledger_join_owner(const struct wish *wish);
 
 /* For an address in the in-kernel heap it asks the device, and so may wait for a copy. */
 tenure_address_info ledger_query(uintptr_t address);

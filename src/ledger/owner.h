@@ -8,7 +8,6 @@
 
 tenure_status owner_create(tenure_owner *handle, const char *name);
 
-/* Refuses a handle that never was, or no longer is, an owner's. */
 struct owner_name {
     char text[64];
 };
@@ -16,6 +15,7 @@ struct owner_name {
 /* Empty for no owner. */
 struct owner_name owner_name(tenure_owner handle);
 
+/* Refuses a handle that never was, or no longer is, an owner's. */
 tenure_status owner_check(tenure_owner handle);
 
 /* The caller holds the lock that guards the block, whose other fields are final. A block for an

@@ -262,6 +262,7 @@ tenure_status adopt_block(const struct holding *holding, struct wish *wish) {
     if (status || (status = account_open(holding->kind, holding->device, &account)))
         return status;
     wish->size = wish->bytes;
+    wish->owner_waits = trace_is_on();
 
     lock_acquire(&account->lock);
     if (!spares_reserve(&account->spares, 1)) {
@@ -279,8 +280,10 @@ tenure_status adopt_block(const struct holding *holding, struct wish *wish) {
         account_add(account, block);
     }
     lock_release(&account->lock);
-    if (!status && trace_is_on())
+    if (!status && trace_is_on()) {
         trace_allocation(account, TENURE_STREAM_UNKNOWN, wish,
                          !holding->deleter && !holding->release);
+        ledger_join_owner(wish);
+    }
     return status == TENURE_INVALID_ARGUMENT ? refuse_overlap(wish) : status;
 }

@@ -49,10 +49,13 @@ tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream h
         trace_failure(account, handle, wish);
     else
         trace_allocation(account, handle, wish, false);
+    if (!failed)
+        ledger_join_owner(wish);
     return status;
 }
 
 SLOW_PATH tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
+    wish->owner_waits = trace_is_on();
     tenure_status status = trace_is_on() && option_value(OPTION_CHECK)
                                ? guard_alloc(kind, handle, wish)
                                : pool_alloc_unobserved(kind, handle, wish);

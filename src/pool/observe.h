@@ -7,7 +7,8 @@
 tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct wish *wish);
 tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle);
 
-/* Records the outcome of an allocation that has taken another way, and returns it. */
+/* Records the outcome of an allocation that has taken another way, and returns it. A block whose
+ * owner waits is given to it. */
 tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream handle,
                               const struct wish *wish);
 

@@ -132,3 +132,59 @@ TEST(quarantine_gives_way_to_a_guard) {
     fill(new_block(POOL - MIB, TENURE_DEVICE, NULL), POOL - MIB + 1, OLD, NULL);
     CHECK_STATUS(tenure_check(), TENURE_CORRUPT);
 }
+
+/* ---- Owners --------------------------------------------------------------------------------- */
+
+/* Returns a descriptor for all that goes to stderr from now on. A failed check's message does. */
+static int divert_stderr(void) {
+    int file = memfd_create("stderr", MFD_CLOEXEC);
+    CHECK(file >= 0 && dup2(file, STDERR_FILENO) >= 0);
+    return file;
+}
+
+static void check_silence(int diverted) {
+    char text[1024] = "";
+    CHECK(pread(diverted, text, sizeof text - 1, 0) >= 0 &&
+          dup2(STDOUT_FILENO, STDERR_FILENO) >= 0);
+    if (*text)
+        FAIL("stderr has: %s", text);
+}
+
+struct releaser {
+    tenure_owner owner;
+    pthread_t thread;
+    atomic_bool stop;
+};
+
+static void *keep_releasing(void *argument) {
+    struct releaser *releaser = argument;
+    while (!releaser->stop)
+        CHECK_OK(tenure_owner_release(releaser->owner, NULL));
+    return NULL;
+}
+
+/* Allocates for an owner that other threads keep releasing. */
+static void race_with_releases(int threads) {
+    turn_check_on();
+    tenure_alloc_options options = {.size = sizeof options};
+    CHECK_OK(tenure_owner_create(&options.owner, "step"));
+    int diverted = divert_stderr();
+    struct releaser releasers[2] = {{.owner = options.owner}, {.owner = options.owner}};
+    for (int i = 0; i < threads; i++)
+        CHECK_EQUAL(pthread_create(&releasers[i].thread, NULL, keep_releasing, &releasers[i]), 0);
+    void *block;
+    for (uint64_t end = now_milliseconds() + 500; now_milliseconds() < end;)
+        CHECK_OK(tenure_alloc_with(&block, 100, TENURE_HOST, NULL, &options));
+    for (int i = 0; i < threads; i++) {
+        releasers[i].stop = true;
+        CHECK_EQUAL(pthread_join(releasers[i].thread, NULL), 0);
+    }
+    check_silence(diverted);
+    CHECK_OK(tenure_owner_release(options.owner, NULL));
+    CHECK_EQUAL(stats_of(TENURE_HOST, TENURE_ALL_DEVICES).live_blocks, 0);
+    CHECK_OK(tenure_check());
+}
+
+TEST(owner_release_finds_no_block_whose_guard_is_unwritten) {
+    race_with_releases(1);
+}
