@@ -4,6 +4,7 @@
 #include "pool/alloc.h"
 #include "pool/foreign.h"
 #include "pool/free.h"
+#include "pool/observe.h"
 #include "pool/slab.h"
 #include "share/shared.h"
 #include "transfer/copy.h"
@@ -91,9 +92,9 @@ tenure_status tenure_owner_create(tenure_owner *owner, const char *name) {
 }
 
 tenure_status tenure_owner_release(tenure_owner owner, tenure_stream stream) {
-    return owner_empty(owner, false, stream, pool_free);
+    return owner_empty(owner, false, stream, observe_free_if_live);
 }
 
 tenure_status tenure_owner_destroy(tenure_owner owner, tenure_stream stream) {
-    return owner_empty(owner, true, stream, pool_free);
+    return owner_empty(owner, true, stream, observe_free_if_live);
 }

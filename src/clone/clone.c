@@ -5,6 +5,7 @@
 #include "heap/settle.h"
 #include "pool/alloc.h"
 #include "pool/free.h"
+#include "pool/observe.h"
 #include "transfer/copy.h"
 #include "transfer/synchronize.h"
 
@@ -39,7 +40,7 @@ static tenure_status allocate(tenure_kind kind, struct image *image, CUstream st
 static tenure_status finish(tenure_status status, const struct walk *walk, CUstream stream,
                             struct wish *wish) {
     if (status && wish->address)
-        pool_free(wish->address, wish->generation, stream);
+        observe_free_if_live(wish->address, wish->generation, stream);
     wish->address = status ? 0 : walk->edges[0].address;
     return status;
 }

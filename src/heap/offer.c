@@ -2,7 +2,6 @@
 
 #include "heap/segment.h"
 #include "pool/alloc.h"
-#include "pool/free.h"
 #include "pool/observe.h"
 #include "pool/slab.h"
 
@@ -115,7 +114,7 @@ SLOW_PATH tenure_status offer_alloc(CUstream handle, struct wish *wish) {
     int device = annex_mark_offered(wish->address, wish->generation);
     status = device == NO_DEVICE ? TENURE_OK : offer_on(device, wish);
     if (status)
-        pool_free(wish->address, wish->generation, handle);
+        observe_free_if_live(wish->address, wish->generation, handle);
     return status;
 }
 
@@ -178,7 +177,8 @@ static void collect(struct heap *heap, struct place place) {
         return;
     if (generation == ANSWER_IS_WRONG)
         ledger_count_wrong_frees(1);
-    if (generation == ANSWER_IS_WRONG || pool_free(address, generation, heap->stream) != TENURE_OK)
+    if (generation == ANSWER_IS_WRONG ||
+        observe_free_if_live(address, generation, heap->stream) != TENURE_OK)
         refuse_answer(heap, address);
 }
 

@@ -78,13 +78,18 @@ static enum misuse misuse_for(tenure_status status) {
     }
 }
 
-SLOW_PATH tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle) {
+tenure_status observe_free_if_live(uintptr_t address, uint64_t generation, CUstream handle) {
     if (!trace_is_on())
         return pool_free_unobserved(address, generation, handle);
     trace_free(address, generation, handle);
-    tenure_status status = option_value(OPTION_CHECK)
-                               ? guard_free(address, generation, handle)
-                               : pool_free_unobserved(address, generation, handle);
+    return option_value(OPTION_CHECK) ? guard_free(address, generation, handle)
+                                      : pool_free_unobserved(address, generation, handle);
+}
+
+SLOW_PATH tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle) {
+    tenure_status status = observe_free_if_live(address, generation, handle);
+    if (!trace_is_on())
+        return status;
     struct incident incident = {misuse_for(status), address, address, .count = 1};
     if (incident.what == MISUSE_INTERIOR_FREE) {
         struct range *range;

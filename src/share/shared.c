@@ -86,6 +86,6 @@ SLOW_PATH tenure_status shared_alloc(CUstream handle, struct wish *wish) {
         return status;
     if (stream.is == STREAM_CAPTURING &&
         (status = pool_record_use_on(wish->address, &stream, SO_FAR)))
-        pool_free(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
+        observe_free_if_live(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
     return status;
 }

@@ -188,3 +188,21 @@ static void race_with_releases(int threads) {
 TEST(owner_release_finds_no_block_whose_guard_is_unwritten) {
     race_with_releases(1);
 }
+
+TEST(releases_that_overlap_are_no_repeated_frees) {
+    race_with_releases(2);
+}
+
+TEST(release_of_a_block_that_a_kernel_has_freed_is_no_repeated_free) {
+    turn_check_on();
+    tenure_heap heap = use_heap(0);
+    tenure_alloc_options options = {.size = sizeof options, .flags = TENURE_KERNEL_FREE};
+    CHECK_OK(tenure_owner_create(&options.owner, "step"));
+    void *block;
+    CHECK_OK(tenure_alloc_with(&block, 1000, TENURE_DEVICE, NULL, &options));
+    run(job_of(heap, &block, 1), FREE);
+    int diverted = divert_stderr();
+    CHECK_OK(tenure_owner_release(options.owner, NULL));
+    CHECK_OK(tenure_synchronize(NULL));
+    check_silence(diverted);
+}
