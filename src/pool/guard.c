@@ -91,8 +91,9 @@ static bool is_reachable(const struct sight *block) {
 
 /* Returns a stream that no work of the program's holds up; or NULL, with no context entered. */
 static CUstream enter_device(const struct sight *block, struct context_scope *scope) {
-    struct context *context = block->home;
-    if ((!context && context_choose(block->device, &context)) || !context_enter(context, scope))
+    /* None is made for this: the program may have ended its last one on purpose. */
+    struct context *context = block->home ? block->home : context_in_use(block->device);
+    if (!context || !context_enter(context, scope))
         return NULL;
     uint64_t *known = map_add(&streams, context->id + 1);
     CUstream stream = known ? (CUstream)(uintptr_t)*known : NULL;

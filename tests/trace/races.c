@@ -206,3 +206,17 @@ TEST(release_of_a_block_that_a_kernel_has_freed_is_no_repeated_free) {
     CHECK_OK(tenure_synchronize(NULL));
     check_silence(diverted);
 }
+
+/* ---- The end of a context, and of the process ----------------------------------------------- */
+
+TEST(checking_brings_no_context_back) {
+    turn_check_on();
+    open_driver();
+    CHECK_CUDA(cuda.context_push(new_context(0)));
+    void *block = new_block(KIB, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(new_block(KIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_CUDA(cuda.context_destroy(current_context()));
+    CHECK_OK(tenure_check());
+    CHECK_OK(tenure_free(block, NULL));
+    CHECK(!primary_is_active(0));
+}
