@@ -322,7 +322,8 @@ uint64_t guard_inspect_all(void) {
 /* ---- Allocating ----------------------------------------------------------------------------- */
 
 static void inspect_at_exit(void) {
-    guard_inspect_all();
+    if (!trace_calls_under_way)
+        guard_inspect_all();
 }
 
 /* Exit handlers run last first. One that is added once the driver has started therefore runs ahead

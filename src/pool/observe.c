@@ -55,11 +55,14 @@ tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream h
 }
 
 SLOW_PATH tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct wish *wish) {
+    trace_calls_under_way++;
     wish->owner_waits = trace_is_on();
     tenure_status status = trace_is_on() && option_value(OPTION_CHECK)
                                ? guard_alloc(kind, handle, wish)
                                : pool_alloc_unobserved(kind, handle, wish);
-    return observe_outcome(status, kind, handle, wish);
+    observe_outcome(status, kind, handle, wish);
+    trace_calls_under_way--;
+    return status;
 }
 
 /* Zero if the status names none. */
@@ -81,9 +84,13 @@ static enum misuse misuse_for(tenure_status status) {
 tenure_status observe_free_if_live(uintptr_t address, uint64_t generation, CUstream handle) {
     if (!trace_is_on())
         return pool_free_unobserved(address, generation, handle);
+    trace_calls_under_way++;
     trace_free(address, generation, handle);
-    return option_value(OPTION_CHECK) ? guard_free(address, generation, handle)
-                                      : pool_free_unobserved(address, generation, handle);
+    tenure_status status = option_value(OPTION_CHECK)
+                               ? guard_free(address, generation, handle)
+                               : pool_free_unobserved(address, generation, handle);
+    trace_calls_under_way--;
+    return status;
 }
 
 SLOW_PATH tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle) {

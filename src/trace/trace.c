@@ -23,6 +23,7 @@ struct entry {
 };
 
 _Atomic bool trace_is_wanted = true;
+_Thread_local unsigned trace_calls_under_way;
 static _Atomic bool on;
 
 /* Under the trace's lock. */
@@ -140,7 +141,8 @@ static bool has_begun(void) {
 }
 
 __attribute__((destructor)) static void end_trace(void) {
-    if (!load_acquire(&on) || !option_value(OPTION_TRACE_FILE) || !has_begun())
+    if (!load_acquire(&on) || trace_calls_under_way || !option_value(OPTION_TRACE_FILE) ||
+        !has_begun())
         return;
     sites_look_up();
     trace_reserved_bytes();

@@ -37,6 +37,10 @@ static inline bool trace_may_be_on(void) {
 bool trace_is_on(void);
 void trace_options_changed(void);
 
+/* How many traced allocations and frees this thread is inside. Programs do call exit() from a
+ * signal handler, and the exit must then not wait for a lock that its own thread may hold. */
+extern _Thread_local unsigned trace_calls_under_way;
+
 void trace_set_stack_source(tenure_stack_walker walk, tenure_frame_reader read);
 
 void trace_allocation(struct account *account, CUstream stream, const struct wish *wish,

@@ -220,3 +220,53 @@ TEST(checking_brings_no_context_back) {
     CHECK_OK(tenure_free(block, NULL));
     CHECK(!primary_is_active(0));
 }
+
+static char folder[] = "/tmp/tenure-trace-XXXXXX";
+static char trace_path[sizeof folder + sizeof "/trace"];
+
+static void choose_trace_path(void) {
+    CHECK(mkdtemp(folder));
+    snprintf(trace_path, sizeof trace_path, "%s/trace", folder);
+    CHECK_OK(tenure_set_option("trace_file", trace_path));
+}
+
+static void check_and_remove_trace(void) {
+    char magic[9] = "";
+    int file = open(trace_path, O_RDONLY);
+    CHECK(read(file, magic, 8) == 8 && !close(file) && !unlink(trace_path) && !rmdir(folder));
+    CHECK_CONTAINS(magic, "\x89TENURE\n");
+}
+
+static void exit_now(int number) {
+    (void)number;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): as programs do */
+    exit(EXIT_SUCCESS);
+}
+
+/* This runs under the trace's lock. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): the type is the library's */
+static size_t walk_into_a_signal(uint64_t *frames, size_t most) {
+    (void)frames, (void)most;
+    return (size_t)raise(SIGINT);
+}
+
+static void read_nothing(size_t depth, tenure_frame *frame) {
+    (void)depth, (void)frame;
+}
+
+static void be_interrupted(void *in_a_free) {
+    turn_check_on();
+    void *block = new_block(KIB, TENURE_HOST, NULL);
+    signal(SIGINT, exit_now);
+    CHECK_OK(tenure_trace_set_stack_source(walk_into_a_signal, read_nothing));
+    CHECK_OK(in_a_free ? tenure_free(block, NULL) : tenure_alloc(&block, KIB, TENURE_HOST, NULL));
+    FAIL("no signal came");
+}
+
+TEST(exit_from_a_signal_handler_ends_the_process) {
+    choose_trace_path();
+    CHECK_EQUAL(run_in_child(be_interrupted, NULL), 0);
+    CHECK_EQUAL(unlink(trace_path), 0);
+    CHECK_EQUAL(run_in_child(be_interrupted, &(bool){true}), 0);
+    check_and_remove_trace();
+}
