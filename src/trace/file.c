@@ -92,8 +92,19 @@ static int open_unused_name(const char *path, const char *rank) {
     return -1;
 }
 
+/* In the place of a closed stdout or stderr, the file would get what the program prints. */
+static int move_past_stderr(int descriptor) {
+    int moved = descriptor >= 0 && descriptor <= STDERR_FILENO
+                    ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+                    : -1;
+    if (moved < 0)
+        return descriptor;
+    close(descriptor);
+    return moved;
+}
+
 void file_create(const char *path, const char *rank) {
-    file.descriptor = open_unused_name(path, rank);
+    file.descriptor = move_past_stderr(open_unused_name(path, rank));
     if (file.descriptor < 0 || fstat(file.descriptor, &file.identity) ||
         !(file.window = map_window(0, FIRST_WINDOW)).slots) {
         (void)fprintf(stderr, "tenure: cannot record to %s: %m. The program goes on\n", file.path);

@@ -270,3 +270,18 @@ TEST(exit_from_a_signal_handler_ends_the_process) {
     CHECK_EQUAL(run_in_child(be_interrupted, &(bool){true}), 0);
     check_and_remove_trace();
 }
+
+/* ---- Descriptors ---------------------------------------------------------------------------- */
+
+static void print_to_closed_stdout(void *unused) {
+    (void)unused;
+    close(STDOUT_FILENO);
+    new_block(KIB, TENURE_HOST, NULL);
+    CHECK_EQUAL(write(STDOUT_FILENO, "progress\n", 9), -1);
+}
+
+TEST(trace_does_not_become_a_closed_stdout) {
+    choose_trace_path();
+    CHECK_EQUAL(run_in_child(print_to_closed_stdout, NULL), 0);
+    check_and_remove_trace();
+}
