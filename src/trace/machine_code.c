@@ -1,5 +1,7 @@
 #include "trace/machine_code.h"
 
+#include "base/lock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,6 +13,10 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* Keeps forks out while the pipe's writing end is open. A child that inherited it would keep the
+ * answers from ending for as long as it lived. */
+STATIC_LOCK(writing_end_lock, LOCK_REGISTRY)
 
 struct search {
     uintptr_t address;
@@ -121,10 +127,14 @@ static void read_answers(FILE *output, size_t count, source_found *found, void *
 void machine_code_look_up(const char *path, const uint64_t *offsets, size_t count,
                           source_found *found, void *argument) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC))
+    lock_acquire(&writing_end_lock);
+    bool piped = pipe2(ends, O_CLOEXEC) == 0;
+    pid_t child = piped ? start_addr2line(path, offsets, count, ends[1]) : 0;
+    if (piped)
+        close(ends[1]);
+    lock_release(&writing_end_lock);
+    if (!piped)
         return;
-    pid_t child = start_addr2line(path, offsets, count, ends[1]);
-    close(ends[1]);
     FILE *output = child ? fdopen(ends[0], "r") : NULL;
     if (output) {
         read_answers(output, count, found, argument);

@@ -285,3 +285,41 @@ TEST(trace_does_not_become_a_closed_stdout) {
     CHECK_EQUAL(run_in_child(print_to_closed_stdout, NULL), 0);
     check_and_remove_trace();
 }
+
+enum { WORKER_SECONDS = 10, MOST_WORKERS = 200 };
+
+static void *fail_to_allocate(void *done) {
+    void *block;
+    CHECK_STATUS(tenure_alloc(&block, GIB, TENURE_HOST, NULL), TENURE_OUT_OF_MEMORY);
+    *(atomic_bool *)done = true;
+    return NULL;
+}
+
+/* The failure's message names lines, which it reads from a pipe. */
+static void fork_workers_during_a_failure(void *unused) {
+    (void)unused;
+    turn_check_on();
+    CHECK_OK(tenure_set_option("host_limit", "8MiB"));
+    new_block(KIB, TENURE_HOST, NULL);
+    atomic_bool done = false;
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, fail_to_allocate, &done), 0);
+    uint64_t start = now_milliseconds();
+    pid_t workers[MOST_WORKERS];
+    int count = 0;
+    for (; !done && count < MOST_WORKERS; count++) {
+        CHECK((workers[count] = fork()) >= 0);
+        if (!workers[count])
+            _exit((int)sleep(WORKER_SECONDS));
+    }
+    CHECK_EQUAL(pthread_join(thread, NULL), 0);
+    bool prompt = now_milliseconds() - start < WORKER_SECONDS * 1000;
+    while (count--)
+        CHECK(!kill(workers[count], SIGKILL) && waitpid(workers[count], NULL, 0) > 0);
+    CHECK(prompt);
+}
+
+TEST(naming_lines_waits_for_no_forked_worker) {
+    for (int round = 0; round < 10; round++)
+        CHECK_EQUAL(run_in_child(fork_workers_during_a_failure, NULL), 0);
+}
