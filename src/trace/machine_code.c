@@ -112,7 +112,9 @@ static void read_answers(FILE *output, size_t count, source_found *found, void *
             answered = ++seen > count;
             continue;
         }
-        char *colon = read_line(output, &source) ? strrchr(source.text, ':') : NULL;
+        if (!read_line(output, &source))
+            break;
+        char *colon = strrchr(source.text, ':');
         if (answered || !colon || *function.text == '?')
             continue;
         *colon = '\0';
