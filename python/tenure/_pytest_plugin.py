@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from tenure._stats import Counted
 
 _KINDS: "tuple[Counted, ...]" = ("device", "host", "pinned", "managed", "shared", "kernel")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(i?))?B?", re.IGNORECASE)
+# The sizes that options take, in which only "MB" and its like are decimal.
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -90,6 +91,6 @@ def _bytes(limit: int | str) -> int:
     size = _SIZE.fullmatch(str(limit).strip())
     if size is None:
         raise ValueError(f"the limit {limit!r} is not a size such as '1.5GiB'")
-    number, prefix, binary = size.groups()
+    number, prefix, suffix = size.groups()
     power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
-    return int(float(number) * (1024 if binary else 1000) ** power)
+    return int(float(number) * (1000 if suffix in ("B", "b") else 1024) ** power)

@@ -2,7 +2,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import PATIENCE, TENURE, environment
+
+from tenure._pytest_plugin import _bytes
 
 MARKED = """
 import pytest, tenure
@@ -67,6 +70,15 @@ def test_the_marker_fails_leaks_and_peaks_over_the_limit(tmp_path):
     assert "its own" in failed["own_failure"]
     assert "'plenty' is not a size" in failed["bad_limit"]
     assert "'leak'" in failed["bad_name"]
+
+
+@pytest.mark.parametrize("size", ["100", "100B", "3k", "1.5M", "1.5 MB", "2GiB", "2gb", "1T"])
+def test_a_limit_is_read_as_options_are(size):
+    program = "from tenure._pool import *; print(describe_option('host_limit')['number'])"
+    variables = environment(TENURE_HOST_LIMIT=size)
+    assert _bytes(size) == int(
+        subprocess.check_output([sys.executable, "-c", program], env=variables)
+    )
 
 
 def test_without_the_marker_nothing_is_loaded(tmp_path):
