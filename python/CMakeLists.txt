@@ -9,5 +9,6 @@ set_target_properties(_core PROPERTIES C_VISIBILITY_PRESET hidden INSTALL_RPATH 
 
 install(TARGETS _core LIBRARY DESTINATION tenure COMPONENT wheel)
 # The core looks for the CPU driver in its own folder.
-install(TARGETS tenure tenure_cpu_driver LIBRARY DESTINATION tenure/lib COMPONENT wheel)
+install(TARGETS tenure tenure_cpu_driver LIBRARY DESTINATION tenure/lib COMPONENT wheel
+        NAMELINK_SKIP)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/include" DESTINATION tenure COMPONENT wheel)

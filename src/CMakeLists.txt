@@ -4,7 +4,14 @@ list(TRANSFORM layers APPEND "/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 
 add_library(tenure SHARED ${sources})
-target_include_directories(tenure PUBLIC "${PROJECT_SOURCE_DIR}/include" PRIVATE .)
+add_library(tenure::tenure ALIAS tenure)
+# Every release runs the programs of those before it, so the name libtenure.so.0 stays. A wheel holds
+# no links, and has the file under that name alone.
+set_target_properties(tenure PROPERTIES SOVERSION 0)
+if(NOT SKBUILD)
+  set_target_properties(tenure PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
+target_include_directories(tenure PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" PRIVATE .)
 target_link_libraries(tenure PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(tenure PRIVATE -fno-semantic-interposition)
 # The library stays loaded, because the driver may call back into it when a graph goes.

@@ -94,8 +94,8 @@ def get_include() -> str:
 
 
 def get_library() -> str:
-    """The libtenure.so that Python uses. C code that links it shares the pool."""
-    return str(Path(_core.__file__).with_name("lib") / "libtenure.so")
+    """The path of the library that Python uses. C code that links it shares the pool."""
+    return str(Path(_core.__file__).with_name("lib") / "libtenure.so.0")
 
 
 def use_device(device: int) -> None:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 DATA = Path(__file__).with_name("data")
 PROGRAMS = Path(__file__).with_name("programs")
 PACKAGE = Path(_core.__file__).parent
-LIBRARY = PACKAGE / "lib" / "libtenure.so"
+LIBRARY = PACKAGE / "lib" / "libtenure.so.0"
 TENURE = Path(sys.executable).with_name("tenure")
 
 # name: (events, peak live bytes)

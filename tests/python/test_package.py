@@ -7,8 +7,9 @@ import shlex
 import subprocess
 import sys
 
+import public_api
 import pytest
-from support import LIBRARY, NO_GPU, PACKAGE, ROOT, environment, tenure
+from support import DATA, LIBRARY, NO_GPU, PACKAGE, ROOT, environment, tenure
 
 HEADER = (ROOT / "include" / "tenure" / "tenure.h").read_text()
 # Before glibc 2.34, libc came as several files.
@@ -44,6 +45,12 @@ def test_the_library_links_only_libc(library):
     assert [name for name in needed if not PARTS_OF_LIBC.fullmatch(name)] == []
 
 
+def test_the_public_api_is_the_recorded_one():
+    recorded, present = set((DATA / "api.txt").read_text().splitlines()), set(public_api.lines())
+    assert not recorded - present, "programs rely on these, so they must stay as they are"
+    assert not present - recorded, "if these are to be public, add them with public_api.py"
+
+
 def test_the_extension_uses_the_stable_abi_and_exports_only_its_entry():
     assert exports(PACKAGE / "_core.abi3.so") == {"PyInit__core"}
 
@@ -63,7 +70,7 @@ def test_c_code_in_the_process_shares_the_extensions_core():
     code = """
 import ctypes
 from tenure import _core
-library, block = ctypes.CDLL("libtenure.so"), ctypes.c_void_p()
+library, block = ctypes.CDLL("libtenure.so.0"), ctypes.c_void_p()
 library.tenure_alloc(ctypes.byref(block), ctypes.c_size_t(99), _core.DEVICE, None)
 print(_core.stats(_core.DEVICE, 0)["live_bytes"])
 """
