@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import pytest
-from support import PATIENCE, ROOT
+from support import PATIENCE, ROOT, compile_c
 
 import tenure
 from tenure import _core
 
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 API = (ROOT / "docs" / "api.md").read_text()
 
 
@@ -32,23 +34,62 @@ def test_every_function_and_status_is_described():
 
 
 def test_every_python_name_is_described():
-    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    text = "".join(page.read_text() for page in PAGES)
     assert [name for name in tenure.__all__ if not re.search(rf"`(tenure\.)?{name}\b", text)] == []
 
 
-def examples():
-    """One that imports a library that has kernels needs a GPU."""
-    for page in sorted((ROOT / "docs").glob("*.md")):
-        for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S)):
-            imported = set(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE))
-            kernels = imported & {"cupy", "jax", "numba", "pycuda", "torch"}
-            marks = [pytest.mark.only_on("gpu")] if kernels else []
-            yield pytest.param(code, imported, id=f"{page.stem}-{number}", marks=marks)
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", re.sub(FENCED, "", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize(("code", "imported"), list(examples()))
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in PAGES:
+        for path, anchor in re.findall(
+            r"\]\(([^)#:]*)#?([^):]*)\)", re.sub(FENCED, "", page.read_text())
+        ):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+
+
+def examples(language):
+    for page in PAGES:
+        blocks = (code for each, code in FENCED.findall(page.read_text()) if each == language)
+        for number, code in enumerate(blocks):
+            yield f"{page.stem}-{number}", code
+
+
+def python_examples():
+    for name, code in examples("python"):
+        imported = set(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE))
+        has_kernels = imported & {"cupy", "jax", "pycuda", "torch"} or "cuda.jit" in code
+        marks = [pytest.mark.only_on("gpu")] if has_kernels else []
+        yield pytest.param(code, imported, id=name, marks=marks)
+
+
+@pytest.mark.parametrize(("code", "imported"), list(python_examples()))
 def test_each_python_example_runs(code, imported, driver, tmp_path):
     if missing := [name for name in imported if not importlib.util.find_spec(name)]:
         pytest.skip(f"{missing[0]} is not installed")
     (tmp_path / "example.py").write_text(code)
-    subprocess.run([sys.executable, tmp_path / "example.py"], check=True, timeout=PATIENCE)
+    runner = ["-m", "pytest"] if "pytest" in imported else []
+    subprocess.run(
+        [sys.executable, *runner, "example.py"], cwd=tmp_path, check=True, timeout=PATIENCE
+    )
+
+
+@pytest.mark.parametrize(
+    "code", [pytest.param(code, id=name) for name, code in examples("c") if "int main(" in code]
+)
+def test_each_whole_c_example_runs(code, driver, tmp_path):
+    (tmp_path / "example.c").write_text(code)
+    program = compile_c(tmp_path / "example.c", tmp_path, "-Wall", "-Wextra", "-Werror")
+    subprocess.run([program], check=True, timeout=PATIENCE)
