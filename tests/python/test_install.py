@@ -15,8 +15,16 @@ from cupy import cuda
 def get_default_memory_pool(): return cuda.pool
 """,
     "cupy/cuda/__init__.py": """
-import types
-MemoryPointer = PinnedMemoryPointer = UnownedMemory = get_current_stream = None
+import ctypes, struct, types
+MemoryPointer = PinnedMemoryPointer = get_current_stream = None
+# The adapter wants a compiled type of three words, which no class statement can make.
+name, no_slots = ctypes.create_string_buffer(b"cupy.BaseMemory"), ctypes.create_string_buffer(16)
+SUBCLASSABLE = 1 << 10
+ctypes.pythonapi.PyType_FromSpec.restype = ctypes.py_object
+BaseMemory = ctypes.pythonapi.PyType_FromSpec(struct.pack(
+    "PiiIP", ctypes.addressof(name), object.__basicsize__ + 24, 0, SUBCLASSABLE,
+    ctypes.addressof(no_slots)))
+BaseMemory.ptr = BaseMemory.size = BaseMemory.device_id = int.real
 pool = types.SimpleNamespace(malloc=print, free_all_blocks=int, total_bytes=lambda: 4096)
 pool.used_bytes = int
 allocator = pool.malloc
@@ -114,7 +122,8 @@ def test_the_users_own_sitecustomize_and_path_are_kept(python, tmp_path):
     [
         ("cupy.cuda.pool.used_bytes = lambda: 4096", "tenure.cupy", "had allocated 4,096 bytes"),
         ("cupy.cuda.set_allocator(len)", "builtins", "has been given another allocator"),
-        ("del cupy.cuda.UnownedMemory", "builtins", "cannot be adapted"),
+        ("del cupy.cuda.BaseMemory", "builtins", "cannot be adapted"),
+        ("cupy.cuda.BaseMemory = dict", "builtins", "its BaseMemory has changed"),
     ],
 )
 def test_what_cannot_be_put_on_the_pool_is_said_once(python, before, allocator, warning):
