@@ -7,6 +7,8 @@
 /* Most critical sections end within the spins. Sleeping comes last, and lets a holder of lower
  * priority run. */
 enum { SPIN_ROUNDS = 8, YIELD_ROUNDS = 24, SLEEP_NANOSECONDS = 100000 };
+/* Far longer than another thread holds a lock that spans no driver call. */
+enum { EXIT_PATIENCE_MILLISECONDS = 1000 };
 
 static _Atomic(struct lock *) ranks[LOCK_RANKS];
 
@@ -49,6 +51,16 @@ uint64_t clock_milliseconds(void) {
     struct timespec now = {0};
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+bool locks_come_free(void) {
+    uint64_t deadline = clock_milliseconds() + EXIT_PATIENCE_MILLISECONDS;
+    for (int rank = LOCK_DRIVER + 1; rank < LOCK_RANKS; rank++)
+        for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
+            for (unsigned round = 0; load_relaxed(&lock->held); back_off(&round))
+                if (clock_milliseconds() > deadline)
+                    return false;
+    return true;
 }
 
 static void before_fork(void) {

@@ -47,6 +47,10 @@ static inline void lock_release(struct lock *lock) {
     store_release(&lock->held, false);
 }
 
+/* For exit handlers, since a program may call exit() from a signal handler while its thread holds a
+ * lock. Says whether each lock after the first rank has come free, which it waits a while for. */
+bool locks_come_free(void);
+
 /* One pause in a polling loop. `round` starts at zero; the pauses grow with it, to 100 us. */
 void back_off(unsigned *round);
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -268,6 +269,24 @@ TEST(exit_from_a_signal_handler_ends_the_process) {
     CHECK_EQUAL(run_in_child(be_interrupted, NULL), 0);
     CHECK_EQUAL(unlink(trace_path), 0);
     CHECK_EQUAL(run_in_child(be_interrupted, &(bool){true}), 0);
+    check_and_remove_trace();
+}
+
+static void exit_under_a_lock(void *summary_file) {
+    enum { BLOCKS = 5000, MICROSECONDS = 10000 };
+    CHECK_OK(tenure_set_option("summary_file", summary_file));
+    for (int i = 0; i < BLOCKS; i++)
+        new_block(1, TENURE_HOST, NULL);
+    signal(SIGVTALRM, exit_now);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = MICROSECONDS}, NULL);
+    for (;;)
+        CHECK_OK(tenure_check()); /* which holds the account's lock nearly all the time */
+}
+
+TEST(exit_under_a_lock_does_not_wait_for_it_to_write_a_file) {
+    CHECK_EQUAL(run_in_child(exit_under_a_lock, "/dev/null"), 0);
+    choose_trace_path();
+    CHECK_EQUAL(run_in_child(exit_under_a_lock, ""), 0);
     check_and_remove_trace();
 }
 
