@@ -12,16 +12,13 @@
 /* Far fewer bytes than any pipe holds. */
 enum { BATCH_PAGES = 256 };
 
-static tenure_status refuse(const char *call) {
-    return fail(TENURE_OUT_OF_MEMORY,
-                "cannot check the structure's host pointers: %s() failed with errno %d. Check the "
-                "limit on open files",
-                call, errno);
+static tenure_status refuse(void) {
+    return fail_system("use a pipe to check the structure's host pointers");
 }
 
 tenure_status probe_read(struct probe *probe, uintptr_t address, size_t bytes, bool *readable) {
     if (!probe->open && pipe2(probe->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
-        return refuse("pipe2");
+        return refuse();
     probe->open = true;
     uintptr_t end = address + bytes;
     for (*readable = end > address; *readable && address < end;) {
@@ -34,12 +31,12 @@ tenure_status probe_read(struct probe *probe, uintptr_t address, size_t bytes, b
         /* Not through libc, where a sanitizer would take it for the program's own read. */
         long written = syscall(SYS_writev, probe->pipe[1], pages, count);
         if (written < 0 && errno != EFAULT)
-            return refuse("writev");
+            return refuse();
         probe->unread += written > 0 ? written : 0;
         if (probe->unread >= BATCH_PAGES) {
             char drained[2 * BATCH_PAGES];
             if (read(probe->pipe[0], drained, sizeof drained) < 0)
-                return refuse("read");
+                return refuse();
             probe->unread = 0;
         }
         *readable = written == count;

@@ -441,6 +441,21 @@ TEST(bad_host_pointer_is_named_and_not_followed) {
     check_nothing_is_live();
 }
 
+TEST(lack_of_descriptors_is_named_as_everywhere_else) {
+    use_device(0);
+    void *clone;
+    static const node root;
+    CHECK_OK(tenure_synchronize(NULL));
+    struct rlimit limit;
+    CHECK_EQUAL(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}), 0);
+    tenure_status status = tenure_clone_to_device(&clone, &root, 1, &node_type, NULL, NULL);
+    CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    CHECK_EQUAL(status, TENURE_SYSTEM_ERROR);
+    CHECK_CONTAINS(tenure_last_error(), "ulimit -n");
+    check_nothing_is_live();
+}
+
 static void check_refused_on_host(node root, tenure_status status) {
     void *clone;
     CHECK_STATUS(tenure_clone_to_device(&clone, &root, 1, &node_type, NULL, NULL), status);
