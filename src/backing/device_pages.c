@@ -18,7 +18,7 @@ static tenure_status reserve(const struct backing *backing, size_t bytes, uintpt
     CUdeviceptr base = 0;
     CUresult result = cuda.address_reserve(&base, bytes, backing->granule, 0, 0);
     *address = result ? 0 : base;
-    return result ? driver_fail(result, "cuMemAddressReserve") : TENURE_OK;
+    return driver_check(result, "cuMemAddressReserve");
 }
 
 static void unreserve(uintptr_t address, size_t bytes) {
@@ -26,8 +26,7 @@ static void unreserve(uintptr_t address, size_t bytes) {
 }
 
 static tenure_status alias(uintptr_t address, size_t bytes, uint64_t handle) {
-    CUresult result = cuda.page_map(address, bytes, 0, handle, 0);
-    return result ? driver_fail(result, "cuMemMap") : TENURE_OK;
+    return driver_check(cuda.page_map(address, bytes, 0, handle, 0), "cuMemMap");
 }
 
 static bool unalias(uintptr_t address, size_t bytes) {
@@ -53,13 +52,11 @@ static tenure_status create(const struct backing *backing, uintptr_t address, si
 static tenure_status open_pages(const struct backing *backing, uintptr_t address, size_t bytes) {
     CUmemAccessDesc access[MAX_DEVICES];
     size_t count = 0;
-    for (uint64_t rest = device_peers(backing->device) | UINT64_C(1) << backing->device; rest;
-         rest &= rest - 1)
+    for (uint64_t rest = device_reach(backing->device); rest; rest &= rest - 1)
         access[count++] = (CUmemAccessDesc){
             .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = __builtin_ctzll(rest)},
             .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUresult result = cuda.page_set_access(address, bytes, access, count);
-    return result ? driver_fail(result, "cuMemSetAccess") : TENURE_OK;
+    return driver_check(cuda.page_set_access(address, bytes, access, count), "cuMemSetAccess");
 }
 
 static bool destroy(uintptr_t address, size_t bytes, uint64_t handle) {

@@ -37,7 +37,7 @@ static tenure_status create_classic(const struct backing *backing, struct contex
     *address = base;
     if (!result && option_value(OPTION_CHECK) == CHECK_SANITIZER)
         nvtx_add_slab(base, bytes);
-    return result ? driver_fail(result, "cuMemAlloc") : TENURE_OK;
+    return driver_check(result, "cuMemAlloc");
 }
 
 static tenure_status create_managed(const struct backing *backing, struct context *context,
@@ -48,7 +48,7 @@ static tenure_status create_managed(const struct backing *backing, struct contex
     *address = base;
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         return fail(TENURE_UNSUPPORTED, "device %d has no managed memory", context->device);
-    return result ? driver_fail(result, "cuMemAllocManaged") : TENURE_OK;
+    return driver_check(result, "cuMemAllocManaged");
 }
 
 static void destroy_on_device(uintptr_t address, size_t bytes, bool alive) {

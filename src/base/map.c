@@ -5,7 +5,7 @@
 enum { LEAST_CAPACITY = 64 };
 
 static size_t home_of(const struct map *map, uint64_t key) {
-    return key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - log2_floor(map->capacity));
+    return key * GOLDEN_RATIO >> (64 - log2_floor(map->capacity));
 }
 
 /* The key's entry, or the unused one that it would get. */

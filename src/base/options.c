@@ -67,7 +67,7 @@ static bool parse(const struct definition *definition, const char *text, uint64_
         return parse_choice(text, definition->choices, value);
     case PATH:
         for (; *text; text++)
-            *value = (*value + (unsigned char)*text) * UINT64_C(0x9e3779b97f4a7c15);
+            *value = (*value + (unsigned char)*text) * GOLDEN_RATIO;
         return true;
     default:
         if (parse_choice(text, "none", value)) {

@@ -60,9 +60,12 @@ static inline bool is_power_of_two(uint64_t value) {
     return value && !(value & (value - 1));
 }
 
+/* 2^64 over the golden ratio. */
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
 /* Fibonacci hashing: scatters values that differ by a constant step, as addresses and sizes do. */
 static inline uint32_t scatter(uint64_t value) {
-    return (uint32_t)(value * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+    return (uint32_t)(value * GOLDEN_RATIO >> 32);
 }
 
 #endif

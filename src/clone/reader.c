@@ -201,7 +201,7 @@ SLOW_PATH static tenure_status fetch(struct reader *reader, void *target, uintpt
     if (!result)
         result = cuda.stream_synchronize(reader->stream);
     context_leave(&scope);
-    return result ? driver_fail(result, "copying from the device") : TENURE_OK;
+    return driver_check(result, "copying from the device");
 }
 
 static bool shows(const struct window *window, uintptr_t address) {

@@ -23,8 +23,7 @@ tenure_status device_handle(int device, CUdevice *handle) {
     if (device < 0 || device >= count)
         return fail(TENURE_NO_DEVICE, "there is no device %d: the driver shows %d, numbered from 0",
                     device, count);
-    CUresult result = cuda.device_get(handle, device);
-    return result ? driver_fail(result, "cuDeviceGet") : TENURE_OK;
+    return driver_check(cuda.device_get(handle, device), "cuDeviceGet");
 }
 
 tenure_status device_of_handle(CUdevice handle, int *device) {
@@ -41,8 +40,7 @@ tenure_status device_uuid(int device, CUuuid *uuid) {
     tenure_status status = device_handle(device, &handle);
     if (status)
         return status;
-    CUresult result = cuda.device_uuid(uuid, handle);
-    return result ? driver_fail(result, "cuDeviceGetUuid") : TENURE_OK;
+    return driver_check(cuda.device_uuid(uuid, handle), "cuDeviceGetUuid");
 }
 
 tenure_status device_of_uuid(const CUuuid *uuid, int *device) {

@@ -47,6 +47,10 @@ static inline tenure_status driver_fail(CUresult result, const char *call) {
                 "%s failed with %s", call, driver_result_name(result));
 }
 
+static inline tenure_status driver_check(CUresult result, const char *call) {
+    return result ? driver_fail(result, call) : TENURE_OK;
+}
+
 /* Between these two, the thread's calls do not count against a global-mode capture. */
 CUstreamCaptureMode driver_relax(void);
 void driver_unrelax(CUstreamCaptureMode mode);

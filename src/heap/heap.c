@@ -86,8 +86,7 @@ void heap_leave(struct heap *heap) {
 static tenure_status finish(struct heap *heap, CUresult result, const char *call) {
     if (result)
         return driver_fail(result, call);
-    result = cuda.stream_synchronize(heap->stream);
-    return result ? driver_fail(result, "cuStreamSynchronize") : TENURE_OK;
+    return driver_check(cuda.stream_synchronize(heap->stream), "cuStreamSynchronize");
 }
 
 tenure_status heap_copy(struct heap *heap, void *target, const void *source, size_t bytes) {

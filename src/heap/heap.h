@@ -34,8 +34,8 @@ struct wrong_free {
     bool by_host;
 };
 
-/* An amount of segments. */
-struct extent {
+/* Of segments. */
+struct amount {
     size_t count, bytes;
 };
 
@@ -52,7 +52,7 @@ struct heap {
     CUstream stream;
     struct context_scope scope;
     size_t wanted_bytes;
-    struct extent spared; /* the planted segments that the last search for empty ones left */
+    struct amount spared; /* the planted segments that the last search for empty ones left */
     struct segment segments[TNR_SEGMENTS];
     struct tnr_chart chart;
     _Atomic bool chart_unsent; /* may be read without the lock */

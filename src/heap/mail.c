@@ -105,16 +105,6 @@ static void forget(struct heap *heap, struct map_entry letter) {
     drop_fences(letter.value);
 }
 
-static bool has_finished(fence_id list, enum reach reach) {
-    for (; list; list = fence_at(list)->next) {
-        const struct fence *fence = fence_at(list);
-        timeline_poll(fence->timeline, fence->ticket, reach);
-        if (!timeline_finished(fence->timeline, fence->ticket))
-            return false;
-    }
-    return true;
-}
-
 static int by_address(const void *a, const void *b) {
     uint64_t first = ((const struct map_entry *)a)->key;
     uint64_t second = ((const struct map_entry *)b)->key;
@@ -137,7 +127,7 @@ static tenure_status gather(struct heap *heap, enum reach reach, struct map_entr
     if (!letters)
         return all ? fail_bookkeeping() : TENURE_OK;
     for (size_t i = 0; i < all; i++)
-        if (has_finished((fence_id)letters[i].value, reach))
+        if (fences_pass((fence_id)letters[i].value, ONLY_IF_READY, reach))
             letters[(*count)++] = letters[i];
     qsort(letters, *count, sizeof *letters, by_address);
     return TENURE_OK;

@@ -38,7 +38,7 @@ static tenure_status wait_for_device(struct heap *heap) {
             return context_fail(each);
         CUresult result = cuda.context_synchronize();
         context_leave(&scope);
-        status = result ? driver_fail(result, "cuCtxSynchronize") : TENURE_OK;
+        status = driver_check(result, "cuCtxSynchronize");
     }
     return status;
 }
@@ -89,8 +89,8 @@ static tenure_status is_empty(struct heap *heap, const struct segment *segment, 
     return TENURE_OK;
 }
 
-static struct extent planted(struct heap *heap) {
-    struct extent sum = {0};
+static struct amount planted(struct heap *heap) {
+    struct amount sum = {0};
     FOR_EACH_SEGMENT (heap) {
         if (segment_is_charted(each) && (each->word & (TNR_PLANTED | TNR_CLOSED)) == TNR_PLANTED) {
             sum.count++;
@@ -206,8 +206,8 @@ tenure_status heap_trim(struct heap *heap) {
  * that is constant, and the empty segments are a bounded part of all. */
 void heap_make_room(struct heap *heap, size_t count) {
     lock_acquire(&heap->work);
-    struct extent now = planted(heap);
-    struct extent then = heap->spared;
+    struct amount now = planted(heap);
+    struct amount then = heap->spared;
     FOR_EACH_SEGMENT (heap)
         count += each->word != 0;
     lock_release(&heap->work);

@@ -39,10 +39,8 @@ static struct annex describe(const struct block *block, int device) {
     struct annex annex = {.device = device,
                           .start = block_address(block),
                           .bytes = block->size,
-                          .context = context_at(block->context),
-                          .safe = true};
-    for (fence_id use = block->fences; use; use = fence_at(use)->next)
-        annex.safe &= fences_add(&annex.uses, fence_at(use)->timeline, fence_at(use)->ticket) != 0;
+                          .context = context_at(block->context)};
+    annex.safe = fences_copy(&annex.uses, block->fences);
     fences_fix(annex.uses);
     return annex;
 }

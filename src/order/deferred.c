@@ -106,19 +106,6 @@ static void done_with(struct deferred *unrun) {
     unlock_queue();
 }
 
-static bool fences_pass(fence_id list, enum patience patience, enum reach reach) {
-    for (; list; list = fence_at(list)->next) {
-        const struct fence *fence = fence_at(list);
-        if (patience == WAIT_FOR_FENCES)
-            timeline_wait(fence->timeline, fence->ticket);
-        else
-            timeline_poll(fence->timeline, fence->ticket, reach);
-        if (!timeline_finished(fence->timeline, fence->ticket))
-            return false;
-    }
-    return true;
-}
-
 bool deferred_can_drain(void) {
     /* A clean-up that allocates must not start the next one, or the recursion has no bound. */
     if (running || capture_is_known(NULL))

@@ -20,12 +20,9 @@ struct deferred {
     struct deferred *next;
 };
 
-enum patience { ONLY_IF_READY, WAIT_FOR_FENCES };
-
 void deferred_add(struct deferred *entry);
 
-/* Takes an entry out unrun. Fails if it is not in the queue, as when a thread is about to run it.
- */
+/* Takes an entry out unrun. Fails if it is not queued, as when a thread is about to run it. */
 bool deferred_cancel(struct deferred *entry);
 
 /* Whether the queue is over one of its caps, and not postponed. Cheap enough for a fast path. */
@@ -35,8 +32,7 @@ void deferred_caps_changed(void);
 /* Not while entries are postponed or a capture is known, nor from inside one. */
 bool deferred_can_drain(void);
 
-/* Runs entries, if it can. Returns whether any ran, on this
- * thread or, with patience, on another. */
+/* Runs entries, if it can. Says whether any ran: here or, with patience, on another thread. */
 bool deferred_drain(enum patience patience, enum reach reach);
 
 /* What every allocation does first, once it has looked at its stream. */

@@ -64,6 +64,13 @@ struct fence *fences_add(fence_id *list, struct timeline *timeline, uint64_t tic
     return fence_at(id);
 }
 
+bool fences_copy(fence_id *list, fence_id from) {
+    bool whole = true;
+    for (; from; from = fence_at(from)->next)
+        whole &= fences_add(list, fence_at(from)->timeline, fence_at(from)->ticket) != NULL;
+    return whole;
+}
+
 void fences_merge(fence_id *list, fence_id more) {
     while (more)
         append(list, pop(&more));
@@ -94,6 +101,19 @@ void fences_drop_finished(fence_id *list) {
 void fences_clear(fence_id *list) {
     while (*list)
         drop(list);
+}
+
+bool fences_pass(fence_id list, enum patience patience, enum reach reach) {
+    for (; list; list = fence_at(list)->next) {
+        const struct fence *fence = fence_at(list);
+        if (patience == WAIT_FOR_FENCES)
+            timeline_wait(fence->timeline, fence->ticket);
+        else
+            timeline_poll(fence->timeline, fence->ticket, reach);
+        if (!timeline_finished(fence->timeline, fence->ticket))
+            return false;
+    }
+    return true;
 }
 
 bool fences_born_in(fence_id list, uint64_t *capture_id) {

@@ -1,7 +1,7 @@
 /* Lists of fences, for memory that must outlast work on more than one timeline.
  *
  * A list holds each timeline once, and is guarded by whatever guards its head. Zero is the empty
- * list. Only fences_add() needs memory. */
+ * list. Only fences_add() and fences_copy() need memory. */
 #ifndef TENURE_ORDER_FENCE_H
 #define TENURE_ORDER_FENCE_H
 
@@ -24,6 +24,9 @@ struct fence *fence_at(fence_id id);
 /* Puts the fence at the end of the list. Returns it, or NULL for lack of memory. */
 struct fence *fences_add(fence_id *list, struct timeline *timeline, uint64_t ticket);
 
+/* Adds each fence of another list. For lack of memory, it leaves some out and returns false. */
+bool fences_copy(fence_id *list, fence_id from);
+
 /* Moves the fences of `more` to the end of the list, and drops all that have finished. */
 void fences_merge(fence_id *list, fence_id more);
 
@@ -35,6 +38,11 @@ void fences_fix(fence_id list);
 
 void fences_drop_finished(fence_id *list);
 void fences_clear(fence_id *list);
+
+enum patience { ONLY_IF_READY, WAIT_FOR_FENCES };
+
+/* Asks the driver, or waits, and says whether all have finished. No timeline's lock is held. */
+bool fences_pass(fence_id list, enum patience patience, enum reach reach);
 
 /* The id of the capture that the list's block was allocated in, while its graph lives. */
 bool fences_born_in(fence_id list, uint64_t *capture_id);

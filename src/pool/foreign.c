@@ -11,7 +11,7 @@ static bool is_of_kind(tenure_address_info info, tenure_kind kind) {
 }
 
 /* Memory that the driver does not know, such as malloc's, belongs to no context. */
-static tenure_status trace(const struct wish *wish, struct holding *holding) {
+static tenure_status find_holder(const struct wish *wish, struct holding *holding) {
     tenure_kind kind = holding->kind;
     tenure_status status = kind == TENURE_HOST ? options_check() : driver_start();
     if (status)
@@ -46,7 +46,7 @@ tenure_status foreign_adopt(tenure_kind kind, struct wish *wish, tenure_deleter 
     deferred_drain_if_due();
     struct holding holding = {.kind = kind, .deleter = deleter, .argument = argument};
     tenure_status status = adopt_make_way(wish);
-    if (status || (status = trace(wish, &holding)))
+    if (status || (status = find_holder(wish, &holding)))
         return status;
     return adopt_block(&holding, wish);
 }

@@ -172,9 +172,7 @@ bool pool_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation,
     if (!block)
         return false;
     struct origin origin = origin_of(block, range->account);
-    bool known = true;
-    for (fence_id use = block->fences; use; use = fence_at(use)->next)
-        known &= fences_add(fences, fence_at(use)->timeline, fence_at(use)->ticket) != NULL;
+    bool known = fences_copy(fences, block->fences);
     lock_release(&range->account->lock);
     fences_fix(*fences);
     return known && follow_free(fences, handle, &origin);

@@ -2,8 +2,8 @@
  *
  * Each backing has a pool for large blocks and one for small blocks, so that a small survivor never
  * splits a large hole. Slabs have such pools for each context, so that one context's end cannot
- * harm another's blocks. Pools live for ever. The account's lock
- * guards a pool's fields unless they say otherwise. */
+ * harm another's blocks. Pools live for ever. The account's lock guards a pool's fields unless
+ * they say otherwise. */
 #ifndef TENURE_POOL_POOL_H
 #define TENURE_POOL_POOL_H
 

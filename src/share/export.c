@@ -98,7 +98,7 @@ static tenure_status describe_slab(struct lent_piece slab, struct answer *answer
     CUresult result = cuda.slab_export(&answer->slab, slab.start);
     context_leave(&scope);
     answer->form = FORM_SLAB;
-    return result ? driver_fail(result, "cuIpcGetMemHandle") : TENURE_OK;
+    return driver_check(result, "cuIpcGetMemHandle");
 }
 
 static tenure_status describe(struct hold *hold, int device, struct answer *answer) {
@@ -173,7 +173,7 @@ static tenure_status fetch_page(const struct hold *hold, uint64_t offset, struct
     driver_unrelax(mode);
     if (result)
         *descriptor = NO_DESCRIPTOR;
-    return result ? driver_fail(result, "cuMemExportToShareableHandle") : TENURE_OK;
+    return driver_check(result, "cuMemExportToShareableHandle");
 }
 
 bool export_answer(struct holds *holds, const struct question *question, struct answer *answer,

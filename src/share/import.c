@@ -95,7 +95,7 @@ static tenure_status open_slab(struct mapping *mapping, const struct answer *ans
     CUdeviceptr base = 0;
     CUresult result = cuda.slab_import(&base, answer->slab, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     mapping->base = result ? 0 : base;
-    return result ? driver_fail(result, "cuIpcOpenMemHandle") : TENURE_OK;
+    return driver_check(result, "cuIpcOpenMemHandle");
 }
 
 /* Blocks are told by their addresses, so two imports of the same bytes need two mappings. */

@@ -71,7 +71,7 @@ static const char *text_at(uint32_t number) {
 }
 
 static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash * UINT64_C(0xd6e8feb86659fd93) + word) * UINT64_C(0x9e3779b97f4a7c15);
+    hash = (hash * UINT64_C(0xd6e8feb86659fd93) + word) * GOLDEN_RATIO;
     return hash ^ hash >> 29;
 }
 

@@ -69,7 +69,7 @@ static tenure_status queue(const struct end *to, const struct end *from, size_t 
     if (stream->is != STREAM_CAPTURING && (declare(to, stream) || declare(from, stream)) && !result)
         result = cuda.stream_synchronize(stream->handle);
     context_leave(&scope);
-    return result ? driver_fail(result, "cuMemcpyAsync") : TENURE_OK;
+    return driver_check(result, "cuMemcpyAsync");
 }
 
 /* With no context current, each call has to choose whose default stream is meant. The caller means

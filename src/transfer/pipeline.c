@@ -9,7 +9,6 @@
 #include "transfer/relay.h"
 #include "transfer/route.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #define ROOM_FOR_FULL_SPEED (64 * MIB)
@@ -21,7 +20,7 @@ static tenure_status read_room(const tenure_pipeline *pipeline, size_t *room, si
     struct account *account;
     size_t free_bytes, total;
     tenure_status status = account_open(TENURE_DEVICE, pipeline->context->device, &account);
-    if (status || (status = checked(cuda.memory_info(&free_bytes, &total), "cuMemGetInfo")))
+    if (status || (status = driver_check(cuda.memory_info(&free_bytes, &total), "cuMemGetInfo")))
         return status;
     tenure_stats stats = pool_read_stats(account);
     *limit = smaller(pool_limit(account), total);
@@ -77,8 +76,8 @@ static tenure_status equip(tenure_pipeline *pipeline, enum direction direction) 
     CUevent *events = direction == UPLOAD ? pipeline->uploaded : pipeline->computed;
     for (size_t slot = 0; !status && slot < pipeline->plan.slots; slot++) {
         CUevent event;
-        if (!(status =
-                  checked(cuda.event_create(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate")))
+        if (!(status = driver_check(cuda.event_create(&event, CU_EVENT_DISABLE_TIMING),
+                                    "cuEventCreate")))
             events[slot] = event;
     }
     return status;
@@ -132,10 +131,9 @@ tenure_status pipeline_create(tenure_pipeline_array *arrays, size_t count,
         *created = pipeline;
         return TENURE_OK;
     }
-    char message[sizeof pipeline->message];
-    (void)snprintf(message, sizeof message, "%s", error_message());
+    struct saved_error error = error_save();
     pipeline_destroy(pipeline);
-    return fail(status, "%s", message);
+    return fail(status, "%s", error.text);
 }
 
 static bool is_another_threads(const tenure_pipeline *pipeline) {
@@ -169,8 +167,9 @@ static tenure_status turn(tenure_pipeline *pipeline) {
         return TENURE_OK;
     if (!relay_await(pipeline, &pipeline->uploads, next + 1))
         return TENURE_DRIVER_ERROR; /* the carrier's own failure has been noted already */
-    return checked(cuda.stream_wait_event(pipeline->stream, pipeline->uploaded[next % slots], 0),
-                   "cuStreamWaitEvent");
+    return driver_check(
+        cuda.stream_wait_event(pipeline->stream, pipeline->uploaded[next % slots], 0),
+        "cuStreamWaitEvent");
 }
 
 static void describe(tenure_pipeline *pipeline, size_t index, tenure_chunk *chunk) {
@@ -252,7 +251,7 @@ tenure_status pipeline_finish(tenure_pipeline *pipeline, size_t *finished_rows) 
     return pipeline->status
                ? fail(pipeline->status,
                       "%s. The first %zu of %zu chunks were finished, up to row %zu",
-                      pipeline->message, pipeline->finishes, pipeline->plan.chunks, rows)
+                      pipeline->error.text, pipeline->finishes, pipeline->plan.chunks, rows)
                : TENURE_OK;
 }
 

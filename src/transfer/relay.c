@@ -3,7 +3,6 @@
 #include "base/thread.h"
 #include "transfer/copy.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- Hand-overs ----------------------------------------------------------------------------- */
@@ -14,7 +13,7 @@ void relay_pass_on(tenure_pipeline *pipeline, size_t *counter, tenure_status sta
         ++*counter;
     } else if (!pipeline->status) {
         pipeline->status = status;
-        (void)snprintf(pipeline->message, sizeof pipeline->message, "%s", error_message());
+        pipeline->error = error_save();
     }
     pthread_cond_broadcast(&pipeline->changed);
     pthread_mutex_unlock(&pipeline->mutex);
@@ -33,7 +32,7 @@ bool relay_await(tenure_pipeline *pipeline, const size_t *counter, size_t least)
 /* ---- The two carriers ----------------------------------------------------------------------- */
 
 static tenure_status zero(uintptr_t address, size_t bytes, CUstream stream) {
-    return bytes ? checked(cuda.set_bytes_async(address, 0, bytes, stream), "cuMemsetD8Async")
+    return bytes ? driver_check(cuda.set_bytes_async(address, 0, bytes, stream), "cuMemsetD8Async")
                  : TENURE_OK;
 }
 
@@ -72,8 +71,8 @@ static tenure_status upload(tenure_pipeline *pipeline, size_t chunk) {
     tenure_status status = carry_chunk(pipeline, UPLOAD, chunk);
     CUevent event = pipeline->uploaded[chunk % pipeline->plan.slots];
     return status ? status
-                  : checked(cuda.event_record(event, pipeline->carriers[UPLOAD].stream),
-                            "cuEventRecord");
+                  : driver_check(cuda.event_record(event, pipeline->carriers[UPLOAD].stream),
+                                 "cuEventRecord");
 }
 
 static tenure_status download(tenure_pipeline *pipeline, size_t chunk) {
@@ -83,10 +82,10 @@ static tenure_status download(tenure_pipeline *pipeline, size_t chunk) {
     /* A pageable copy would wait for the kernel inside the driver, and hold up the uploader's. */
     if (!result && carrier->pageable)
         result = cuda.stream_synchronize(carrier->stream);
-    tenure_status status = checked(result, "waiting for a chunk's kernels");
+    tenure_status status = driver_check(result, "waiting for a chunk's kernels");
     if (status || (status = carry_chunk(pipeline, DOWNLOAD, chunk)))
         return status;
-    return checked(cuda.stream_synchronize(carrier->stream), "waiting for a chunk's results");
+    return driver_check(cuda.stream_synchronize(carrier->stream), "waiting for a chunk's results");
 }
 
 static void carry_all(tenure_pipeline *pipeline, enum direction direction) {

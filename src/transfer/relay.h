@@ -39,7 +39,7 @@ struct tenure_pipeline {
     unsigned carrying;                 /* threads that have not left the arrays for good */
     bool stopping;
     tenure_status status; /* the first failure */
-    char message[1024];
+    struct saved_error error;
 };
 
 static inline size_t relay_first_row(const tenure_pipeline *pipeline, size_t chunk) {
@@ -49,10 +49,6 @@ static inline size_t relay_first_row(const tenure_pipeline *pipeline, size_t chu
 
 static inline uintptr_t relay_slot(const tenure_pipeline *pipeline, size_t chunk) {
     return pipeline->slots + chunk % pipeline->plan.slots * pipeline->plan.slot_bytes;
-}
-
-static inline tenure_status checked(CUresult result, const char *call) {
-    return result ? driver_fail(result, call) : TENURE_OK;
 }
 
 static inline uint32_t role_of(enum direction direction) {
