@@ -45,7 +45,7 @@ extern "C" __device__ int tenure_numba_pointer(void **pointer, word block) {
 """
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Info:
     """The fields of `tenure_heap_info`."""
 
@@ -67,8 +67,13 @@ def clear(device: int = 0) -> None:
 
 
 def info(device: int = 0) -> Info:
-    handle, *counts = _core.heap_info(device_number(device))
-    return Info(np.uint64(handle), *counts)
+    handle, capacity, failed, wrong = _core.heap_info(device_number(device))
+    return Info(
+        handle=np.uint64(handle),
+        capacity_bytes=capacity,
+        failed_allocations=failed,
+        wrong_frees=wrong,
+    )
 
 
 def allocate(nbytes: int, *, stream: AnyStream = None) -> np.uint64:
