@@ -99,6 +99,16 @@ static struct timeline *add(uint64_t key, struct context *context) {
     return timeline;
 }
 
+static struct timeline *rebind_an_ended_one(uint64_t key, struct context *context) {
+    for (struct timeline *each = registry_first(); each; each = registry_next(each)) {
+        bool ended = timeline_type(each) == TIMELINE_GRAPH ||
+                     context_was_found_dead(load_relaxed(&each->context));
+        if (ended && try_rebind(each, key, context))
+            return each;
+    }
+    return NULL;
+}
+
 static struct timeline *find_or_bind(uint64_t key, struct context *context) {
     unsigned streams = 0;
     for (struct timeline *each = registry_first(); each; each = registry_next(each)) {
@@ -106,15 +116,13 @@ static struct timeline *find_or_bind(uint64_t key, struct context *context) {
             return each;
         streams += is_plain_stream_of(each, context);
     }
-    for (struct timeline *each = registry_first(); each; each = registry_next(each)) {
-        bool ended = timeline_type(each) == TIMELINE_GRAPH ||
-                     context_was_found_dead(load_relaxed(&each->context));
-        if (ended && try_rebind(each, key, context))
-            return each;
-    }
+    /* Its own come first. Otherwise a context that lasts would collect the timelines of all that
+     * end, and each new context would need new ones. */
     struct timeline *timeline = NULL;
     if (key_type(key) == TIMELINE_STREAM && streams >= STREAMS_KEPT)
         timeline = rebind_a_stream(key, context);
+    if (!timeline)
+        timeline = rebind_an_ended_one(key, context);
     return timeline ? timeline : add(key, context);
 }
 

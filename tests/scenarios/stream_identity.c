@@ -73,6 +73,24 @@ TEST(blocks_that_outlive_their_streams_strand_nothing) {
     check_churn_leaves_nothing(true);
 }
 
+/* A timeline that moves to another context needs new events there, which gives it away. */
+TEST(lasting_context_collects_nothing_from_those_that_end) {
+    enum { FULL_SET = 400, PASSING_STREAMS = 100 };
+    require_cpu_driver();
+    CUcontext lasting = use_small_pool();
+    churn_streams(FULL_SET, false);
+    CUcontext passing = new_context(0);
+    CHECK_CUDA(cuda.context_set_current(passing));
+    churn_streams(PASSING_STREAMS, false);
+    CHECK_CUDA(cuda.context_destroy(passing));
+    CHECK_CUDA(cuda.context_set_current(lasting));
+    check_all_returned();
+
+    uint64_t events = live_events();
+    churn_streams(PASSING_STREAMS, false);
+    CHECK(live_events() < events + PASSING_STREAMS / 4);
+}
+
 static void check_reused_handle(bool promised) {
     use_small_pool();
     CUstream stream = new_stream();
