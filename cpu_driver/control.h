@@ -12,6 +12,9 @@
 extern "C" {
 #endif
 
+/* The name of the threads that run the streams' work. They last as long as the process. */
+#define TENURE_CPU_THREAD_NAME "tenure-cpu-gpu"
+
 struct CUstream_st;
 
 /* Queues a kernel that runs until it is released, or until `milliseconds` from now. */

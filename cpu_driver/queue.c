@@ -1,6 +1,7 @@
 #include "queue.h"
 
 #include "context.h"
+#include "control.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -138,6 +139,7 @@ static void advance(void) {
 }
 
 static void *worker_main(void *unused) {
+    pthread_setname_np(pthread_self(), TENURE_CPU_THREAD_NAME);
     driver_become_worker();
     driver_lock();
     for (;;) {
