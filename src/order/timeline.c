@@ -142,9 +142,11 @@ static bool advance(struct timeline *timeline, uint64_t ticket, bool may_fence) 
     for (;;) {
         if (!timeline_finished(timeline, timeline->sealed.covers)) {
             CUresult result = cuda.event_query(timeline->sealed.event);
-            if (result == CUDA_ERROR_CAPTURED_EVENT)
-                timeline->sealed.covers = 0; /* it will never finish; a later mark takes over */
-            else if (result)
+            /* An event that went into a capture gives the first of these until that ends, and then
+             * the second. It will never finish, so the next poll looks for a later mark. */
+            if (result == CUDA_ERROR_CAPTURED_EVENT || result == CUDA_ERROR_INVALID_VALUE)
+                timeline->sealed.covers = 0;
+            if (result)
                 return result == CUDA_ERROR_NOT_READY;
             finish(timeline, timeline->sealed.covers);
         }

@@ -297,3 +297,26 @@ TEST(fault_after_a_capture_is_not_taken_for_a_capture) {
     CHECK(cuda.stream_synchronize(stream) != CUDA_SUCCESS);
     CHECK_STATUS(tenure_synchronize(TENURE_STREAM_UNKNOWN), TENURE_DRIVER_ERROR);
 }
+
+static uint64_t fences_made(void) {
+    return cpu.calls("cuEventRecord") + cpu.calls("cuCtxRecordEvent") +
+           cpu.calls("cuCtxSynchronize");
+}
+
+/* Another thread's capture may begin and end around the recording of a fence. Nothing can time
+ * that, so the driver is made to give the answers that it has for such an event. */
+TEST(fence_that_went_into_a_capture_is_replaced) {
+    require_cpu_driver();
+    use_small_pool();
+    struct lane lane = open_lane();
+    const CUresult answers[] = {CUDA_ERROR_CAPTURED_EVENT, CUDA_ERROR_INVALID_VALUE};
+    for (size_t i = 0; i < COUNT_OF(answers); i++) {
+        void *block = new_block(POOL, TENURE_DEVICE, lane.named);
+        uint64_t before = fences_made();
+        CHECK_OK(tenure_free(block, lane.named));
+        CHECK_CUDA(cpu.fail("cuEventQuery", 1, answers[i], false));
+        check_all_returned();
+        CHECK_EQUAL(cpu.stop_failing(), 1);
+        CHECK_EQUAL(fences_made(), before + 2);
+    }
+}
