@@ -95,7 +95,16 @@ static tenure_status open_slab(struct mapping *mapping, const struct answer *ans
     CUdeviceptr base = 0;
     CUresult result = cuda.slab_import(&base, answer->slab, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     mapping->base = result ? 0 : base;
-    return driver_check(result, "cuIpcOpenMemHandle");
+    /* The current context is a live one, so the driver means the exporter's. */
+    if (result == CUDA_ERROR_INVALID_CONTEXT)
+        return fail(TENURE_UNSUPPORTED,
+                    "cannot import a classic block in the process that exported it. Use the block "
+                    "itself");
+    tenure_status status = driver_check(result, "cuIpcOpenMemHandle");
+    if (result == CUDA_ERROR_INVALID_HANDLE)
+        error_append(". The block's classic slab has gone, or is open in another context of this "
+                     "process: import in that one");
+    return status;
 }
 
 /* Blocks are told by their addresses, so two imports of the same bytes need two mappings. */
