@@ -42,3 +42,7 @@ add_stream_cases(graphs promised plain per_thread)
 foreach(stream IN LISTS streams)
   tenure_add_runs(races VARIANT ${stream}.without_fences ARGUMENT ${stream} WITHOUT_FENCES)
 endforeach()
+
+tenure_add_program(features LIBRARIES host_support)
+tenure_add_runs(features VARIANT old_driver DRIVERS cpu ENVIRONMENT ${old_driver})
+tenure_add_runs(features VARIANT no_pages DRIVERS cpu ENVIRONMENT TENURE_CPU_MAPPED_PAGES=0)
