@@ -137,6 +137,13 @@ TEST(destroying_a_context_waits_for_its_work) {
     CHECK(!gate_open(gate));
 }
 
+TEST(reset_waits_for_the_contexts_work) {
+    use_device(0);
+    struct gate gate = gate_close(new_stream(), GATE_BRIEF);
+    reset_primary();
+    CHECK(!gate_open(gate));
+}
+
 TEST(kernel_fault_sticks_to_its_context) {
     use_device(0);
     CUstream stream = new_stream();

@@ -173,6 +173,33 @@ TEST(portable_registration_ends_from_any_context_or_with_its_own) {
     CHECK_EQUAL(host[MIB - 1], 1);
 }
 
+TEST(kernels_reach_a_registration_at_its_own_address) {
+    use_device(0);
+    int supported = 0;
+    CHECK_CUDA(cuda.device_attribute(
+        &supported, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 0));
+    CHECK_EQUAL(supported, 1);
+    char *host = map_private(WRITABLE);
+    CUdeviceptr mapped = 0;
+    CHECK_CUDA(cuda.host_register(host, MIB, EVERYWHERE));
+    CHECK_CUDA(
+        cuda.pointer_attribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, device_address(host)));
+    CHECK_EQUAL(mapped, device_address(host));
+}
+
+TEST(host_writes_managed_memory_while_a_kernel_runs) {
+    use_device(0);
+    int supported = 0;
+    CHECK_CUDA(cuda.device_attribute(&supported, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0));
+    CHECK_EQUAL(supported, 1);
+    CUdeviceptr block = 0;
+    CHECK_CUDA(cuda.managed_alloc(&block, KIB, CU_MEM_ATTACH_GLOBAL));
+    struct gate gate = gate_close(new_stream(), GATE_LONG);
+    memset((void *)block, 5, KIB);
+    CHECK(gate_open(gate));
+    CHECK_FILLED((void *)block, KIB, 5);
+}
+
 TEST(write_combined_block_serves_every_context_until_its_own_dies) {
     CUcontext owner = new_context(0);
     unsigned asked =

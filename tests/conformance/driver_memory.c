@@ -126,6 +126,19 @@ TEST(pointer_attributes_tell_the_kinds_apart) {
                      CUDA_ERROR_INVALID_VALUE);
 }
 
+TEST(drivers_own_blocks_are_aligned_to_256_bytes) {
+    use_device(0);
+    for (int round = 0; round < 2; round++) {
+        CUdeviceptr classic = 0;
+        CUdeviceptr managed = 0;
+        void *pinned = NULL;
+        CHECK_CUDA(cuda.memory_alloc(&classic, 64 * KIB + 1));
+        CHECK_CUDA(cuda.managed_alloc(&managed, 64 * KIB + 1, CU_MEM_ATTACH_GLOBAL));
+        CHECK_CUDA(cuda.host_alloc(&pinned, 64 * KIB + 1, CU_MEMHOSTALLOC_WRITECOMBINED));
+        CHECK_EQUAL((classic | managed | device_address(pinned)) % 256, 0);
+    }
+}
+
 TEST(classic_frees_wait_for_an_unrelated_kernel) {
     use_device(0);
     CUstream stream = new_stream();

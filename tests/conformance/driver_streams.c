@@ -123,6 +123,15 @@ TEST(default_streams_have_an_id_for_each_thread_and_context) {
     CHECK(id_of(CU_STREAM_LEGACY) != ids[0][1]);
 }
 
+TEST(ids_leave_their_upper_bits_unused) {
+    use_device(0);
+    unsigned long long context = 0;
+    CHECK_CUDA(cuda.context_id(NULL, &context));
+    unsigned long long all =
+        context | id_of(new_stream()) | id_of(CU_STREAM_LEGACY) | id_of(CU_STREAM_PER_THREAD);
+    CHECK_EQUAL(all >> 48, 0);
+}
+
 TEST(context_event_covers_every_stream_without_blocking) {
     CUcontext context = use_device(0);
     if (!cuda.context_record_event)
@@ -186,4 +195,23 @@ TEST(small_pageable_upload_is_staged_and_a_download_waits) {
     CHECK_CUDA(cuda.copy_async(device_address(bytes), block, sizeof bytes, stream));
     CHECK(!gate_open(gate));
     CHECK_FILLED(bytes, sizeof bytes, 1);
+}
+
+TEST(large_pageable_upload_has_read_its_source_when_it_returns) {
+    static char bytes[4 * MIB];
+    use_device(0);
+    int shares_page_tables = 0;
+    CHECK_CUDA(cuda.device_attribute(
+        &shares_page_tables, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 0));
+    if (shares_page_tables)
+        skip("this GPU reads pageable memory in place");
+    CUstream stream = new_stream();
+    CUdeviceptr block = 0;
+    CHECK_CUDA(cuda.memory_alloc(&block, sizeof bytes));
+    memset(bytes, 1, sizeof bytes);
+    gate_close(stream, GATE_BRIEF);
+    CHECK_CUDA(cuda.copy_async(block, device_address(bytes), sizeof bytes, stream));
+    memset(bytes, 2, sizeof bytes);
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    CHECK_FILLED((void *)block, sizeof bytes, 1);
 }
