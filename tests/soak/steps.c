@@ -108,8 +108,12 @@ static void release(struct worker *worker, struct block *block) {
     CUstream own = worker->streams[block->stream];
     CUstream reader = one_in(worker, 8) ? worker->streams[pick(worker, STREAM_CASES)] : own;
     CHECK_OK(tenure_stream_wait(reader, own));
+    /* Such a block is parked, so its work is nearly always done before anyone wants it. */
+    bool unknown = one_in(worker, 32);
+    if (unknown && one_in(worker, 2))
+        CHECK_CUDA(cuda.launch_host_function(reader, lag, NULL));
     sample_take(worker, worker->stream_samples++, block, reader);
-    if (one_in(worker, 32)) {
+    if (unknown) {
         block_free(worker, block, TENURE_STREAM_UNKNOWN);
     } else if (reader == own || one_in(worker, 2)) {
         block_free(worker, block, reader);
