@@ -111,7 +111,8 @@ enum tenure_alloc_flags {
     TENURE_CLASSIC = 1 << 1,
     /* Pinned memory that is several times faster to get, but that a forked child must not touch. */
     TENURE_HUGE_PAGES = 1 << 2,
-    /* Pinned memory that the CPU writes fast and reads very slowly. It dies with its context. */
+    /* Pinned memory that the CPU writes fast and reads very slowly. It dies with its context, and
+     * kernels need its address from cuMemHostGetDevicePointer(). */
     TENURE_WRITE_COMBINED = 1 << 3,
     /* Device memory that a kernel may free too, with tenure_heap_free(). It is never reused in
      * stream order, and never takes memory that is. */

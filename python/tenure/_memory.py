@@ -23,6 +23,7 @@ class Memory:
         self.block = block
         self.kind: Kind = _KIND_NAMES[block.kind]
         self.token = token  # that it was imported by
+        self.write_combined = False  # then kernels may know it by another address
         self._stream = stream
         self._has_own_stream = stream is not None
 
@@ -48,6 +49,7 @@ class Memory:
             kind, nbytes, handle, 0, alignment, flags, device or 0, keeper, label
         )
         memory = cls(block, stream)
+        memory.write_combined = bool(flags & _core.WRITE_COMBINED)
         if device is not None and kind == _core.DEVICE:
             memory.device = device
         return memory

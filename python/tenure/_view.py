@@ -84,6 +84,8 @@ class View:
     def __cuda_array_interface__(self) -> dict[str, object]:
         if self.kind not in _DLPACK_DEVICES:
             raise AttributeError(f"kernels cannot reach {self.kind} memory; see tenure.pin()")
+        if self._memory.write_combined:
+            raise AttributeError("write-combined memory has another address in kernels; copy it")
         self._memory.expose()
         stream = self._memory.stream_handle
         return cuda_interface(self.address, self._shape, self._dtype, stream=stream)
@@ -127,7 +129,8 @@ class View:
     def _is_reachable_from(self, place: tuple[int, int]) -> bool:
         if place == self.__dlpack_device__():
             return True
-        return self.kind in ("pinned", "managed") and place[0] in (_CPU, _CUDA)
+        shared_with = (_CPU,) if self._memory.write_combined else (_CPU, _CUDA)
+        return self.kind in ("pinned", "managed") and place[0] in shared_with
 
     def _copy_for(self, place: tuple[int, int]) -> "View":
         kinds = {

@@ -87,9 +87,11 @@ def mem_alloc(nbytes: int) -> DeviceAllocation:
 def pagelocked_empty(
     shape: Shape, dtype: npt.DTypeLike, order: Order = "C", mem_flags: int = 0
 ) -> Array:
-    """A pinned array. It is always portable and mapped, and write-combined if the flags say so."""
+    """A pinned array, which is always portable and mapped."""
     shape, dtype, nbytes = read_layout(shape, dtype)
-    combined = mem_flags & driver.host_alloc_flags.WRITECOMBINED
+    # Write-combined memory may have another address in kernels, so it is only for copies.
+    flags = driver.host_alloc_flags
+    combined = mem_flags & flags.WRITECOMBINED and not mem_flags & flags.DEVICEMAP
     block = _allocate(_core.PINNED, nbytes, _core.WRITE_COMBINED if combined else 0)
     return array_in(_PagelockedAllocation(block, mem_flags), shape, dtype, order=order)
 

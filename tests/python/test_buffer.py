@@ -185,6 +185,15 @@ def test_dlpack_copies_only_when_it_may():
     assert np.from_dlpack(host, copy=True).ctypes.data != host.address
 
 
+def test_write_combined_memory_is_not_lent_to_kernels_at_the_cpus_address():
+    view = tenure.Buffer(32, "pinned", write_combined=True).view()
+    with pytest.raises(AttributeError, match="another address"):
+        _ = view.__cuda_array_interface__
+    with pytest.raises(BufferError, match="without a copy"):
+        view.__dlpack__(dl_device=(2, 0), copy=False)
+    assert np.from_dlpack(view, device="cpu").ctypes.data == view.address
+
+
 def test_an_unused_capsule_of_either_version_lets_go():
     for max_version, name in [(None, '"dltensor"'), ((1, 1), '"dltensor_versioned"')]:
         capsule = tenure.Buffer(8).view().__dlpack__(max_version=max_version)
