@@ -16,7 +16,11 @@ void table_init(struct table *table, size_t item_bytes, uint32_t capacity) {
     lock_init(&table->lock, LOCK_TABLE);
     table->item_bytes = item_bytes;
     table->count = 1;
+    table_reserve(table, capacity);
+}
 
+void table_reserve(struct table *table, uint32_t capacity) {
+    size_t item_bytes = table->item_bytes;
     size_t bytes = item_bytes * capacity;
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) == 0)

@@ -18,6 +18,8 @@ struct table {
 
 /* Where addresses are short the capacity is lower, down to none. */
 void table_init(struct table *table, size_t item_bytes, uint32_t capacity);
+/* Tries again for a table that got none, and that no other thread uses yet. */
+void table_reserve(struct table *table, uint32_t capacity);
 
 /* Adds `count` items and returns the number of the first, or zero if there is no memory. */
 uint32_t table_extend(struct table *table, uint32_t count);

@@ -25,6 +25,8 @@ static void push(link *bucket, struct block *block) {
 bool index_init(struct index *index) {
     if (!index->buckets.item_bytes)
         table_init(&index->buckets, sizeof(link), MOST_BUCKETS);
+    else if (!index->buckets.capacity)
+        table_reserve(&index->buckets, MOST_BUCKETS);
     if (!table_extend(&index->buckets, FIRST_BUCKETS))
         return false;
     store_release(&index->bucket_count, FIRST_BUCKETS);
