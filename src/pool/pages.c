@@ -79,13 +79,17 @@ static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_
     return backing->pages->open(backing, gap.start, extent_bytes(gap));
 }
 
-/* Pages that can be neither used nor destroyed keep their addresses out of use. */
-static void abandon(struct pool *pool, struct block *block) {
+/* Pages that can be neither used nor destroyed wait for the next release. */
+static void keep_stuck(struct pool *pool, struct block *block) {
     block->state = BLOCK_WAITING;
     block->fences = 0;
-    pool->reserved += block->size;
+    block->next = pool->stuck;
+    pool->stuck = block_id_of(block);
     pool->account->waiting += block->size;
-    account_reserve(pool->account, block->size);
+}
+
+static void keep_clean(struct pool *pool, struct block *block) {
+    idle_add(pool->clean, block, 0);
 }
 
 /* Splits a busy block where its pages' fate changes. One record is reserved. */
@@ -144,7 +148,9 @@ tenure_status pages_map(struct pool *pool, struct extent gap) {
     } else {
         struct block *stuck = split_at(block, left.start, &aside);
         struct block *rest = split_at(stuck, left.end, &aside);
-        abandon(pool, stuck);
+        pool->reserved += stuck->size;
+        account_reserve(account, stuck->size);
+        keep_stuck(pool, stuck);
         if (stuck != block)
             add_vacant(pool, block);
         if (rest)
@@ -189,12 +195,13 @@ static struct block *take_clean_pages(struct pool *pool, size_t wanted, struct e
     return list;
 }
 
-/* Returns the bytes that are gone. */
-static size_t release_block(struct pool *pool, struct block *block) {
+/* Returns the bytes that are gone. `keep` gets the rest. */
+static size_t release_block(struct pool *pool, struct block *block,
+                            void (*keep)(struct pool *, struct block *)) {
     struct account *account = pool->account;
     struct spares aside = {0};
     if (!spares_reserve(&account->spares, 1)) {
-        idle_add(pool->clean, block, 0);
+        keep(pool, block);
         return 0;
     }
     set_aside(&account->spares, &aside);
@@ -207,19 +214,31 @@ static size_t release_block(struct pool *pool, struct block *block) {
     if (rest != block)
         add_vacant(pool, block);
     if (rest)
-        idle_add(pool->clean, rest, 0);
+        keep(pool, rest);
     put_back(&aside, &account->spares);
     pool->reserved -= extent_bytes(pages);
     account->reserved -= extent_bytes(pages);
     return extent_bytes(pages);
 }
 
+static void release_stuck(struct pool *pool) {
+    struct block *block = block_or_null(pool->stuck);
+    pool->stuck = 0;
+    for (struct block *next; block; block = next) {
+        next = block_or_null(block->next);
+        block->state = BLOCK_BUSY;
+        pool->account->waiting -= block->size;
+        release_block(pool, block, keep_stuck);
+    }
+}
+
 size_t pages_release(struct pool *pool, size_t wanted, struct extent kept) {
     size_t released = 0;
     lock_acquire(&pool->account->lock);
+    release_stuck(pool); /* not as progress, or growth that keeps failing would never give up */
     for (struct block *block = take_clean_pages(pool, wanted, kept), *next; block; block = next) {
         next = block_or_null(block->next);
-        released += release_block(pool, block);
+        released += release_block(pool, block, keep_clean);
     }
     lock_release(&pool->account->lock);
     view_sweep(pool);

@@ -38,6 +38,7 @@ struct pool {
     /* With mapped pages, these change under the growth lock too. */
     struct region *regions;
     struct view *views[MAX_VIEWS];
+    block_id stuck; /* pages that a failed growth could not give back */
 };
 
 static inline bool pool_maps_pages(const struct pool *pool) {
