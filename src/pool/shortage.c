@@ -31,6 +31,11 @@ tenure_status shortage_refuse(const struct request *request) {
     return TENURE_OUT_OF_MEMORY;
 }
 
+/* Then no fence finishes, and freeing more would not help. */
+static bool driver_refuses(const struct request *request) {
+    return request->context && device_free_bytes(request->context) == SIZE_MAX;
+}
+
 tenure_status shortage_explain(const struct request *request) {
     struct account *account = request->pool->account;
     /* With room to spare, the cause is the call that failed, and its message stands. */
@@ -45,6 +50,13 @@ tenure_status shortage_explain(const struct request *request) {
     size_t outside = excess(excess(capacity, free_bytes), stats.reserved_bytes);
 
     begin_message(request);
+    uint64_t freed = stats.cached_bytes + stats.waiting_bytes;
+    if (freed && freed + grow_headroom(request) >= request->wish->size && driver_refuses(request)) {
+        error_append("%s has been freed, but cannot be used again: the driver refuses, as it does "
+                     "after a kernel fault",
+                     SIZE_TEXT(freed));
+        return TENURE_DRIVER_ERROR;
+    }
     error_append("%s of %s%s is live", SIZE_TEXT(stats.live_bytes), limited ? "the limit of " : "",
                  SIZE_TEXT(limited ? pool_limit(account) : capacity));
     owners_append_largest(account);
