@@ -135,6 +135,12 @@ static struct deferred *free_block(struct range *range, struct block *block, boo
     return NULL;
 }
 
+/* Its holder has yet to free it, which must not be taken for a wrong free. */
+static void keep_evicted(struct account *account, struct block *block) {
+    block->next = account->evicted;
+    account->evicted = block_id_of(block);
+}
+
 static void evict(struct range *range) {
     struct adopted *adopted = adopted_of(range);
     struct block *block = adopted->block;
@@ -150,8 +156,7 @@ static void evict(struct range *range) {
     } else {
         forget(adopted);
     }
-    block->next = account->evicted;
-    account->evicted = block_id_of(block);
+    keep_evicted(account, block);
 }
 
 static bool drop_evicted(struct account *account, uintptr_t address, uint64_t generation) {
@@ -212,7 +217,7 @@ void adopt_orphan(struct account *account, struct block *block, struct context *
         lose(adopted);
     } else {
         ledger_revoke(block, &account->balance, account);
-        drop_block(account, block);
+        keep_evicted(account, block);
     }
 }
 
