@@ -27,26 +27,36 @@ void ledger_join_owner(const struct wish *wish) {
     lock_release(&range->account->lock);
 }
 
-tenure_address_info ledger_ask_driver(uintptr_t address, CUcontext *context) {
+static bool read_attribute(void *value, CUpointer_attribute attribute, uintptr_t address,
+                           struct inquiry *inquiry) {
+    CUresult result = cuda.pointer_attribute(value, attribute, address);
+    /* These two are how the driver says that it does not know the address. */
+    if (inquiry && result && result != CUDA_ERROR_INVALID_VALUE &&
+        result != CUDA_ERROR_INVALID_CONTEXT)
+        inquiry->failure = result;
+    return !result;
+}
+
+tenure_address_info ledger_ask_driver(uintptr_t address, struct inquiry *inquiry) {
     tenure_address_info info = {.size = sizeof info, .device = NO_DEVICE};
     unsigned type = 0;
-    if (context)
-        *context = NULL;
+    if (inquiry)
+        *inquiry = (struct inquiry){0};
     if (!driver_is_in_use() ||
-        cuda.pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) || !type)
+        !read_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address, inquiry) || !type)
         return info;
     info.state = TENURE_ADDRESS_FOREIGN;
     unsigned managed = 0;
-    if (!cuda.pointer_attribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address) && managed)
+    if (read_attribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address, inquiry) && managed)
         info.kind = TENURE_MANAGED;
     else
         info.kind = type == CU_MEMORYTYPE_HOST ? TENURE_PINNED : TENURE_DEVICE;
     info.pinned = info.kind == TENURE_PINNED;
     if (info.kind == TENURE_DEVICE &&
-        cuda.pointer_attribute(&info.device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+        !read_attribute(&info.device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address, inquiry))
         info.device = NO_DEVICE;
-    if (context && cuda.pointer_attribute(context, CU_POINTER_ATTRIBUTE_CONTEXT, address))
-        *context = NULL;
+    if (inquiry && cuda.pointer_attribute(&inquiry->context, CU_POINTER_ATTRIBUTE_CONTEXT, address))
+        inquiry->context = NULL;
     return info;
 }
 

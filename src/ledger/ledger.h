@@ -77,8 +77,13 @@ bool ledger_is_gone(uintptr_t address);
 /* Whether the context that allocated a live block has died. */
 bool ledger_is_orphan(uintptr_t address);
 
-/* What the driver knows of an address. `context` may be NULL, and is set to NULL if it has none. */
-tenure_address_info ledger_ask_driver(uintptr_t address, CUcontext *context);
+struct inquiry {
+    CUcontext context; /* NULL if the memory has none */
+    CUresult failure;  /* of a call, which leaves the answer in doubt */
+};
+
+/* What the driver knows of an address. `inquiry` may be NULL. */
+tenure_address_info ledger_ask_driver(uintptr_t address, struct inquiry *inquiry);
 
 /* Refuses bytes that run past the end of the live block that `info` describes. */
 tenure_status ledger_check_extent(const char *action, uintptr_t address, size_t bytes,

@@ -16,9 +16,12 @@ static tenure_status find_holder(const struct wish *wish, struct holding *holdin
     tenure_status status = kind == TENURE_HOST ? options_check() : driver_start();
     if (status)
         return status;
-    CUcontext handle;
-    tenure_address_info first = ledger_ask_driver(wish->address, &handle);
-    tenure_address_info last = ledger_ask_driver(wish->address + wish->bytes - 1, NULL);
+    struct inquiry start, end;
+    tenure_address_info first = ledger_ask_driver(wish->address, &start);
+    tenure_address_info last = ledger_ask_driver(wish->address + wish->bytes - 1, &end);
+    /* Host memory is adopted without the driver's word, and so even after a kernel fault. */
+    if (kind != TENURE_HOST && (start.failure || end.failure))
+        return driver_fail(start.failure ? start.failure : end.failure, "cuPointerGetAttribute");
     if (!is_of_kind(first, kind))
         return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %p as %s memory: to the driver it is %s",
                     (void *)wish->address, kind_name(kind),
@@ -32,8 +35,8 @@ static tenure_status find_holder(const struct wish *wish, struct holding *holdin
 
     holding->device = first.device;
     /* A registration of Tenure's own says nothing of where the memory came from. */
-    if (handle && !registration_touches(wish->address, 1))
-        status = context_of_handle(handle, &holding->owner);
+    if (start.context && !registration_touches(wish->address, 1))
+        status = context_of_handle(start.context, &holding->owner);
     else if (kind == TENURE_DEVICE)
         status = stream_choose_context(NULL, first.device, &holding->owner);
     if (!(holding->user = holding->owner) && !status && driver_is_in_use())
