@@ -43,17 +43,17 @@ static size_t count_within(uintptr_t address, size_t bytes) {
 }
 
 /* `ending_lock` is held. A registration that is not there any more counts as ended. */
-static bool end_registration(struct dropped *dropped) {
+static tenure_status end_registration(struct dropped *dropped) {
     tenure_status status =
         registration_remove_unless_needed(dropped->claim.base, dropped->claim.bytes, count_within);
     if (status && status != TENURE_INVALID_ARGUMENT)
-        return false;
+        return status;
     lock_acquire(&list_lock);
     if ((*dropped->link = dropped->next))
         dropped->next->link = dropped->link;
     dropped->link = NULL;
     lock_release(&list_lock);
-    return true;
+    return TENURE_OK;
 }
 
 static void run_ending(struct deferred *entry, bool alive) {
@@ -63,7 +63,7 @@ static void run_ending(struct deferred *entry, bool alive) {
     lock_acquire(&list_lock);
     bool listed = dropped->link;
     lock_release(&list_lock);
-    bool ended = !listed || end_registration(dropped);
+    bool ended = !listed || end_registration(dropped) == TENURE_OK;
     lock_release(&ending_lock);
     if (!ended) {
         entry->held = true;
@@ -109,31 +109,36 @@ static bool matches(struct claim claim, uintptr_t address, size_t bytes, enum ma
                                : claim.base < address + bytes && address < claim.base + claim.bytes;
 }
 
-/* Ends one dropped registration ahead of the queue, and says whether there was one. */
-static bool end_early(uintptr_t address, size_t bytes, enum match match) {
+/* Ends one dropped registration ahead of the queue. TENURE_UNSUPPORTED if there is none that may
+ * end. */
+static tenure_status end_early(uintptr_t address, size_t bytes, enum match match) {
     lock_acquire(&ending_lock);
     lock_acquire(&list_lock);
     struct dropped *dropped = list;
     while (dropped && !matches(dropped->claim, address, bytes, match))
         dropped = dropped->next;
     lock_release(&list_lock);
-    if (!dropped || !end_registration(dropped)) {
+    tenure_status status = dropped ? end_registration(dropped) : TENURE_UNSUPPORTED;
+    if (status) {
         lock_release(&ending_lock);
-        return false;
+        return status;
     }
     struct claim claim = dropped->claim;
     if (deferred_cancel(&dropped->ending))
         free(dropped);
     lock_release(&ending_lock);
     release_claim(claim);
-    return true;
+    return TENURE_OK;
 }
 
 tenure_status dropped_register(uintptr_t address, size_t bytes, bool read_only) {
     tenure_status status = registration_add(address, bytes, read_only);
     if (status == TENURE_INVALID_ARGUMENT || status == TENURE_OUT_OF_MEMORY) {
-        while (end_early(address, bytes, ANY_OVERLAP))
+        tenure_status ending;
+        while (!(ending = end_early(address, bytes, ANY_OVERLAP)))
             continue;
+        if (ending != TENURE_UNSUPPORTED)
+            return ending;
         if (status == TENURE_OUT_OF_MEMORY)
             deferred_drain(WAIT_FOR_FENCES, WHOLE_CONTEXTS);
         status = registration_add(address, bytes, read_only);
