@@ -144,7 +144,9 @@ static tenure_status find_blocks(struct walk *walk, struct doomed *blocks, size_
 
 tenure_status clone_free(struct walk *walk, struct original original) {
     tenure_address_info root = ledger_query(original.root);
-    if (root.state != TENURE_ADDRESS_LIVE)
+    /* A heap that could not be read says nothing of the root. The walk asks again. */
+    bool unread = root.state == TENURE_ADDRESS_UNKNOWN && root.kind == TENURE_DEVICE;
+    if (root.state != TENURE_ADDRESS_LIVE && !unread)
         return ledger_refuse_free(original.root, ANY_GENERATION);
     if (root.kind != TENURE_DEVICE)
         return pool_free((uintptr_t)root.block, root.generation, original.stream);
