@@ -89,33 +89,53 @@ static bool is_reachable(const struct sight *block) {
            (driver_is_ready() && !(block->home && context_is_dead(block->home)));
 }
 
-/* Returns a stream that no work of the program's holds up; or NULL, with no context entered. */
-static CUstream enter_device(const struct sight *block, struct context_scope *scope) {
-    /* None is made for this: the program may have ended its last one on purpose. */
-    struct context *context = block->home ? block->home : context_in_use(block->device);
-    if (!context || !context_enter(context, scope))
-        return NULL;
-    uint64_t *known = map_add(&streams, context->id + 1);
-    CUstream stream = known ? (CUstream)(uintptr_t)*known : NULL;
-    if (known && !stream && cuda.stream_create(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS)
-        *known = (uintptr_t)stream;
-    if (known && *known)
-        return stream;
-    context_leave(scope);
-    return NULL;
+/* None is made for this: the program may have ended its last one on purpose. */
+static tenure_status find_context(const struct sight *block, struct context **context) {
+    if ((*context = block->home ? block->home : context_in_use(block->device)))
+        return TENURE_OK;
+    tenure_status status = context_current(context); /* which may lack a marker */
+    if (status || (*context && (*context)->device == block->device))
+        return status;
+    return fail(TENURE_DRIVER_ERROR, "device %d has no context that works", block->device);
 }
 
-static bool fill(const struct sight *block, size_t start, size_t end, uint8_t value) {
-    if (block->kind != TENURE_DEVICE)
-        return memset((char *)block->address + start, value, end - start);
+/* Gives a stream that no work of the program's holds up. A failure leaves no context entered. */
+static tenure_status enter_device(const struct sight *block, struct context_scope *scope,
+                                  CUstream *stream) {
+    struct context *context;
+    tenure_status status = find_context(block, &context);
+    if (status)
+        return status;
+    uint64_t *known = map_add(&streams, context->id + 1);
+    if (!known)
+        return fail_bookkeeping();
+    if (!context_enter(context, scope))
+        return context_fail(context);
+    *stream = (CUstream)(uintptr_t)*known;
+    CUresult result = *stream ? CUDA_SUCCESS : cuda.stream_create(stream, CU_STREAM_NON_BLOCKING);
+    if (result) {
+        context_leave(scope);
+        return driver_fail(result, "cuStreamCreate");
+    }
+    *known = (uintptr_t)*stream;
+    return TENURE_OK;
+}
+
+static tenure_status fill(const struct sight *block, size_t start, size_t end, uint8_t value) {
+    if (block->kind != TENURE_DEVICE) {
+        memset((char *)block->address + start, value, end - start);
+        return TENURE_OK;
+    }
     struct context_scope scope;
-    CUstream stream = enter_device(block, &scope);
-    if (!stream)
-        return false;
-    bool filled = !cuda.set_bytes_async(block->address + start, value, end - start, stream) &&
-                  !cuda.stream_synchronize(stream);
+    CUstream stream = NULL;
+    tenure_status status = enter_device(block, &scope, &stream);
+    if (status)
+        return status;
+    CUresult result = cuda.set_bytes_async(block->address + start, value, end - start, stream);
+    if (!result)
+        result = cuda.stream_synchronize(stream);
     context_leave(&scope);
-    return filled;
+    return result ? driver_fail(result, "writing a block's guard bytes") : TENURE_OK;
 }
 
 static const uint8_t *fetch(const struct sight *block, size_t start, size_t bytes) {
@@ -123,8 +143,8 @@ static const uint8_t *fetch(const struct sight *block, size_t start, size_t byte
     if (block->kind != TENURE_DEVICE)
         return (const uint8_t *)block->address + start;
     struct context_scope scope;
-    CUstream stream = enter_device(block, &scope);
-    if (!stream)
+    CUstream stream = NULL;
+    if (enter_device(block, &scope, &stream) != TENURE_OK)
         return NULL;
     bool fetched = !cuda.copy_async((uintptr_t)piece, block->address + start, bytes, stream) &&
                    !cuda.stream_synchronize(stream);
@@ -268,7 +288,7 @@ static tenure_status retire(struct sight block, CUstream handle, bool quiet) {
     block.bytes = is_held && !is_for_sanitizer() ? smaller(block.bytes, MOST_POISONED) : 0;
     if (is_for_sanitizer())
         tell_sanitizer(&block, false);
-    else if (block.bytes && !fill(&block, 0, block.bytes, POISON_BYTE))
+    else if (block.bytes && fill(&block, 0, block.bytes, POISON_BYTE) != TENURE_OK)
         block.bytes = 0;
     held[ticket % MOST_HELD] = block;
     held_bytes += block.size;
@@ -372,9 +392,8 @@ tenure_status guard_alloc(tenure_kind kind, CUstream handle, struct wish *wish) 
     bool seen = see(wish->address, wish->generation, &block);
     if (seen && is_for_sanitizer())
         tell_sanitizer(&block, true);
-    else if (seen && has_guard(&block) && !fill(&block, block.bytes, block.size, GUARD_BYTE))
-        status = fail(TENURE_DRIVER_ERROR, "cannot write a block's guard bytes: the driver "
-                                           "refuses, as it does after a kernel fault");
+    else if (seen && has_guard(&block))
+        status = fill(&block, block.bytes, block.size, GUARD_BYTE);
     if (status)
         pool_free_unobserved(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
     lock_release(&guard_lock);
