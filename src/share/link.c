@@ -101,8 +101,10 @@ tenure_status link_ask(struct link *link, struct question question, struct answe
             return status;
         link->connected = true;
     }
-    if (!wire_send(link->socket, &question, sizeof question, NO_DESCRIPTOR) ||
-        !wire_receive(link->socket, answer, sizeof *answer, descriptor))
+    if (!wire_send(link->socket, &question, sizeof question, NO_DESCRIPTOR))
+        return errno == ENOBUFS || errno == ENOMEM ? fail_system("reach the exporter")
+                                                   : refuse_as_gone();
+    if (!wire_receive(link->socket, answer, sizeof *answer, descriptor))
         return refuse_as_gone();
     return answer->status ? fail((tenure_status)answer->status, "%.*s", (int)sizeof answer->message,
                                  answer->message)
