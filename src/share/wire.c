@@ -2,9 +2,14 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+
+/* A lost answer ends the connection, and a lost close keeps the exporter's block from reuse. So a
+ * shortage of the system's buffers is waited out, for up to a second. */
+enum { SHORTAGE_TRIES = 50, SHORTAGE_MILLISECONDS = 20 };
 
 union envelope {
     struct cmsghdr header;
@@ -39,9 +44,12 @@ bool wire_send(int socket, const void *message, size_t bytes, int descriptor) {
         memcpy(envelope.bytes + CMSG_LEN(0), &descriptor, sizeof descriptor);
     }
     ssize_t sent;
-    do {
-        sent = sendmsg(socket, &letter, MSG_NOSIGNAL);
-    } while (sent < 0 && errno == EINTR);
+    for (int tries = 0; (sent = sendmsg(socket, &letter, MSG_NOSIGNAL)) < 0;) {
+        if ((errno == ENOBUFS || errno == ENOMEM) && ++tries < SHORTAGE_TRIES)
+            poll(NULL, 0, SHORTAGE_MILLISECONDS);
+        else if (errno != EINTR)
+            break;
+    }
     return sent == (ssize_t)bytes;
 }
 
