@@ -60,11 +60,14 @@ bool context_is_dead(struct context *context) {
 static void place_marker(struct context *context) {
     void *marker =
         mmap(NULL, MARKER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    store_relaxed(&context->short_of_memory, marker == MAP_FAILED);
     if (marker == MAP_FAILED)
         return;
     CUstreamCaptureMode mode = driver_relax();
+    CUresult result = cuda.host_register(marker, MARKER_BYTES, CU_MEMHOSTREGISTER_PORTABLE);
+    store_relaxed(&context->short_of_memory, result == CUDA_ERROR_OUT_OF_MEMORY);
     /* A registered page stays mapped even if its id is unreadable: unregistering stalls. */
-    if (cuda.host_register(marker, MARKER_BYTES, CU_MEMHOSTREGISTER_PORTABLE))
+    if (result)
         munmap(marker, MARKER_BYTES);
     else if (read_buffer_id(marker, &context->marker_id) == CUDA_SUCCESS)
         store_release(&context->marker, marker);
@@ -226,6 +229,11 @@ void context_leave(const struct context_scope *scope) {
 }
 
 tenure_status context_fail(const struct context *context) {
+    if (!load_acquire(&context->marker) && load_relaxed(&context->short_of_memory))
+        return fail(TENURE_OUT_OF_MEMORY,
+                    "the context on device %d can be used only while it is current: no page could "
+                    "be pinned to watch it. Free host memory, or raise `ulimit -l`",
+                    context->device);
     return fail(TENURE_DRIVER_ERROR,
                 "the context on device %d cannot be made current: it has been destroyed, or a "
                 "kernel has faulted in it",
