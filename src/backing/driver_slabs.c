@@ -16,8 +16,14 @@ tenure_status classic_slabs_share(struct context *context) {
     uint64_t peers = device_peers(context->device);
     for (struct context *peer = context_first(); peer; peer = context_next(peer)) {
         struct context_scope scope;
-        if (!(peers >> peer->device & 1) || !context_enter(peer, &scope))
+        if (!(peers >> peer->device & 1))
             continue;
+        if (!context_enter(peer, &scope)) {
+            /* One without a marker may be long dead, and must not stop all growth. */
+            if (load_acquire(&peer->marker) && !context_is_dead(peer))
+                return context_fail(peer);
+            continue;
+        }
         CUresult result = cuda.context_enable_peer(context->handle, 0);
         context_leave(&scope);
         if (result && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
