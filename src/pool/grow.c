@@ -241,16 +241,26 @@ static bool uses_slabs(const struct account *account, const struct backing *usua
     return any;
 }
 
+/* Slabs are opened to contexts and not to devices, so the peer needs one that can be entered. */
+static tenure_status prepare_peer(int peer) {
+    struct context *context;
+    tenure_status status = context_current(&context);
+    if (status || (status = context_choose(peer, &context)))
+        return status;
+    struct context_scope scope;
+    if (!context_enter(context, &scope))
+        return context_fail(context);
+    context_leave(&scope);
+    return TENURE_OK;
+}
+
 tenure_status grow_add_peer(int device, int peer) {
     struct account *account;
     const struct backing *usual;
-    struct context *context;
     tenure_status status = account_open(TENURE_DEVICE, device, &account);
     if (status || (status = source_open(account, 0, device, &usual)))
         return status;
-    /* Slabs are opened to contexts and not to devices, so the peer needs one. */
-    if (uses_slabs(account, usual) &&
-        ((status = context_current(&context)) || (status = context_choose(peer, &context))))
+    if (uses_slabs(account, usual) && (status = prepare_peer(peer)))
         return status;
     slabs_bury_the_dead(account);
 
