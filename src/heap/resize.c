@@ -287,12 +287,15 @@ tenure_status heap_resize(struct heap *heap, size_t bytes) {
     size_t other = bytes = round_up(bytes, GROUP_BYTES);
     size_t size = want(heap, &other);
     tenure_status status = TENURE_OK;
-    if (bytes != size && (status = bytes > size ? grow(heap, bytes - size) : shrink(heap)))
+    if (bytes != size)
+        status = bytes > size ? grow(heap, bytes - size) : shrink(heap);
+    if (!status && !(status = heap_enter(heap, CREATE_A_CONTEXT))) {
+        status = heap_settle(heap, STREAMS_ONLY);
+        heap_leave(heap);
+    }
+    /* Kernels may have seen the new segments, so those wait for a trim. */
+    if (status)
         want(heap, &other);
-    if (status || (status = heap_enter(heap, CREATE_A_CONTEXT)))
-        return status;
-    status = heap_settle(heap, STREAMS_ONLY);
-    heap_leave(heap);
     return status;
 }
 
