@@ -62,7 +62,8 @@ struct slab_calls {
 };
 
 /* Pages from cuMemCreate, which outlive contexts and serve all contexts on their device. */
-void device_pages_init(struct backing *backing, int device, const tenure_device_info *info);
+tenure_status device_pages_init(struct backing *backing, int device,
+                                const tenure_device_info *info);
 
 /* Anonymous host memory. */
 void host_pages_init(struct backing *backing);

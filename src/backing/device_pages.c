@@ -66,7 +66,8 @@ static bool destroy(uintptr_t address, size_t bytes, uint64_t handle) {
     return true;
 }
 
-void device_pages_init(struct backing *backing, int device, const tenure_device_info *info) {
+tenure_status device_pages_init(struct backing *backing, int device,
+                                const tenure_device_info *info) {
     static const struct page_calls calls = {.reserve = reserve,
                                             .unreserve = unreserve,
                                             .create = create,
@@ -74,16 +75,25 @@ void device_pages_init(struct backing *backing, int device, const tenure_device_
                                             .destroy = destroy,
                                             .alias = alias,
                                             .unalias = unalias};
+    CUdevice handle;
+    tenure_status status = device_handle(device, &handle);
+    if (status)
+        return status;
+    int exportable;
+    CUresult result = cuda.device_attribute(
+        &exportable, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, handle);
+    /* A driver that does not know the attribute has no such handles. */
+    if (result && result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED)
+        return driver_fail(result, "cuDeviceGetAttribute");
     size_t granule = larger(info->page_bytes, SMALLEST_PAGE);
-    *backing = (struct backing){
-        .pages = &calls,
-        .device = device,
-        .exportable = device_attribute(
-            device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
-        .free_bytes = device_free_bytes,
-        .granule = granule,
-        .largest_page = larger(granule, LARGEST_PAGE),
-        .capacity = info->total_bytes};
+    *backing = (struct backing){.pages = &calls,
+                                .device = device,
+                                .exportable = !result && exportable,
+                                .free_bytes = device_free_bytes,
+                                .granule = granule,
+                                .largest_page = larger(granule, LARGEST_PAGE),
+                                .capacity = info->total_bytes};
+    return TENURE_OK;
 }
 
 size_t device_free_bytes(struct context *context) {

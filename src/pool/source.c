@@ -24,11 +24,10 @@ static tenure_status choose_for_device(int device, const tenure_device_info *inf
                         "device %d cannot map pages; set device_backing to auto or classic",
                         device);
     } while (!option_fix(OPTION_DEVICE_BACKING, choice));
-    if (choice == BACKING_CLASSIC || !info->page_bytes ||
-        option_value(OPTION_CHECK) == CHECK_SANITIZER)
-        classic_slabs_init(backing, device, info);
-    else
-        device_pages_init(backing, device, info);
+    if (choice != BACKING_CLASSIC && info->page_bytes &&
+        option_value(OPTION_CHECK) != CHECK_SANITIZER)
+        return device_pages_init(backing, device, info);
+    classic_slabs_init(backing, device, info);
     return TENURE_OK;
 }
 

@@ -81,9 +81,8 @@ static tenure_status map_pages(const struct import *import, int device) {
     tenure_device_info info;
     struct backing backing;
     tenure_status status = device_describe(device, &info);
-    if (status)
+    if (status || (status = device_pages_init(&backing, device, &info)))
         return status;
-    device_pages_init(&backing, device, &info);
     mapping->pages = backing.pages;
     status = backing.pages->reserve(&backing, mapping->bytes, &mapping->base);
     while (!status && mapping->mapped_bytes < mapping->bytes)
