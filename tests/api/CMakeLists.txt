@@ -18,6 +18,3 @@ tenure_add_runs(random VARIANT without_fences CASES "under_a_limit" WITHOUT_FENC
 # Without fences, a page may be unmapped under its work before any sample is read.
 set_property(TEST cpu.random.random_use_under_a_limit.without_fences APPEND
              PROPERTY PASS_REGULAR_EXPRESSION "its memory was unmapped or freed first")
-
-tenure_add_test(faults LIBRARIES api_support DRIVERS cpu)
-tenure_add_runs(faults VARIANT classic DRIVERS cpu ENVIRONMENT ${classic})

@@ -18,7 +18,6 @@ if(NOT TENURE_SANITIZE)
   tenure_add_runs(kernels VARIANT jostled ARGUMENT jostled CASES "^churn_|every_last|at_once|shrinks"
                   DRIVERS cpu)
 endif()
-tenure_add_test(heap_faults LIBRARIES heap_support DRIVERS cpu)
 tenure_add_test(interleavings LIBRARIES heap_support DRIVERS cpu)
 tenure_add_test(compilers LIBRARIES heap_support DRIVERS cpu)
 

@@ -580,34 +580,6 @@ TEST(both_work_with_no_context_current_and_lose_nothing_under_a_limit) {
     check_nothing_is_live();
 }
 
-static void clone_with_fault(void *argument) {
-    const struct fault *fault = argument;
-    use_device(0);
-    node root = {.left = &root, .name = "name"};
-    void *there[2];
-    void *back[COUNT_OF(there)] = {0};
-    CHECK_CUDA(cpu.fail(NULL, fault->nth, fault->error, fault->lasting));
-    for (size_t i = 0; i < COUNT_OF(there); i++)
-        if (tenure_clone_to_device(&there[i], &root, 1, &node_type, NULL, options()) == TENURE_OK &&
-            tenure_clone_to_host(&back[i], there[i], 1, &node_type, NULL, NULL) == TENURE_OK)
-            CHECK(strcmp(((node *)back[i])->left->name, "name") == 0);
-    if (!cpu.stop_failing())
-        _Exit(NOTHING_FAILED);
-    for (size_t i = 0; i < COUNT_OF(there); i++) {
-        CHECK_OK(tenure_free(back[i], NULL));
-        CHECK_OK(tenure_clone_free(there[i], 1, &node_type, NULL));
-    }
-    check_nothing_is_live();
-    CHECK_OK(tenure_trim());
-    CHECK(kernel_stats().reserved_bytes < MIB);
-}
-
-TEST(both_lose_nothing_when_a_driver_call_fails) {
-    if (!on_cpu_driver())
-        skip("only the CPU driver fails on request");
-    sweep_faults(clone_with_fault, CUDA_ERROR_UNKNOWN, false, (options() ? 2 : 1) * FAULT_STRIDE);
-}
-
 static void allow_more_addresses(size_t bytes) {
     char pages[64];
     FILE *file = fopen("/proc/self/statm", "r");

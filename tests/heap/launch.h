@@ -9,15 +9,6 @@
 #include "heap/job.h"
 #include "scenarios/scenario.h"
 
-/* For sweep_faults(), whose every child takes a while under a sanitizer. */
-#if defined(__SANITIZE_THREAD__)
-enum { FAULT_STRIDE = 71 };
-#elif defined(__SANITIZE_ADDRESS__)
-enum { FAULT_STRIDE = 11 };
-#else
-enum { FAULT_STRIDE = 1 };
-#endif
-
 #define AWAIT(condition)                                                                           \
     for (uint64_t end = now_milliseconds() + GATE_LONG; !(condition); sleep_milliseconds(1))       \
     CHECK(now_milliseconds() < end)

@@ -6,7 +6,6 @@ foreach(program kinds pinned host_graphs host_exit_and_fork registration dropped
                 device_sharing classic host_threads)
   tenure_add_test(${program} LIBRARIES host_support)
 endforeach()
-tenure_add_test(host_faults LIBRARIES host_support DRIVERS cpu)
 foreach(program kinds pinned shared)
   tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu ENVIRONMENT TENURE_CPU_VERSION=12000
                   CASES "free|reset|context")

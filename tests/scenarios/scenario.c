@@ -1,7 +1,6 @@
 #include "scenario.h"
 
 #include <string.h>
-#include <sys/wait.h>
 
 /* Ample for a memset that is free to run. */
 enum { OVERTAKING_MILLISECONDS = 25 };
@@ -117,17 +116,4 @@ CUgraphExec end_capture(CUstream stream) {
     CHECK_CUDA(cuda.graph_instantiate(&executable, graph, 0));
     CHECK_CUDA(cuda.graph_destroy(graph));
     return executable;
-}
-
-void sweep_faults(void (*work)(void *), CUresult error, bool lasting, unsigned stride) {
-    for (struct fault fault = {1, error, lasting};; fault.nth += stride) {
-        int status = run_in_child(work, &fault);
-        if (WIFEXITED(status) && WEXITSTATUS(status) == NOTHING_FAILED) {
-            CHECK(fault.nth > 100);
-            return;
-        }
-        if (status)
-            FAIL("failing call %llu ended with wait status %#x", (unsigned long long)fault.nth,
-                 status);
-    }
 }

@@ -49,19 +49,6 @@ void begin_capture(CUstream stream);
 /* Fails if anything has invalidated the capture. */
 CUgraphExec end_capture(CUstream stream);
 
-struct fault {
-    uint64_t nth;
-    CUresult error;
-    bool lasting;
-};
-
-/* The exit status of a try whose work ended before the call that was to fail. */
-enum { NOTHING_FAILED = 9 };
-
-/* Runs `work` on a fault for every `stride`th driver call, each time in a child. This process must
- * not have started the driver. */
-void sweep_faults(void (*work)(void *), CUresult error, bool lasting, unsigned stride);
-
 /* Checks that nothing is live, that a trim gives everything back, and that the books are sound. */
 void check_all_returned(void);
 
