@@ -4,9 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK_REFUSED(call, status, cause)                                                         \
-    (CHECK_STATUS(call, status), CHECK_CONTAINS(tenure_last_error(), cause))
-
 TEST(huge_sizes_are_refused_at_once) {
     use_device(0);
     const size_t sizes[] = {SIZE_MAX, SIZE_MAX - 255, SIZE_MAX / 2 + 1, (size_t)1 << 47,

@@ -147,3 +147,19 @@ TEST(warm_calls_leave_the_driver_alone) {
     CHECK_EQUAL(cpu.calls("cuEventRecord") + cpu.calls("cuMemCreate") + cpu.calls("cuMemAlloc"),
                 before);
 }
+
+TEST(resetting_peaks_lowers_each_owners_too) {
+    tenure_owner owner;
+    CHECK_OK(tenure_owner_create(&owner, "solver"));
+    tenure_alloc_options options = {.size = sizeof options, .owner = owner};
+    void *kept, *freed;
+    CHECK_OK(tenure_alloc_with(&kept, KIB, TENURE_HOST, NULL, &options));
+    CHECK_OK(tenure_alloc_with(&freed, MIB, TENURE_HOST, NULL, &options));
+    CHECK_OK(tenure_free(freed, NULL));
+    tenure_stats stats = {.size = sizeof stats};
+    CHECK_OK(tenure_get_owner_stats(owner, TENURE_HOST, 0, &stats));
+    CHECK_EQUAL(stats.peak_live_bytes, MIB + KIB);
+    CHECK_OK(tenure_reset_peaks());
+    CHECK_OK(tenure_get_owner_stats(owner, TENURE_HOST, 0, &stats));
+    CHECK_EQUAL(stats.peak_live_bytes, KIB);
+}

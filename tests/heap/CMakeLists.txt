@@ -19,6 +19,7 @@ if(NOT TENURE_SANITIZE)
                   DRIVERS cpu)
 endif()
 tenure_add_test(interleavings LIBRARIES heap_support DRIVERS cpu)
+tenure_add_test(pending LIBRARIES heap_support DRIVERS cpu)
 tenure_add_test(compilers LIBRARIES heap_support DRIVERS cpu)
 
 cmake_path(SET cuda_root NORMALIZE "${CMAKE_CUDA_COMPILER}/../..")

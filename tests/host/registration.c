@@ -385,3 +385,16 @@ TEST(inner_range_that_cannot_be_pinned_again_is_reported) {
     CHECK_OK(tenure_register(heap + MIB, MIB, 0));
     CHECK(buffer_id(heap + MIB));
 }
+
+TEST(range_that_cannot_be_pinned_as_asked_is_refused_with_the_cause) {
+    use_device(0);
+    static char read_only[4 * KIB];
+    CHECK_OK(tenure_register(read_only, sizeof read_only, TENURE_READ_ONLY));
+    CHECK_OK(tenure_register(read_only, KIB, TENURE_READ_ONLY));
+    CHECK_REFUSED(tenure_register(read_only, KIB, 0), TENURE_INVALID_ARGUMENT, "for writing");
+
+    void *freed = new_block(KIB, TENURE_PINNED, NULL);
+    CHECK_OK(tenure_free(freed, NULL));
+    CHECK_REFUSED(tenure_register(freed, KIB, 0), TENURE_ALREADY_FREED, "freed already");
+    CHECK_EQUAL(stats_of(TENURE_REGISTERED, 0).live_bytes, sizeof read_only);
+}

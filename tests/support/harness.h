@@ -38,6 +38,8 @@
 /* For calls to Tenure. */
 #define CHECK_STATUS(call, expected) check_status(__FILE__, __LINE__, #call, call, expected)
 #define CHECK_OK(call) CHECK_STATUS(call, TENURE_OK)
+#define CHECK_REFUSED(call, status, cause)                                                         \
+    (CHECK_STATUS(call, status), CHECK_CONTAINS(tenure_last_error(), cause))
 
 /* For calls to the driver. */
 #define CHECK_RESULT(call, expected)                                                               \

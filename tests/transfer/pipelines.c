@@ -259,3 +259,59 @@ TEST(forked_child_drops_it_and_the_parent_goes_on) {
         CHECK_EQUAL(pass_chunk(pipeline, KIB).index, index);
     CHECK_EQUAL(finish(pipeline), 8);
 }
+
+TEST(bad_counts_structs_and_streams_are_refused) {
+    use_device(0);
+    static uint8_t bytes[KIB];
+    const tenure_status invalid = TENURE_INVALID_ARGUMENT;
+    tenure_pipeline *pipeline;
+    tenure_pipeline_array in = array_of(bytes, 1, KIB, TENURE_PIPELINE_INPUT), unsized = {0};
+    tenure_pipeline_array with_halo = array_of(bytes, 1, KIB, TENURE_PIPELINE_OUTPUT);
+    with_halo.halo_rows = 1;
+    CHECK_REFUSED(tenure_pipeline_create(&pipeline, &in, 0, NULL), invalid, "1 to 1024 arrays");
+    CHECK_REFUSED(tenure_pipeline_create(&pipeline, &in, 1025, NULL), invalid, "1 to 1024 arrays");
+    CHECK_REFUSED(tenure_pipeline_create(&pipeline, NULL, 1, NULL), invalid, "is NULL");
+    check_refused(in, unsized, 0, "sizeof(tenure_pipeline_array)");
+    check_refused(in, array_of(bytes, 1, KIB, 4), 0, "role of array 1");
+    check_refused(in, with_halo, 0, "an output with a halo");
+    tenure_pipeline_options options = {0};
+    CHECK_REFUSED(tenure_pipeline_create(&pipeline, &in, 1, &options), invalid, "sizeof");
+    options = (tenure_pipeline_options){.size = sizeof options, .stream = TENURE_STREAM_UNKNOWN};
+    CHECK_REFUSED(tenure_pipeline_create(&pipeline, &in, 1, &options), invalid, "a real stream");
+}
+
+TEST(no_rows_give_no_chunk_and_empty_rows_give_no_buffer) {
+    use_device(0);
+    for (size_t rows = 0; rows <= 1; rows++) {
+        tenure_pipeline *pipeline;
+        tenure_pipeline_array empty = array_of(NULL, rows, 0, TENURE_PIPELINE_INPUT);
+        CHECK_OK(tenure_pipeline_create(&pipeline, &empty, 1, NULL));
+        tenure_chunk chunk = {.size = sizeof chunk};
+        CHECK_OK(tenure_pipeline_next(pipeline, &chunk));
+        CHECK(chunk.rows == rows && (!rows || !chunk.arrays[0]));
+        CHECK_OK(tenure_pipeline_destroy(pipeline));
+    }
+    CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).allocations, 0);
+}
+
+TEST(two_run_at_once_and_each_may_write_over_its_own_input) {
+    use_device(0);
+    static uint8_t bytes[2][4 * KIB];
+    tenure_pipeline *pipelines[2];
+    tenure_pipeline_options options = {.size = sizeof options, .chunk_rows = 1};
+    for (int i = 0; i < 2; i++) {
+        tenure_pipeline_array both[] = {array_of(bytes[i], 4, KIB, TENURE_PIPELINE_INPUT),
+                                        array_of(bytes[i], 4, KIB, TENURE_PIPELINE_OUTPUT)};
+        CHECK_OK(tenure_pipeline_create(&pipelines[i], both, COUNT_OF(both), &options));
+    }
+    for (int turn = 0; turn < 2 * 5; turn++) {
+        tenure_chunk chunk = {.size = sizeof chunk};
+        CHECK_OK(tenure_pipeline_next(pipelines[1 - turn % 2], &chunk));
+        if (chunk.rows)
+            fill(chunk.arrays[1], KIB, turn % 2 ? OLD : NEW, NULL);
+    }
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(tenure_pipeline_destroy(pipelines[i]));
+        CHECK_HOLDS(bytes[i], sizeof *bytes, i ? NEW : OLD);
+    }
+}
