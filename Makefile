@@ -4,6 +4,7 @@
 #   make run      the quickstart, under `tenure run`
 #   make test     the C and Python tests; those that need a GPU skip without one
 #   make lint     the formatters and checkers (`make format` applies the formatters)
+#   make coverage the branches of src/ that the C tests take on the CPU driver; it needs GCC
 #   make bench    Tenure beside its peers, on a GPU; options go in BENCH_ARGS
 #   make wheel    a wheel in dist/
 #
@@ -27,7 +28,7 @@ COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python s
 C_FILES = $(shell find bench cpu_driver examples include python src tests -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' \))
 
-.PHONY: all configure library run test lint format bench wheel clean
+.PHONY: all configure library run test lint format coverage bench wheel clean
 .NOTPARALLEL:
 
 all: library $(COMMAND)
@@ -61,6 +62,15 @@ lint: configure $(COMMAND) .venv/lint.installed
 format: .venv/lint.installed
 	@$(BIN)/clang-format -i $(C_FILES)
 	$(BIN)/ruff format
+
+coverage: .venv/build.installed .venv/coverage.installed
+	VIRTUAL_ENV="$(CURDIR)/.venv" $(CMAKE) -S . -B build/coverage --log-level=WARNING \
+		-DTENURE_COVERAGE=ON $(CMAKE_ARGS)
+	$(CMAKE) --build build/coverage --parallel $(JOBS)
+	find build/coverage -name '*.gcda' -delete
+	$(BIN)/ctest --test-dir build/coverage --label-regex '^cpu$$' --parallel $(JOBS) --output-on-failure
+	$(BIN)/gcovr build/coverage --txt-metric branch --txt - --print-summary \
+		--html-details build/coverage/html/
 
 bench: library
 	$(PYTHON) bench/run.py $(BENCH_ARGS)

@@ -40,7 +40,11 @@ const char *test_status_name(tenure_status status) {
 /* Exit handlers could wait for a gate that the case will now never open. */
 static _Noreturn void leave(int status) {
     fflush(NULL);
+#ifdef TENURE_COVERAGE
+    quick_exit(status);
+#else
     _exit(status);
+#endif
 }
 
 void test_fail(const char *file, int line, const char *format, ...) {
