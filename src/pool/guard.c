@@ -135,7 +135,7 @@ static tenure_status fill(const struct sight *block, size_t start, size_t end, u
     if (!result)
         result = cuda.stream_synchronize(stream);
     context_leave(&scope);
-    return result ? driver_fail(result, "writing a block's guard bytes") : TENURE_OK;
+    return driver_check(result, "writing a block's guard bytes");
 }
 
 static const uint8_t *fetch(const struct sight *block, size_t start, size_t bytes) {

@@ -31,9 +31,18 @@ tenure_status shortage_refuse(const struct request *request) {
     return TENURE_OUT_OF_MEMORY;
 }
 
-/* Then no fence finishes, and freeing more would not help. */
+/* Then no fence finishes, and freeing more would not help. A capture or a full card can make the
+ * question fail too, and callers recover from running out of memory, so those do not count. */
 static bool driver_refuses(const struct request *request) {
-    return request->context && device_free_bytes(request->context) == SIZE_MAX;
+    struct context_scope scope;
+    if (!request->context || request_is_capturing(request))
+        return false;
+    if (!context_enter(request->context, &scope))
+        return true;
+    size_t free_bytes, total_bytes;
+    CUresult result = cuda.memory_info(&free_bytes, &total_bytes);
+    context_leave(&scope);
+    return result && result != CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 tenure_status shortage_explain(const struct request *request) {
