@@ -21,6 +21,15 @@ _UINT64_DIGITS = 20
 _LEGACY_STREAM = 0x1
 _PER_THREAD_STREAM = 0x2
 
+# Each becomes a real stream, and the time to play them grows with the square of their number.
+_MOST_STREAMS = 10_000
+# Lines are kept in 32 bits.
+_MOST_LINES = 4_000_000_000
+
+
+class TooLargeError(ValueError):
+    """A log that is past a limit."""
+
 
 @dataclass
 class Log:
@@ -151,10 +160,14 @@ class LogBuilder:
     def stream(self, handle: int, thread: str) -> int:
         key = (handle, thread if handle == _PER_THREAD_STREAM else "")
         index = self._stream_by_handle.setdefault(key, self.log.stream_count)
+        if index >= _MOST_STREAMS:
+            raise TooLargeError(f"more than {_MOST_STREAMS:,} streams cannot be played")
         self.log.stream_count = max(self.log.stream_count, index + 1)
         return index
 
     def _append(self, line: int, size: int, slot: int, stream: int) -> None:
+        if line > _MOST_LINES:
+            raise TooLargeError(f"only the first {_MOST_LINES:,} can be played")
         log = self.log
         log.sizes.append(size)
         log.slots.append(slot)

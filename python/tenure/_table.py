@@ -9,16 +9,22 @@ import zlib
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
+from tenure._packed import GZIP_MAGIC, BombError, unpacked
+
 # Far above any real row, and low enough that a file of another kind is refused at once.
 _LONGEST_LINE = 1 << 16
 _MOST_TITLE_LINES = 1000
+_MOST_TITLE_CHARACTERS = 1 << 18
+# A spreadsheet may save all its 1,048,576 rows, however few are in use.
+_MOST_SKIPPED_IN_A_ROW = 1_500_000
 
 _SEPARATORS = ",;\t| "
 # These begin like a comment, but stand in a row of data: #N/A, #REF!, #####.
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#+)")
 # Between fields that spaces separate, RMM's one value of two words must stay whole.
 _SPACE_IN_PHRASE = re.compile(r"(?<=allocate) (?=failure)", re.IGNORECASE)
-_GZIP_MAGIC = b"\x1f\x8b"
+# Starting only where a run of padding starts keeps the search linear.
+_HEADING_EXTRAS = re.compile(r"^#\s*|(?<![\s_])[\s_]*+[(\[]?bytes[)\]]?$")
 # The UTF-32 marks come first, since one of them begins with a UTF-16 mark.
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -58,7 +64,7 @@ class Table:
         pick = itemgetter(*positions)
         width, narrowest = len(self.columns), max(positions) + 1
         first, first_name = positions[0], names[0]
-        line = self._line
+        line = last_row = self._line
         lines = self._lines
         if self.separator == " ":
             lines = (_SPACE_IN_PHRASE.sub("_", text) for text in lines)
@@ -67,6 +73,9 @@ class Table:
                 line += 1
                 if line != self._line:
                     raise LineError(line, "a quote is not closed on this line")
+                if line - last_row > _MOST_SKIPPED_IN_A_ROW + 1:
+                    cause = f"over {_MOST_SKIPPED_IN_A_ROW:,} lines without data follow this one"
+                    raise LineError(last_row, cause)
                 if len(row) != width or not row[first].strip() or row[0].startswith("#"):
                     if _is_blank_or_comment(row):
                         continue
@@ -75,12 +84,14 @@ class Table:
                 # Files that were joined repeat their header.
                 if first_name in row[first].lower() and _column_names(row) == self.columns:
                     continue
+                last_row = line
                 yield line, pick(row)
         except csv.Error as error:
             raise LineError(line + 1, f"a quote is not closed ({error})") from None
 
     def _find_header(self, required: Sequence[str]) -> tuple[str, list[str]]:
         nearest_line, fewest_missing = 1, list(required)
+        characters = 0
         for text in self._lines:
             for separator in _SEPARATORS:
                 row = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
@@ -91,7 +102,8 @@ class Table:
                     return separator, columns
                 if missing and len(missing) < len(fewest_missing):
                     nearest_line, fewest_missing = self._line, missing
-            if self._line >= _MOST_TITLE_LINES:
+            characters += len(text)
+            if self._line >= _MOST_TITLE_LINES or characters > _MOST_TITLE_CHARACTERS:
                 break
         if self._line == 0:
             raise LineError(1, "the file is empty")
@@ -102,7 +114,7 @@ class Table:
 
     def _read_lines(self, file: io.BufferedReader) -> Iterator[str]:
         try:
-            source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+            source = unpacked(file) if file.peek(2).startswith(GZIP_MAGIC) else file
             # Titles come in any code page. In a cell that matters, a replaced byte is refused.
             with io.TextIOWrapper(source, _encoding(source.peek(4)), errors="replace") as text:
                 while line := text.readline(_LONGEST_LINE):
@@ -112,6 +124,8 @@ class Table:
                     if len(line) == _LONGEST_LINE:
                         raise LineError(self._line, f"longer than {_LONGEST_LINE - 1} characters")
                     yield line
+        except BombError as error:
+            raise LineError(self._line + 1, str(error)) from None
         except EOFError:
             raise LineError(self._line + 1, "the gzip file is cut short; copy it again") from None
         except (gzip.BadGzipFile, zlib.error) as error:
@@ -131,7 +145,7 @@ def _encoding(start: bytes) -> str:
 
 
 def _column_names(row: list[str]) -> list[str]:
-    names = [re.sub(r"^#\s*|[\s_]*[(\[]?bytes[)\]]?$", "", bare(cell)) for cell in row]
+    names = [_HEADING_EXTRAS.sub("", bare(cell)) for cell in row]
     while names and not names[-1]:
         names.pop()
     return names

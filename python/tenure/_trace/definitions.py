@@ -10,7 +10,7 @@ from tenure._trace.records import CALL, ORIGIN, PLACE, STACK, TEXT, Heap, Kind
 from tenure._trace.symbols import look_up
 
 _T = TypeVar("_T")
-_TEXT_BYTES = 16
+TEXT_BYTES = 16
 _LONGEST_TEXT = 1 << 16
 _IN_LIBRARY = 1
 _NOT_LOOKED_UP = 2
@@ -80,7 +80,7 @@ class Definitions:
 
     def add(self, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
         if type == TEXT:
-            self._add_text(a, (b | c << 64 | d << 96).to_bytes(_TEXT_BYTES, "little"))
+            self._add_text(a, (b | c << 64 | d << 96).to_bytes(TEXT_BYTES, "little"))
         elif type == PLACE:
             if not 1 <= a <= len(self._places):
                 raise RecordError(f"place {a} is out of order")
@@ -136,10 +136,10 @@ class Definitions:
         return self.frames[frame].place if frame else None
 
     def _add_text(self, used: int, content: bytes) -> None:
-        if used > _TEXT_BYTES:
-            raise RecordError(f"a text cannot use {used} of {_TEXT_BYTES} bytes")
+        if used > TEXT_BYTES:
+            raise RecordError(f"a text cannot use {used} of {TEXT_BYTES} bytes")
         if len(self._unfinished_text) < _LONGEST_TEXT:
             self._unfinished_text += content[:used]
-        if used < _TEXT_BYTES:
+        if used < TEXT_BYTES:
             self._texts.append(self._unfinished_text)
             self._unfinished_text = b""

@@ -9,14 +9,14 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 
+from tenure._packed import GZIP_MAGIC
+
 MAGIC = b"\x89TENURE\n"
 VERSION = 1
 HEADER = struct.Struct("<8sIIQ")
 RECORD_BYTES = 24
 # Over two thousand years. Sums of a few such times still fit in 64 bits.
 LONGEST_MICROSECONDS = 1 << 56
-
-_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class TraceError(Exception):
@@ -46,6 +46,8 @@ class TraceFile:
         with _open(path) as (raw, source):
             self.began = self._parse_header(_read(source, HEADER.size))
             status = os.fstat(raw.fileno())
+            self.is_gzip = source is not raw
+        self.position = 0  # in the file, after the last chunk
         self.size = status.st_size
         self.identity = status.st_dev, status.st_ino
 
@@ -60,7 +62,7 @@ class TraceFile:
             covered = 0
             while chunk := _read(source, records * RECORD_BYTES):
                 self._on_read(raw.tell() - covered)
-                covered = raw.tell()
+                covered = self.position = raw.tell()
                 yield chunk
 
     def _parse_header(self, header: bytes) -> int:
@@ -90,7 +92,7 @@ def _open(path: str) -> Iterator[tuple[io.BufferedReader, io.BufferedIOBase]]:
         if not stat.S_ISREG(mode):
             raise TraceError(f"{path} is not a regular file; a trace is read more than once")
         with open(path, "rb") as raw:
-            is_gzip = raw.peek(2).startswith(_GZIP_MAGIC)
+            is_gzip = raw.peek(2).startswith(GZIP_MAGIC)
             yield raw, gzip.GzipFile(fileobj=raw) if is_gzip else raw
     except (gzip.BadGzipFile, zlib.error) as error:
         raise TraceError(f"{path} is a damaged gzip file ({error})") from None

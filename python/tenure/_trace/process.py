@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tenure._trace import records as r
+from tenure._trace.bombs import BombWatch
 from tenure._trace.definitions import Definitions, Origin, Place, RecordError, defined
 from tenure._trace.file import TraceFile
 from tenure._trace.records import Column, Heap, Records, groups, read_records
@@ -84,7 +85,9 @@ class Process:
         self._bytes_allocated = 0.0
         self._exit: tuple[int, Column, dict[Level, int], int] | None = None
 
+        watch = BombWatch(file)
         for records in read_records(file):
+            watch.check(records)
             self._read(records)
 
         at_exit = self._exit or (self.ended, self.at_end, self.levels, self._allocations())

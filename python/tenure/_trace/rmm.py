@@ -7,8 +7,9 @@ from typing import TextIO
 
 import numpy as np
 
-from tenure._rmm_log import Log, LogBuilder
+from tenure._rmm_log import Log, LogBuilder, TooLargeError
 from tenure._trace.definitions import Call
+from tenure._trace.file import TraceError
 from tenure._trace.process import Process
 from tenure._trace.records import ALLOCATE, FAILURE, FREE, Kind
 
@@ -34,6 +35,8 @@ def to_log(process: Process) -> Log:
         add = builder.allocate if type == ALLOCATE else builder.free
         try:
             add(index + 1, address, size, builder.stream(call.stream, str(call.thread)))
+        except TooLargeError as error:
+            raise TraceError(f"{process.file.path}: record {index + 1}: {error}") from None
         except ValueError:
             cause = f"the allocations and frees of {address:#x} do not match"
             raise process.file.damaged(cause, index) from None
