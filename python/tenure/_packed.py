@@ -25,7 +25,7 @@ def unpacks_too_far(packed_bytes: int, unpacked_bytes: int) -> bool:
 
 def unpacked(file: io.BufferedReader) -> io.BufferedReader:
     """Reading raises BombError, or gzip's own errors once all that precedes them has been read."""
-    reader = io.BufferedReader(_Unpacker(file), HARMLESS_BYTES + 1)
+    reader: io.BufferedReader = io.BufferedReader(_Unpacker(file), HARMLESS_BYTES + 1)
     # Unpacking is far faster than parsing, so filling the buffer finds a bomb at once.
     reader.peek()
     return reader

@@ -5,14 +5,15 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
-from typing import TextIO
+from dataclasses import fields
+from itertools import islice
+from typing import Any, TextIO
 
 from tenure._cli.output import CommandError, say
 from tenure._cli.report_text import describe, describe_leaks
 from tenure._trace.changes import Accounts
 from tenure._trace.file import TraceError, TraceFile, is_trace
-from tenure._trace.findings import find
+from tenure._trace.findings import Report, find
 from tenure._trace.page import page_data
 from tenure._trace.peaks import Peaks
 from tenure._trace.problems import leaks_and_growth
@@ -22,6 +23,8 @@ from tenure._trace.text import printable
 
 # For the totals, the peaks and the growth. Each output file takes one more.
 _READINGS = 3
+# Enough to hide the cost of a write, and a few MiB at most.
+_JSON_PIECES = 256
 
 
 def report(
@@ -51,9 +54,12 @@ def report(
     except TraceError as error:
         raise CommandError(printable(str(error))) from None
 
-    text = json.dumps(asdict(findings)) if as_json else describe(findings, processes, sys.stdout)
-    encoding = getattr(sys.stdout, "encoding", "ascii")
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    if as_json:
+        _print_json(findings)
+    else:
+        text = describe(findings, processes, sys.stdout)
+        encoding = getattr(sys.stdout, "encoding", "ascii")
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     return 1 if fail_on_leak and (findings.leaks or findings.misuses) else 0
 
 
@@ -68,6 +74,18 @@ def print_problems(paths: list[str]) -> None:
         leaks, _ = leaks_and_growth(list(processes.values()))
         if leaks:
             say(f"leaks\n{describe_leaks(leaks, list(processes.values()), sys.stderr)}")
+
+
+def _print_json(findings: Report) -> None:
+    """A little at a time: every line repeats its texts, so the whole can dwarf the trace."""
+
+    def keys(value: Any) -> dict[str, Any]:
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+
+    pieces = json.JSONEncoder(default=keys).iterencode(findings)
+    while text := "".join(islice(pieces, _JSON_PIECES)):
+        print(text, end="")
+    print(flush=True)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,8 @@
 
 import os
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TextIO
 
 from tenure._cli.output import format_bytes, format_table
@@ -10,7 +11,7 @@ from tenure._trace.definitions import Place
 from tenure._trace.findings import HeapFacts, Moment, Report
 from tenure._trace.problems import Holding, Leak, Misuse
 from tenure._trace.process import Process
-from tenure._trace.text import NO_LIBRARY, clipped, counted, notes, printable, some, where
+from tenure._trace.text import NO_LIBRARY, counted, legible, notes, some, where
 
 _MOST_LINES = 10
 _MOST_PROBLEMS = 100
@@ -62,7 +63,7 @@ class _Writer:
         yield from self._problems(report)
 
     def leaks(self, leaks: list[Leak]) -> str:
-        return self._table([{"heap": it.heap, "why": it.why} | self._row(it) for it in leaks])
+        return self._table({"heap": it.heap, "why": it.why} | self._row(it) for it in leaks)
 
     def _moment(self, title: str, moment: Moment) -> Iterator[str]:
         if not moment.lines:
@@ -74,11 +75,11 @@ class _Writer:
                 for name, size in moment.libraries.items()
             ]
             title += f" ({some(libraries, _MOST_LINES)})"
-        yield f"{title}\n{self._table([self._row(each) for each in moment.lines], _MOST_LINES)}"
+        yield f"{title}\n{self._table(map(self._row, moment.lines), _MOST_LINES)}"
 
     def _problems(self, report: Report) -> Iterator[str]:
         if report.failures:
-            rows = [
+            rows = (
                 {
                     "heap": failure.heap,
                     "times": f"{failure.count:,}",
@@ -88,10 +89,10 @@ class _Writer:
                     "process": self._names(failure.processes),
                 }
                 for failure in report.failures
-            ]
+            )
             yield f"Failed allocations\n{self._table(rows)}"
         if report.growing:
-            rows = [{"heap": each.heap} | self._row(each) for each in report.growing]
+            rows = ({"heap": each.heap} | self._row(each) for each in report.growing)
             yield f"Lines that kept growing, and what they held at exit\n{self._table(rows)}"
         if report.leaks:
             yield f"Leaks\n{self.leaks(report.leaks)}"
@@ -141,17 +142,19 @@ class _Writer:
             return ""
         return some([self._processes[index].name for index in processes])
 
-    def _table(self, rows: Sequence[dict[str, str]], most: int = _MOST_PROBLEMS) -> str:
-        """Leaves out the columns that are empty."""
-        shown = rows[:most]
-        headings = [name for name in rows[0] if any(row[name] for row in shown)]
+    def _table(self, rows: Iterable[dict[str, str]], most: int = _MOST_PROBLEMS) -> str:
+        """Leaves out the columns that are empty. Rows may be long, so it keeps only those shown."""
+        rest = iter(rows)
+        shown = list(islice(rest, most))
+        left_out = sum(1 for _ in rest)
+        headings = [name for name in shown[0] if any(row[name] for row in shown)]
         cells = [[_plain(row[name]) for name in headings] for row in shown]
-        more = f"\nand {len(rows) - most:,} more, which --json lists" if len(rows) > most else ""
+        more = f"\nand {left_out:,} more, which --json lists" if left_out else ""
         return format_table(self._file, cells, headings, _NUMERIC) + more
 
 
 def _plain(text: str) -> str:
-    return clipped(printable(text), _LONGEST_CELL)
+    return legible(text, _LONGEST_CELL)
 
 
 def _heap_row(heap: HeapFacts) -> dict[str, str]:

@@ -24,12 +24,12 @@ class BombWatch:
         if not self._file.is_gzip:
             return
         packed_bytes, count = self._file.position, records.first + len(records)
-        self._ticks += np.count_nonzero(np.diff(records.time))
+        self._ticks += int(np.count_nonzero(np.diff(records.time)))
         is_frozen = count > self._ticks * _MOST_RECORDS_IN_A_TICK
         if is_frozen and unpacks_too_far(packed_bytes, count * RECORD_BYTES):
             raise TraceError(f"{self._file.path} {TOO_LARGE}")
 
         goes_on = (records.type == TEXT) & (records.a == TEXT_BYTES)
-        self._definitions += np.count_nonzero((records.type <= PROCESS) & ~goes_on)
+        self._definitions += int(np.count_nonzero((records.type <= PROCESS) & ~goes_on))
         if self._definitions > max(_HARMLESS_DEFINITIONS, packed_bytes):
             raise TraceError(f"{self._file.path} has more definitions than bytes; {ADVICE}")

@@ -1,5 +1,7 @@
 """What a trace's numbers stand for: texts, places, stacks, calls and origins."""
 
+import functools
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +13,12 @@ from tenure._trace.symbols import look_up
 
 _T = TypeVar("_T")
 TEXT_BYTES = 16
-_LONGEST_TEXT = 1 << 16
+# The recorder cuts texts to this length.
+_LONGEST_TEXT = 4096
+# Each address in a binary has a copy of its path.
+_LONGEST_BINARY = 400
+# For all binaries together, since a trace can name any number of them.
+_LOOK_UP_SECONDS = 60
 _IN_LIBRARY = 1
 _NOT_LOOKED_UP = 2
 _ONLY_COUNTED = 256
@@ -74,6 +81,8 @@ class Definitions:
         self.frames: list[Frame] = []
         self.pid, self.driver, self.command, self.rank = 0, "", "", ""
         self._texts = [b""]
+        # One string for each text, however many records name it.
+        self._decode = functools.cache(decode)
         self._unfinished_text = b""
         self._places = [(_IN_LIBRARY, 0, b"", b"")]
         self._users_frames = [0]
@@ -103,7 +112,7 @@ class Definitions:
             self.driver, self.command, self.rank = map(self.text, (b, c, d))
 
     def text(self, number: int) -> str:
-        return decode(defined(self._texts, number, "text"))
+        return self._decode(defined(self._texts, number, "text"))
 
     def call(self, number: int) -> Call:
         return defined(self.calls, number, "call")
@@ -114,15 +123,19 @@ class Definitions:
         for number, (flags, line, file, function) in enumerate(self._places):
             in_library = bool(flags & _IN_LIBRARY)
             if flags & _NOT_LOOKED_UP:
-                place = Place(f"{decode(file)}+{line:#x}", 0, "")
+                path = self._decode(file)
+                dots = "..." if len(path) > _LONGEST_BINARY else ""
+                place = Place(f"{dots}{path[-_LONGEST_BINARY:]}+{line:#x}", 0, "")
                 if not in_library:
                     wanted[file, function].append(number)
             else:
-                place = Place(decode(file), line, decode(function))
+                place = Place(self._decode(file), line, self._decode(function))
             self.frames.append(Frame(place, in_library))
 
+        deadline = time.monotonic() + _LOOK_UP_SECONDS
         for (binary, stamp), numbers in wanted.items():
-            answers = look_up(binary, stamp, [self._places[number][1] for number in numbers])
+            addresses = [self._places[number][1] for number in numbers]
+            answers = look_up(binary, stamp, addresses, deadline - time.monotonic())
             for number, (source, line, name) in zip(numbers, answers, strict=False):
                 place = Place(source if line else self.frames[number].place.file, line, name)
                 self.frames[number] = Frame(place, False)
@@ -138,8 +151,9 @@ class Definitions:
     def _add_text(self, used: int, content: bytes) -> None:
         if used > TEXT_BYTES:
             raise RecordError(f"a text cannot use {used} of {TEXT_BYTES} bytes")
-        if len(self._unfinished_text) < _LONGEST_TEXT:
-            self._unfinished_text += content[:used]
+        self._unfinished_text += content[:used]
+        if len(self._unfinished_text) > _LONGEST_TEXT:
+            raise RecordError(f"a text is longer than {_LONGEST_TEXT:,} bytes")
         if used < TEXT_BYTES:
             self._texts.append(self._unfinished_text)
             self._unfinished_text = b""

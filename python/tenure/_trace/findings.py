@@ -1,7 +1,7 @@
 """The whole report. The fields of these classes are the keys of its JSON."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from tenure._trace import records as r
 from tenure._trace.file import decode
 from tenure._trace.peaks import Gauge, Peaks
 from tenure._trace.problems import Failure, Holding, Leak, Misuse, Share, holdings, shares
-from tenure._trace.process import BLOCKS, BYTES, Level, Process
+from tenure._trace.process import BYTES, Level, Process
 from tenure._trace.records import Heap
 
 
@@ -60,9 +60,10 @@ class Report:
 def find(peaks: Peaks) -> Report:
     processes = peaks.accounts.processes
     leaks, growing = problems.leaks_and_growth(processes)
+    indexes = [_HeapIndex(process) for process in processes]
     return Report(
         processes=[_process_facts(process) for process in processes],
-        heaps=[_heap_facts(heap, peaks) for heap in heaps_in_use(peaks)],
+        heaps=[_heap_facts(heap, peaks, indexes) for heap in heaps_in_use(peaks)],
         leaks=leaks,
         growing=growing,
         misuses=problems.misuses(processes),
@@ -99,25 +100,41 @@ def _process_facts(process: Process) -> ProcessFacts:
     )
 
 
-def _heap_facts(heap: Heap, peaks: Peaks) -> HeapFacts:
-    def level(levels: dict[Level, int], which: int) -> int:
-        return sum(n for each, n in levels.items() if each.which == which and each.heap == heap)
+class _HeapIndex:
+    """A process's origins and levels by heap, so that no heap has to search them all."""
 
+    def __init__(self, process: Process) -> None:
+        self.origins: dict[Heap, list[int]] = defaultdict(list)
+        for origin, line in enumerate(process.lines):
+            self.origins[line.heap].append(origin)
+        self.last = _by_heap(process.levels)
+        self.highest = _by_heap(process.highest_levels)
+        self.at_exit = _by_heap(process.levels_at_exit)
+
+
+def _by_heap(levels: dict[Level, int]) -> Counter[tuple[Heap, int]]:
+    sums: Counter[tuple[Heap, int]] = Counter()
+    for level, value in levels.items():
+        sums[level.heap, level.which] += value
+    return sums
+
+
+def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFacts:
     allocations = allocated = freed = outside = live_at_exit = 0
     at_exit: list[Share] = []
-    for index, process in enumerate(peaks.accounts.processes):
-        own = np.array([line.heap == heap for line in process.lines])
-        total = int(process.allocated[BYTES, own].sum()) + level(process.levels, r.ALLOCATED_BYTES)
-        left = int(process.at_end[BYTES, own].sum()) + level(process.levels, r.LIVE_BYTES)
-        allocations += int(process.allocated[BLOCKS, own].sum())
-        allocations += level(process.levels, r.ALLOCATIONS)
+    for number, process in enumerate(peaks.accounts.processes):
+        index = indexes[number]
+        own = np.zeros(len(process.lines), bool)
+        own[index.origins[heap]] = True
+        total = sum(process.allocated_bytes[own]) + index.last[heap, r.ALLOCATED_BYTES]
+        left = int(process.at_end[BYTES, own].sum()) + index.last[heap, r.LIVE_BYTES]
+        allocations += int(process.allocations[own].sum()) + index.last[heap, r.ALLOCATIONS]
         allocated += total
         freed += max(total - left, 0)
         # Processes that share a card each see the same bytes.
-        outside = max(outside, level(process.highest_levels, r.OUTSIDE))
-        live_at_exit += int(process.at_exit[BYTES, own].sum())
-        live_at_exit += level(process.levels_at_exit, r.LIVE_BYTES)
-        at_exit += shares(index, process, process.at_exit * own)
+        outside = max(outside, index.highest[heap, r.OUTSIDE])
+        live_at_exit += int(process.at_exit[BYTES, own].sum()) + index.at_exit[heap, r.LIVE_BYTES]
+        at_exit += shares(number, process, process.at_exit * own)
 
     live, reserved = peaks.live.get(heap), peaks.reserved.get(heap)
     at_peak = [share for _, share in shares_at_peak(live, peaks)] if live else []

@@ -12,7 +12,7 @@ from tenure._trace.peaks import INTERVALS, Gauge, Peaks
 from tenure._trace.pool_map import Blocks, blocks_at_peaks
 from tenure._trace.problems import Holding
 from tenure._trace.records import Column, Heap, run_starts
-from tenure._trace.text import NO_LIBRARY, clipped, notes, printable, where
+from tenure._trace.text import NO_LIBRARY, legible, notes, where
 
 Json = dict[str, Any]
 
@@ -59,7 +59,7 @@ def page_data(report: Report, peaks: Peaks) -> Json:
     more = f" ({len(processes)} processes)" if len(processes) > 1 else ""
     return {
         "title": _text(report.processes[0].command or report.processes[0].file) + more,
-        "notes": [clipped(printable(remark), 4 * _LONGEST_TEXT) for remark in remarks],
+        "notes": [legible(remark, 4 * _LONGEST_TEXT) for remark in remarks],
         "heaps": entries,
         "leaks": [_row(leak) for leak in report.leaks[:_MOST_ROWS]],
         "growing": [_row(holding) for holding in report.growing[:_MOST_ROWS]],
@@ -78,7 +78,7 @@ def page_data(report: Report, peaks: Peaks) -> Json:
 
 def _text(text: str) -> str:
     # Outside ASCII, a character takes several bytes of the page.
-    return clipped(printable(text), _LONGEST_TEXT if text.isascii() else _LONGEST_TEXT // 2)
+    return legible(text, _LONGEST_TEXT if text.isascii() else _LONGEST_TEXT // 2)
 
 
 def _optional(place: Place | None) -> str:

@@ -97,8 +97,8 @@ class Peaks:
         accounts = [self.accounts.all[number] for number in numbers]
         allocated: Counter[str] = Counter()
         for account in accounts:
-            tally = self.accounts.processes[account.process].allocated
-            allocated[account.library] += int(tally[BYTES, account.origin])
+            process = self.accounts.processes[account.process]
+            allocated[account.library] += process.allocated_bytes[account.origin]
         names = [name for name, _ in (+allocated or allocated).most_common()]
         if len(names) > _MOST_LIBRARIES:
             names[_MOST_LIBRARIES - 1 :] = [_OTHER_LIBRARIES]

@@ -23,8 +23,8 @@ MISUSES = {
 }
 BYTES, BLOCKS = 0, 1  # the rows of a tally, which has a column for each origin
 
-# Within these, sums fit in 64 bits.
-_MOST_BYTES_ALLOCATED = 1 << 62
+# More than an address space holds. Within these, sums fit in 64 bits.
+_MOST_LIVE_BYTES = 1 << 56
 _HIGHEST_LEVEL = 1 << 48
 _DEVICE_VALUES = 256
 
@@ -73,8 +73,10 @@ class Process:
         self.ending = CUT_SHORT
         self.record_count = 0
         self.ended = file.began
-        self.allocated: Column = np.zeros((2, 1), np.int64)
-        self.at_end = self.allocated.copy()
+        self.allocations: Column = np.zeros(1, np.int64)  # by origin
+        # Python's integers, since a long run can allocate more in all than 64 bits can count.
+        self.allocated_bytes: Column = np.zeros(1, object)
+        self.at_end: Column = np.zeros((2, 1), np.int64)
         self.levels: dict[Level, int] = {}
         self.highest_levels: dict[Level, int] = {}
         self.incidents: Counter[Incident] = Counter()
@@ -82,7 +84,6 @@ class Process:
         self.failures: Counter[int] = Counter()  # by origin
         self.largest_failures: dict[int, int] = {}
         self._block = (-1, 0, 0, 0, 0)  # the last BLOCK: its index, size, address, origin, stack
-        self._bytes_allocated = 0.0
         self._exit: tuple[int, Column, dict[Level, int], int] | None = None
 
         watch = BombWatch(file)
@@ -93,7 +94,6 @@ class Process:
         at_exit = self._exit or (self.ended, self.at_end, self.levels, self._allocations())
         self.exited, tally, self.levels_at_exit, self.allocations_before_exit = at_exit
         self.at_exit = self._widened(tally)
-        self.allocated, self.at_end = self._widened(self.allocated), self._widened(self.at_end)
         self.definitions.finish()
         self.lines = [self._line(origin) for origin in self.definitions.origins]
 
@@ -128,9 +128,6 @@ class Process:
                 raise self.file.damaged(str(error), index) from None
         self._check(records)
 
-        self._bytes_allocated += records.a[types == r.ALLOCATE].sum(dtype=float)
-        if self._bytes_allocated > _MOST_BYTES_ALLOCATED:
-            raise self.file.damaged("its sizes are impossible")
         if exit_mark is not None:
             levels = self.levels | self._last_levels(records, exit_mark)
             allocations = self._allocations() + int(np.sum(types[:exit_mark] == r.ALLOCATE))
@@ -139,7 +136,7 @@ class Process:
 
         self.at_end = self._live_after(records, None)
         at = np.flatnonzero(types == r.ALLOCATE)
-        self.allocated = self._added(self.allocated, records.c[at], records.a[at], 1)
+        self._add_allocations(records.c[at], records.a[at])
         for level, at in level_values(records):
             self._add_level(level, records.b[at])
         self.record_count += len(records)
@@ -186,18 +183,37 @@ class Process:
                 self.failures[c] += 1
                 self.largest_failures[c] = max(self.largest_failures.get(c, 0), a)
 
+    def _add_allocations(self, origins: Column, sizes: Column) -> None:
+        count = len(self.definitions.origins)
+        self.allocations = self._widened(self.allocations) + np.bincount(origins, minlength=count)
+        if count > len(self.allocated_bytes):
+            self.allocated_bytes = self._widened(self.allocated_bytes)
+        # One chunk of sizes of 48 bits just fits.
+        sums = np.zeros(count, np.uint64)
+        np.add.at(sums, origins, sizes.view(np.uint64))
+        used = np.flatnonzero(sums)
+        self.allocated_bytes[used] += sums[used].astype(object)
+
     def _add_level(self, level: Level, values: Column) -> None:
         # A trace has no total of the bytes that were registered, but each of them was a rise.
         if level.kind == r.Kind.REGISTERED and level.which == r.LIVE_BYTES:
             steps = np.diff(values.astype(np.int64), prepend=self.levels.get(level, 0))
             total = level._replace(which=r.ALLOCATED_BYTES)
-            self.levels[total] = self.levels.get(total, 0) + int(steps[steps > 0].sum())
+            self.levels[total] = self.levels.get(total, 0) + sum(steps[steps > 0].tolist())
         self.levels[level] = int(values[-1])
         self.highest_levels[level] = max(self.highest_levels.get(level, 0), int(values.max()))
 
     def _live_after(self, records: Records, stop: int | None) -> Column:
         at, signs = records.block_changes(stop)
-        live = self._added(self.at_end, records.c[at], records.a[at] * signs, signs)
+        origins, sizes = records.c[at], records.a[at]
+        changes, room = sizes * signs, _MOST_LIVE_BYTES - int(self.at_end[BYTES].sum())
+        if int(sizes.max(initial=0)) * len(sizes) > room:
+            totals = np.cumsum(changes, dtype=float)
+            if totals.max() > room or totals.min() < -_MOST_LIVE_BYTES:
+                raise self.file.damaged("its sizes are impossible")
+        live = self._widened(self.at_end)
+        np.add.at(live[BYTES], origins, changes)
+        np.add.at(live[BLOCKS], origins, signs)
         if live.min() < 0 or live[BYTES, live[BLOCKS] == 0].any():
             raise self.file.damaged("it frees blocks that it never allocated")
         return live
@@ -205,18 +221,14 @@ class Process:
     def _last_levels(self, records: Records, stop: int) -> dict[Level, int]:
         return {level: int(records.b[at[-1]]) for level, at in level_values(records, stop)}
 
-    def _added(self, tally: Column, origins: Column, sizes: Column, blocks: Column | int) -> Column:
-        tally = self._widened(tally)
-        np.add.at(tally[BYTES], origins, sizes)
-        np.add.at(tally[BLOCKS], origins, blocks)
-        return tally
-
     def _widened(self, tally: Column) -> Column:
         """A copy, with room for every origin so far."""
-        return np.pad(tally, ((0, 0), (0, len(self.definitions.origins) - tally.shape[1])))
+        wider = np.zeros((*tally.shape[:-1], len(self.definitions.origins)), tally.dtype)
+        wider[..., : tally.shape[-1]] = tally
+        return wider
 
     def _allocations(self) -> int:
-        return int(self.allocated[BLOCKS].sum())
+        return int(self.allocations.sum())
 
     def _line(self, origin: Origin) -> Line:
         place = self.definitions.users_line(origin.call.stack)

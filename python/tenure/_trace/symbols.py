@@ -6,12 +6,16 @@ import subprocess
 
 from tenure._trace.file import decode
 
-_PATIENCE_SECONDS = 60
 _SOURCE_LINE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 
 
-def look_up(binary: bytes, stamp: bytes, addresses: list[int]) -> list[tuple[str, int, str]]:
-    """Each address's file, line and function. Nothing, if the binary is gone or has changed."""
+def look_up(
+    binary: bytes, stamp: bytes, addresses: list[int], seconds: float
+) -> list[tuple[str, int, str]]:
+    """Each address's file, line and function. Nothing, if the binary is gone or has changed, or
+    if the time runs out."""
+    if seconds <= 0:
+        return []
     try:
         status = os.stat(binary)
         if not os.path.isfile(binary) or stamp != b"%d:%d" % (status.st_size, status.st_mtime):
@@ -22,7 +26,7 @@ def look_up(binary: bytes, stamp: bytes, addresses: list[int]) -> list[tuple[str
             # Some builds would otherwise ask a server for debug information.
             env={**os.environ, "DEBUGINFOD_URLS": ""},
             capture_output=True,
-            timeout=_PATIENCE_SECONDS,
+            timeout=seconds,
             check=True,
         ).stdout
     except (OSError, ValueError, subprocess.SubprocessError):

@@ -19,7 +19,12 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def clipped(text: str, longest: int) -> str:
+def legible(text: str, longest: int) -> str:
+    """Printable and short. Clipping comes first too, as spelling out is slow."""
+    return _clipped(printable(_clipped(text, longest)), longest)
+
+
+def _clipped(text: str, longest: int) -> str:
     """Keeps both ends, since a path says most in its last part."""
     if len(text) <= longest:
         return text
