@@ -97,6 +97,52 @@ static tenure_status read_link(struct reading *reading, const tenure_type *type,
     return plain ? TENURE_OK : number_of(reading, field->target, &link->target);
 }
 
+/* The bytes of a field's pointers, or of its count. */
+struct extent {
+    size_t start, end;
+    const char *name;
+    bool is_count;
+};
+
+static int compare_extents(const void *first, const void *second) {
+    const struct extent *one = first;
+    const struct extent *other = second;
+    return (one->start > other->start) - (one->start < other->start);
+}
+
+/* Each pointer is rewritten in the copy, which would lose another field's block or change a count.
+ * Counts may share their bytes. */
+static tenure_status check_overlaps(const tenure_type *type, const struct link *links) {
+    struct extent *extents = calloc(2 * type->field_count + 1, sizeof *extents);
+    if (!extents)
+        return fail_bookkeeping();
+    size_t count = 0;
+    for (size_t i = 0; i < type->field_count; i++) {
+        const tenure_field *field = &links[i].field;
+        size_t end = field->offset + field->pointers * sizeof(void *);
+        extents[count++] = (struct extent){field->offset, end, field->name, false};
+        end = field->count_offset + field->count_bytes;
+        if (field->count_bytes)
+            extents[count++] = (struct extent){field->count_offset, end, field->name, true};
+    }
+    qsort(extents, count, sizeof *extents, compare_extents);
+
+    tenure_status status = TENURE_OK;
+    const struct extent *furthest = extents;
+    for (const struct extent *each = extents + 1; each < extents + count && !status; each++) {
+        if (each->start < furthest->end && !(each->is_count && furthest->is_count))
+            status = fail(TENURE_INVALID_ARGUMENT,
+                          "the %s %s.%s overlaps the %s %s.%s. Check `offset`, `pointers` and "
+                          "`count_offset`",
+                          each->is_count ? "count of" : "field", type->name, each->name,
+                          furthest->is_count ? "count of" : "field", type->name, furthest->name);
+        if (each->end > furthest->end)
+            furthest = each;
+    }
+    free(extents);
+    return status;
+}
+
 static tenure_status read_shape(struct reading *reading, size_t number) {
     const tenure_type *type = reading->schema->shapes[number].type;
     struct link *links = calloc(type->field_count + 1, sizeof *links);
@@ -108,7 +154,7 @@ static tenure_status read_shape(struct reading *reading, size_t number) {
     for (size_t i = 0; i < type->field_count && !status; i++)
         if (!(status = read_link(reading, type, field, &links[i])))
             field = (const tenure_field *)((const char *)field + field->size);
-    return status;
+    return status ? status : check_overlaps(type, links);
 }
 
 tenure_status schema_read(struct schema *schema, const tenure_type *root, struct_check check) {

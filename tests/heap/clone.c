@@ -491,6 +491,27 @@ TEST(tenures_own_host_blocks_bound_their_counts_and_strings) {
     check_nothing_is_live();
 }
 
+TEST(pointer_that_overlaps_another_field_is_refused) {
+    use_device(0);
+    const size_t size = sizeof(tenure_field);
+    tenure_field fields[] = {{size, "late", .offset = 16, .element_bytes = 1, .count_bytes = 4},
+                             {size, "early", .offset = 8, .element_bytes = 1, .count_bytes = 4}};
+    uint64_t root[3] = {0};
+    const tenure_type type = {sizeof type, "t", sizeof root, fields, COUNT_OF(fields)};
+    CHECK_OK(tenure_free(to_device(root, 1, &type), NULL));
+
+    void *clone;
+    fields[1].pointers = 2;
+    CHECK_STATUS(tenure_clone_to_device(&clone, root, 1, &type, NULL, NULL),
+                 TENURE_INVALID_ARGUMENT);
+    CHECK_CONTAINS(tenure_last_error(), "the field t.late overlaps the field t.early");
+    fields[1].pointers = 1;
+    fields[0].count_offset = 5;
+    CHECK_STATUS(tenure_clone_to_device(&clone, root, 1, &type, NULL, NULL),
+                 TENURE_INVALID_ARGUMENT);
+    CHECK_CONTAINS(tenure_last_error(), "the field t.early overlaps the count of t.late");
+}
+
 TEST(bad_descriptions_and_arguments_are_refused) {
     use_device(0);
     const size_t size = sizeof(tenure_field);
