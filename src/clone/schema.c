@@ -98,38 +98,38 @@ static tenure_status read_link(struct reading *reading, const tenure_type *type,
 }
 
 /* The bytes of a field's pointers, or of its count. */
-struct extent {
+struct claim {
     size_t start, end;
     const char *name;
     bool is_count;
 };
 
-static int compare_extents(const void *first, const void *second) {
-    const struct extent *one = first;
-    const struct extent *other = second;
+static int compare_claims(const void *first, const void *second) {
+    const struct claim *one = first;
+    const struct claim *other = second;
     return (one->start > other->start) - (one->start < other->start);
 }
 
 /* Each pointer is rewritten in the copy, which would lose another field's block or change a count.
  * Counts may share their bytes. */
 static tenure_status check_overlaps(const tenure_type *type, const struct link *links) {
-    struct extent *extents = calloc(2 * type->field_count + 1, sizeof *extents);
-    if (!extents)
+    struct claim *claims = calloc(2 * type->field_count + 1, sizeof *claims);
+    if (!claims)
         return fail_bookkeeping();
     size_t count = 0;
     for (size_t i = 0; i < type->field_count; i++) {
         const tenure_field *field = &links[i].field;
         size_t end = field->offset + field->pointers * sizeof(void *);
-        extents[count++] = (struct extent){field->offset, end, field->name, false};
+        claims[count++] = (struct claim){field->offset, end, field->name, false};
         end = field->count_offset + field->count_bytes;
         if (field->count_bytes)
-            extents[count++] = (struct extent){field->count_offset, end, field->name, true};
+            claims[count++] = (struct claim){field->count_offset, end, field->name, true};
     }
-    qsort(extents, count, sizeof *extents, compare_extents);
+    qsort(claims, count, sizeof *claims, compare_claims);
 
     tenure_status status = TENURE_OK;
-    const struct extent *furthest = extents;
-    for (const struct extent *each = extents + 1; each < extents + count && !status; each++) {
+    const struct claim *furthest = claims;
+    for (const struct claim *each = claims + 1; each < claims + count && !status; each++) {
         if (each->start < furthest->end && !(each->is_count && furthest->is_count))
             status = fail(TENURE_INVALID_ARGUMENT,
                           "the %s %s.%s overlaps the %s %s.%s. Check `offset`, `pointers` and "
@@ -139,7 +139,7 @@ static tenure_status check_overlaps(const tenure_type *type, const struct link *
         if (each->end > furthest->end)
             furthest = each;
     }
-    free(extents);
+    free(claims);
     return status;
 }
 
