@@ -52,7 +52,7 @@ test: all .venv/test.installed
 	$(BIN)/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest --quiet --numprocesses $(JOBS)
 
-lint: configure $(COMMAND) .venv/lint.installed
+lint: configure $(COMMAND) .venv/lint.installed .venv/test.installed
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check

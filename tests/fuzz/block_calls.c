@@ -101,7 +101,7 @@ void step_allocate_wrongly(void) {
             return;
     }
     void *address = &address;
-    CHECK_REFUSED(tenure_alloc_with(&address, 1000, kind, pick_stream(), &options.known));
+    CHECK_FAILS(tenure_alloc_with(&address, 1000, kind, pick_stream(), &options.known));
     CHECK(!address);
 }
 
@@ -125,7 +125,7 @@ void step_adopt(void) {
     const struct shadow_block *taken = one_in(4) ? pick_live_block() : NULL;
     if (taken) {
         size_t offset = pick(taken->bytes);
-        CHECK_REFUSED(tenure_adopt(taken->address + offset, 1, taken->kind, NULL, NULL, NULL));
+        CHECK_FAILS(tenure_adopt(taken->address + offset, 1, taken->kind, NULL, NULL, NULL));
     }
     if (taken || !slot)
         return;
@@ -158,7 +158,7 @@ void step_share(void) {
     tenure_status status = tenure_export(token, source->address + offset, bytes);
     bool on_device = source->kind == TENURE_DEVICE && !source->adopted && !source->imported;
     if (offset + bytes > source->bytes || !(on_device || source->kind == TENURE_SHARED)) {
-        CHECK_REFUSED(status);
+        CHECK_FAILS(status);
         return;
     }
     if (source->flags & TENURE_KERNEL_FREE && status == TENURE_UNSUPPORTED)
@@ -214,11 +214,11 @@ void step_free_wrongly(void) {
     } else if (block) {
         uint64_t generation = one_in(2) ? shadow.freed.generation : pick_edge(0);
         if (generation != block->generation)
-            CHECK_REFUSED(tenure_free_exact(address, generation, stream));
+            CHECK_FAILS(tenure_free_exact(address, generation, stream));
     } else if (address && tenure_free(address, stream) == TENURE_OK) {
         /* In a segment of the in-kernel heap, a wrong free is named when that is settled. */
         CHECK(stats_of(TENURE_KERNEL, TENURE_ALL_DEVICES).cached_bytes);
-        CHECK_REFUSED(tenure_synchronize(TENURE_STREAM_UNKNOWN));
+        CHECK_FAILS(tenure_synchronize(TENURE_STREAM_UNKNOWN));
         CHECK_CONTAINS(tenure_last_error(), "wrong free");
     }
 }

@@ -43,7 +43,7 @@ void step_owner(void) {
         empty_owner(owner, one_in(2), stream);
     tenure_owner other = pick_owner();
     if (!is_owner(other))
-        CHECK_REFUSED(tenure_owner_release(other, stream));
+        CHECK_FAILS(tenure_owner_release(other, stream));
 }
 
 /* ---- Registrations -------------------------------------------------------------------------- */
@@ -93,9 +93,9 @@ static void end_registration(struct registration *slot, bool later) {
 void step_register(void) {
     struct registration *slot = &PICK_FROM(shadow.registrations);
     if (one_in(8)) {
-        CHECK_REFUSED(tenure_register(shadow.arena, pick_edge(48) | UINT64_C(1) << 47, 0));
-        CHECK_REFUSED(tenure_register(shadow.arena, 1, 2U << pick(31)));
-        CHECK_REFUSED(tenure_unregister(shadow.arena + 1, 1 + pick(ARENA_BYTES)));
+        CHECK_FAILS(tenure_register(shadow.arena, pick_edge(48) | UINT64_C(1) << 47, 0));
+        CHECK_FAILS(tenure_register(shadow.arena, 1, 2U << pick(31)));
+        CHECK_FAILS(tenure_unregister(shadow.arena + 1, 1 + pick(ARENA_BYTES)));
     } else if (slot->bytes) {
         end_registration(slot, one_in(3));
     } else {
@@ -139,7 +139,7 @@ void step_stream(void) {
     case 1:
         withdraw_promises(own);
         if (own != CREATED)
-            CHECK_REFUSED(tenure_stream_withdraw(shadow.streams[own]));
+            CHECK_FAILS(tenure_stream_withdraw(shadow.streams[own]));
         break;
     case 2:
         replace_stream(own);

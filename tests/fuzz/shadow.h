@@ -72,6 +72,6 @@ void shadow_check_counts(void);
 /* Passes a success, and running out of memory if that has an excuse. */
 bool got_memory(tenure_status status, bool excused);
 /* For a call with several wrong arguments, any of which may be named. */
-#define CHECK_REFUSED(call) CHECK((call) != TENURE_OK && *tenure_last_error())
+#define CHECK_FAILS(call) CHECK((call) != TENURE_OK && *tenure_last_error())
 
 #endif

@@ -15,7 +15,7 @@ void step_heap(void) {
     tenure_heap heap;
     tenure_status status = tenure_heap_resize(&heap, device, bytes);
     if (!is_device(device) || !shadow.maps_pages) {
-        CHECK_REFUSED(status);
+        CHECK_FAILS(status);
     } else if (got_memory(status, bytes > GIB)) {
         tenure_heap_info info = {.size = sizeof info};
         CHECK_OK(tenure_get_heap_info(device, &info));
