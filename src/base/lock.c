@@ -7,7 +7,7 @@
 /* Most critical sections end within the spins. Sleeping comes last, and lets a holder of lower
  * priority run. */
 enum { SPIN_ROUNDS = 8, YIELD_ROUNDS = 24, SLEEP_NANOSECONDS = 100000 };
-/* Far longer than another thread holds a lock that spans no driver call. */
+/* Far longer than another thread holds a lock, unless it waits for the device. */
 enum { EXIT_PATIENCE_MILLISECONDS = 1000 };
 
 static _Atomic(struct lock *) ranks[LOCK_RANKS];
@@ -53,9 +53,9 @@ uint64_t clock_milliseconds(void) {
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
-bool locks_come_free(void) {
+bool locks_come_free(enum lock_rank first) {
     uint64_t deadline = clock_milliseconds() + EXIT_PATIENCE_MILLISECONDS;
-    for (int rank = LOCK_DRIVER + 1; rank < LOCK_RANKS; rank++)
+    for (unsigned rank = first; rank < LOCK_RANKS; rank++)
         for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
             for (unsigned round = 0; load_relaxed(&lock->held); back_off(&round))
                 if (clock_milliseconds() > deadline)

@@ -48,8 +48,8 @@ static inline void lock_release(struct lock *lock) {
 }
 
 /* For exit handlers, since a program may call exit() from a signal handler while its thread holds a
- * lock. Says whether each lock after the first rank has come free, which it waits a while for. */
-bool locks_come_free(void);
+ * lock. Says whether each lock from that rank on has come free, which it waits a while for. */
+bool locks_come_free(enum lock_rank first);
 
 /* One pause in a polling loop. `round` starts at zero; the pauses grow with it, to 100 us. */
 void back_off(unsigned *round);

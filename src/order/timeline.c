@@ -139,15 +139,18 @@ static bool may_fence_context(struct timeline *timeline, enum reach reach) {
 }
 
 static bool advance(struct timeline *timeline, uint64_t ticket, bool may_fence) {
-    for (;;) {
+    for (bool replaced = false;;) {
         if (!timeline_finished(timeline, timeline->sealed.covers)) {
             CUresult result = cuda.event_query(timeline->sealed.event);
             /* An event that went into a capture gives the first of these until that ends, and then
-             * the second. It will never finish, so the next poll looks for a later mark. */
-            if (result == CUDA_ERROR_CAPTURED_EVENT || result == CUDA_ERROR_INVALID_VALUE)
+             * the second. It will never finish, so a later mark takes over: once in a poll, since a
+             * driver may keep giving that answer. */
+            bool lost = result == CUDA_ERROR_CAPTURED_EVENT || result == CUDA_ERROR_INVALID_VALUE;
+            if (lost)
                 timeline->sealed.covers = 0;
-            if (result)
+            if (result && (!lost || replaced))
                 return result == CUDA_ERROR_NOT_READY;
+            replaced |= lost;
             finish(timeline, timeline->sealed.covers);
         }
         if (timeline_finished(timeline, ticket))

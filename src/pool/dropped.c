@@ -137,7 +137,7 @@ tenure_status dropped_register(uintptr_t address, size_t bytes, bool read_only) 
         tenure_status ending;
         while (!(ending = end_early(address, bytes, ANY_OVERLAP)))
             continue;
-        if (ending != TENURE_UNSUPPORTED)
+        if (ending != TENURE_UNSUPPORTED && registration_touches(address, bytes))
             return ending;
         if (status == TENURE_OUT_OF_MEMORY)
             deferred_drain(WAIT_FOR_FENCES, WHOLE_CONTEXTS);

@@ -342,7 +342,7 @@ uint64_t guard_inspect_all(void) {
 /* ---- Allocating ----------------------------------------------------------------------------- */
 
 static void inspect_at_exit(void) {
-    if (!trace_calls_under_way && locks_come_free())
+    if (!trace_calls_under_way && locks_come_free(LOCK_DRIVER))
         guard_inspect_all();
 }
 

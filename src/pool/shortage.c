@@ -38,7 +38,7 @@ static bool driver_refuses(const struct request *request) {
     if (!request->context || request_is_capturing(request))
         return false;
     if (!context_enter(request->context, &scope))
-        return true;
+        return load_acquire(&request->context->marker); /* without one, it may be well */
     size_t free_bytes, total_bytes;
     CUresult result = cuda.memory_info(&free_bytes, &total_bytes);
     context_leave(&scope);

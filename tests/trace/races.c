@@ -272,15 +272,19 @@ TEST(exit_from_a_signal_handler_ends_the_process) {
     check_and_remove_trace();
 }
 
+static void check_until_a_signal(void) {
+    signal(SIGVTALRM, exit_now);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 10000}, NULL);
+    for (;;)
+        CHECK_OK(tenure_check());
+}
+
 static void exit_under_a_lock(void *summary_file) {
-    enum { BLOCKS = 5000, MICROSECONDS = 10000 };
+    enum { BLOCKS = 5000 };
     CHECK_OK(tenure_set_option("summary_file", summary_file));
     for (int i = 0; i < BLOCKS; i++)
         new_block(1, TENURE_HOST, NULL);
-    signal(SIGVTALRM, exit_now);
-    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = MICROSECONDS}, NULL);
-    for (;;)
-        CHECK_OK(tenure_check()); /* which holds the account's lock nearly all the time */
+    check_until_a_signal(); /* which holds the account's lock nearly all the time */
 }
 
 TEST(exit_under_a_lock_does_not_wait_for_it_to_write_a_file) {
@@ -288,6 +292,17 @@ TEST(exit_under_a_lock_does_not_wait_for_it_to_write_a_file) {
     choose_trace_path();
     CHECK_EQUAL(run_in_child(exit_under_a_lock, ""), 0);
     check_and_remove_trace();
+}
+
+static void exit_while_inspecting(void *unused) {
+    (void)unused;
+    turn_check_on();
+    CHECK_OK(tenure_free(new_block(32 * MIB, TENURE_HOST, NULL), NULL));
+    check_until_a_signal(); /* which reads that block's poison nearly all the time */
+}
+
+TEST(exit_during_an_inspection_does_not_start_another) {
+    CHECK_EQUAL(run_in_child(exit_while_inspecting, NULL), 0);
 }
 
 /* ---- Descriptors ---------------------------------------------------------------------------- */
