@@ -47,7 +47,8 @@ def from_git(sdist: Path, folder: Path) -> None:
     for command in (["init", "--quiet"], ["add", "."], [*author, "commit", "--quiet", "-m", "All"]):
         run("git", *command, cwd=source)
     pip = [sys.executable, "-m", "pip", "--quiet"]
-    run(*pip, "wheel", "--no-deps", f"git+{source.as_uri()}", cwd=folder)
+    quickly = "--config-settings=cmake.build-type=Debug"  # the sdist's is built as users get it
+    run(*pip, "wheel", "--no-deps", quickly, f"git+{source.as_uri()}", cwd=folder)
     (wheel,) = folder.glob("tenure-*-abi3-*.whl")
     install_and_use(wheel, folder / "from wheel")
 

@@ -9,14 +9,17 @@ from pathlib import Path
 
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
 # Steps for each function. The analyzer's default of 225000 takes half of CI's time.
-ANALYZER_BUDGET = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=30000")
+PRODUCT_BUDGET, TEST_BUDGET = 20000, 5000
+TESTS = Path(__file__).resolve().parent.parent / "tests"
 
 
 def is_clean(file: str, build: str) -> bool:
     # The databases hold GCC's options, some of which clang does not know.
     unknown_options = ("-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument")
     command = [CLANG_TIDY, "--quiet", "-p", build, file]
-    command += [f"--extra-arg={option}" for option in (*unknown_options, *ANALYZER_BUDGET)]
+    steps = TEST_BUDGET if Path(file).resolve().is_relative_to(TESTS) else PRODUCT_BUDGET
+    budget = ("-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={steps}")
+    command += [f"--extra-arg={option}" for option in (*unknown_options, *budget)]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)

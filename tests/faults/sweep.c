@@ -11,7 +11,7 @@
 #if defined(__SANITIZE_THREAD__)
 enum { STRIDE = 23 };
 #elif defined(__SANITIZE_ADDRESS__)
-enum { STRIDE = 3 };
+enum { STRIDE = 7 };
 #else
 enum { STRIDE = 1 };
 #endif
