@@ -97,13 +97,6 @@ tenure_status device_pages_init(struct backing *backing, int device,
 }
 
 size_t device_free_bytes(struct context *context) {
-    size_t free_bytes = SIZE_MAX;
-    size_t total;
-    struct context_scope scope;
-    if (context_enter(context, &scope)) {
-        if (cuda.memory_info(&free_bytes, &total))
-            free_bytes = SIZE_MAX;
-        context_leave(&scope);
-    }
-    return free_bytes;
+    size_t free_bytes, total_bytes;
+    return context_read_memory(context, &free_bytes, &total_bytes) ? SIZE_MAX : free_bytes;
 }

@@ -228,6 +228,15 @@ void context_leave(const struct context_scope *scope) {
         pop();
 }
 
+CUresult context_read_memory(struct context *context, size_t *free_bytes, size_t *total_bytes) {
+    struct context_scope scope;
+    if (!context_enter(context, &scope))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    CUresult result = cuda.memory_info(free_bytes, total_bytes);
+    context_leave(&scope);
+    return result;
+}
+
 tenure_status context_fail(const struct context *context) {
     if (!load_acquire(&context->marker) && load_relaxed(&context->short_of_memory))
         return fail(TENURE_OUT_OF_MEMORY,

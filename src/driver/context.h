@@ -63,6 +63,9 @@ struct context_scope {
 bool context_enter(struct context *context, struct context_scope *scope);
 void context_leave(const struct context_scope *scope);
 
+/* What its device has free, and in all. CUDA_ERROR_INVALID_CONTEXT if it cannot be entered. */
+CUresult context_read_memory(struct context *context, size_t *free_bytes, size_t *total_bytes);
+
 /* The error for a context that could not be entered. */
 tenure_status context_fail(const struct context *context);
 

@@ -15,14 +15,8 @@ static void follow_outside(struct account *account) {
         return;
     store_relaxed(&due[account->device], now + OUTSIDE_INTERVAL_MILLISECONDS);
     struct context *context = context_in_use(account->device);
-    struct context_scope scope;
-    if (!context || !context_enter(context, &scope))
-        return;
-    size_t free_bytes;
-    size_t total_bytes;
-    CUresult result = cuda.memory_info(&free_bytes, &total_bytes);
-    context_leave(&scope);
-    if (!result)
+    size_t free_bytes, total_bytes;
+    if (context && context_read_memory(context, &free_bytes, &total_bytes) == CUDA_SUCCESS)
         trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE,
                     excess(total_bytes - free_bytes, pool_read_stats(account).reserved_bytes));
 }

@@ -34,14 +34,12 @@ tenure_status shortage_refuse(const struct request *request) {
 /* Then no fence finishes, and freeing more would not help. A capture or a full card can make the
  * question fail too, and callers recover from running out of memory, so those do not count. */
 static bool driver_refuses(const struct request *request) {
-    struct context_scope scope;
     if (!request->context || request_is_capturing(request))
         return false;
-    if (!context_enter(request->context, &scope))
-        return load_acquire(&request->context->marker); /* without one, it may be well */
     size_t free_bytes, total_bytes;
-    CUresult result = cuda.memory_info(&free_bytes, &total_bytes);
-    context_leave(&scope);
+    CUresult result = context_read_memory(request->context, &free_bytes, &total_bytes);
+    if (result == CUDA_ERROR_INVALID_CONTEXT)
+        return load_acquire(&request->context->marker); /* without one, it may be well */
     return result && result != CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -49,7 +47,8 @@ tenure_status shortage_explain(const struct request *request) {
     struct account *account = request->pool->account;
     /* With room to spare, the cause is the call that failed, and its message stands. */
     size_t margin = account->kind == TENURE_DEVICE ? request->wish->size + GIB : SMALLEST_PAGE;
-    if (*error_message() && grow_headroom(request) > request->wish->size + margin)
+    size_t headroom = grow_headroom(request);
+    if (*error_message() && headroom > request->wish->size + margin)
         return TENURE_OUT_OF_MEMORY;
     tenure_stats stats = pool_read_stats(account);
     size_t capacity = request->pool->backing->capacity;
@@ -60,7 +59,7 @@ tenure_status shortage_explain(const struct request *request) {
 
     begin_message(request);
     uint64_t freed = stats.cached_bytes + stats.waiting_bytes;
-    if (freed && freed + grow_headroom(request) >= request->wish->size && driver_refuses(request)) {
+    if (freed && freed + headroom >= request->wish->size && driver_refuses(request)) {
         error_append("%s has been freed, but cannot be used again: the driver refuses, as it does "
                      "after a kernel fault",
                      SIZE_TEXT(freed));
