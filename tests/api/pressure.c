@@ -253,3 +253,20 @@ TEST(handlers_run_again_when_others_took_what_they_freed) {
     new_block(POOL, TENURE_DEVICE, NULL);
     CHECK_EQUAL(hoard.calls, 3);
 }
+
+TEST(shortage_in_a_context_without_a_marker_is_not_blamed_on_the_driver) {
+    require_cpu_driver();
+    CHECK_OK(tenure_set_option("device_limit", "4MiB"));
+    use_device(0);
+    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
+    void *blocks[4];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = new_block(MIB, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(blocks[0], NULL));
+    CHECK_OK(tenure_free(blocks[2], NULL));
+    CUcontext popped;
+    CHECK_CUDA(cuda.context_pop(&popped));
+    CHECK_REFUSED(tenure_alloc(&blocks[0], 2 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY,
+                  "stranded");
+    CHECK(cpu.stop_failing() > 0);
+}

@@ -96,15 +96,6 @@ TEST(address_in_a_block_is_told_from_one_past_it) {
     CHECK_OK(tenure_free_exact(block, generation, NULL));
 }
 
-static uint64_t device_limit(void) {
-    tenure_option_info info = {.size = sizeof info};
-    size_t index = 0;
-    do
-        CHECK_OK(tenure_get_option(index++, &info));
-    while (strcmp(info.name, "device_limit") != 0);
-    return info.number;
-}
-
 TEST(limit_takes_each_documented_form_and_no_other) {
     static const struct {
         const char *text;
@@ -114,28 +105,11 @@ TEST(limit_takes_each_documented_form_and_no_other) {
                  {"none", UINT64_MAX},  {"4096", 4096}};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         CHECK_OK(tenure_set_option("device_limit", forms[i].text));
-        CHECK_EQUAL(device_limit(), forms[i].bytes);
+        CHECK_EQUAL(option_named("device_limit").number, forms[i].bytes);
     }
     static const char *const wrong[] = {
         "1.5", "1.GiB", "1 lot", "18446744073709551616", "99999999999999999999", "16777216TiB"};
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         CHECK_REFUSED(tenure_set_option("device_limit", wrong[i]), TENURE_INVALID_OPTION, wrong[i]);
-    CHECK_EQUAL(device_limit(), 4096);
-}
-
-TEST(shortage_in_a_context_without_a_marker_is_not_blamed_on_the_driver) {
-    require_cpu_driver();
-    CHECK_OK(tenure_set_option("device_limit", "4MiB"));
-    use_device(0);
-    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
-    void *blocks[4];
-    for (size_t i = 0; i < COUNT_OF(blocks); i++)
-        blocks[i] = new_block(MIB, TENURE_DEVICE, NULL);
-    CHECK_OK(tenure_free(blocks[0], NULL));
-    CHECK_OK(tenure_free(blocks[2], NULL));
-    CUcontext popped;
-    CHECK_CUDA(cuda.context_pop(&popped));
-    CHECK_REFUSED(tenure_alloc(&blocks[0], 2 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY,
-                  "stranded");
-    CHECK(cpu.stop_failing() > 0);
+    CHECK_EQUAL(option_named("device_limit").number, 4096);
 }

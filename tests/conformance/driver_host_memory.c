@@ -175,10 +175,8 @@ TEST(portable_registration_ends_from_any_context_or_with_its_own) {
 
 TEST(kernels_reach_a_registration_at_its_own_address) {
     use_device(0);
-    int supported = 0;
-    CHECK_CUDA(cuda.device_attribute(
-        &supported, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 0));
-    CHECK_EQUAL(supported, 1);
+    CHECK_EQUAL(attribute_of_device(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM),
+                1);
     char *host = map_private(WRITABLE);
     CUdeviceptr mapped = 0;
     CHECK_CUDA(cuda.host_register(host, MIB, EVERYWHERE));
@@ -189,9 +187,7 @@ TEST(kernels_reach_a_registration_at_its_own_address) {
 
 TEST(host_writes_managed_memory_while_a_kernel_runs) {
     use_device(0);
-    int supported = 0;
-    CHECK_CUDA(cuda.device_attribute(&supported, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0));
-    CHECK_EQUAL(supported, 1);
+    CHECK_EQUAL(attribute_of_device(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS), 1);
     CUdeviceptr block = 0;
     CHECK_CUDA(cuda.managed_alloc(&block, KIB, CU_MEM_ATTACH_GLOBAL));
     struct gate gate = gate_close(new_stream(), GATE_LONG);
@@ -221,9 +217,7 @@ TEST(write_combined_block_serves_every_context_until_its_own_dies) {
 
 TEST(managed_block_serves_both_sides_until_its_context_dies) {
     use_device(0);
-    int supported = 0;
-    CHECK_CUDA(cuda.device_attribute(&supported, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 0));
-    CHECK_EQUAL(supported, 1);
+    CHECK_EQUAL(attribute_of_device(CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY), 1);
     CUdeviceptr freed = 0;
     CUdeviceptr block = 0;
     unsigned managed = 0;

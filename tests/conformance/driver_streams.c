@@ -200,10 +200,7 @@ TEST(small_pageable_upload_is_staged_and_a_download_waits) {
 TEST(large_pageable_upload_has_read_its_source_when_it_returns) {
     static char bytes[4 * MIB];
     use_device(0);
-    int shares_page_tables = 0;
-    CHECK_CUDA(cuda.device_attribute(
-        &shares_page_tables, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, 0));
-    if (shares_page_tables)
+    if (attribute_of_device(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES))
         skip("this GPU reads pageable memory in place");
     CUstream stream = new_stream();
     CUdeviceptr block = 0;

@@ -111,8 +111,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 }
 
 TEST(random_questions_reach_only_what_was_exported) {
-    run_seeded(10, 400);
-    size_t descriptors = count_entries("/proc/self/fd");
-    run_seeded(100, 400);
-    CHECK(count_entries("/proc/self/fd") < descriptors + SPARE_DESCRIPTORS);
+    run_and_count_descriptors(100, 400);
 }

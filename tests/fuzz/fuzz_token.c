@@ -82,8 +82,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 }
 
 TEST(random_tokens_open_only_what_was_exported) {
-    run_seeded(200, 64);
-    size_t descriptors = count_entries("/proc/self/fd");
-    run_seeded(2000, 64);
-    CHECK(count_entries("/proc/self/fd") < descriptors + SPARE_DESCRIPTORS);
+    run_and_count_descriptors(2000, 64);
 }

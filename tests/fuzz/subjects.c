@@ -1,5 +1,8 @@
 #include "fuzz/subjects.h"
 
+/* For the last few connections, whose end the exporter may not have seen yet. */
+enum { SPARE_DESCRIPTORS = 16 };
+
 static struct subject {
     tenure_kind kind;
     enum { EXPORTED, PRIVATE, FREED } state;
@@ -67,4 +70,11 @@ tenure_kind granted_kind(struct token token) {
             return each->kind;
     }
     return 0;
+}
+
+void run_and_count_descriptors(unsigned count, size_t longest) {
+    run_seeded(count / 10, longest);
+    size_t descriptors = count_entries("/proc/self/fd");
+    run_seeded(count, longest);
+    CHECK(count_entries("/proc/self/fd") < descriptors + SPARE_DESCRIPTORS);
 }

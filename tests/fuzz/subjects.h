@@ -12,8 +12,8 @@
 #undef COUNT_OF
 #include "share/token.h"
 
-/* For the last few connections, whose end the exporter may not have seen yet. */
-enum { SPARE_DESCRIPTORS = 16 };
+/* run_seeded(), after a tenth as many to warm up, and fails if descriptors pile up. */
+void run_and_count_descriptors(unsigned count, size_t longest);
 
 /* Names this process's socket. The first call makes the blocks. */
 uint64_t own_server(void);

@@ -46,6 +46,13 @@ tenure_stats stats_of(tenure_kind kind, int device) {
     return stats;
 }
 
+tenure_option_info option_named(const char *name) {
+    tenure_option_info info = {.size = sizeof info};
+    for (size_t i = 0; !info.name || strcmp(info.name, name) != 0; i++)
+        CHECK_OK(tenure_get_option(i, &info));
+    return info;
+}
+
 tenure_address_info info_of(const void *address) {
     tenure_address_info info = {.size = sizeof info};
     CHECK_OK(tenure_query(address, &info));

@@ -26,6 +26,7 @@ void *new_block(size_t bytes, tenure_kind kind, tenure_stream stream);
 /* Device memory that is not Tenure's. */
 void *new_foreign_block(size_t bytes);
 tenure_stats stats_of(tenure_kind kind, int device);
+tenure_option_info option_named(const char *name);
 tenure_address_info info_of(const void *address);
 
 /* Creates streams until the handle of a destroyed one comes back. Skips the case if it does not. */

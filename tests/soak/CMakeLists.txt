@@ -1,5 +1,5 @@
 # A short run of the soak. soak.c says how to ask for a long one.
-tenure_add_test(soak SOURCES blocks.c captures.c plan.c steps.c usage.c LIBRARIES tenure)
+tenure_add_test(soak SOURCES blocks.c captures.c plan.c steps.c usage.c LIBRARIES scenario_support)
 tenure_add_runs(soak VARIANT without_fences WITHOUT_FENCES)
 # Without fences, a page may be unmapped under its work before any sample is read.
 set_property(TEST cpu.soak.stays_right_and_flat.without_fences APPEND

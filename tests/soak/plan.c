@@ -1,6 +1,6 @@
 #include "plan.h"
 
-#include "support/harness.h"
+#include "scenarios/scenario.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -37,20 +37,10 @@ static void read_argument(void) {
         FAIL("it takes two eras to compare usage");
 }
 
-static tenure_option_info option_named(const char *name) {
-    tenure_option_info info = {.size = sizeof info};
-    for (size_t i = 0; !info.name || strcmp(info.name, name) != 0; i++)
-        CHECK_OK(tenure_get_option(i, &info));
-    return info;
-}
-
 static void read_machine(void) {
     tenure_device_info device = {.size = sizeof device};
     CHECK_OK(tenure_get_device_info(0, &device));
-    int concurrent = 0;
-    CHECK_CUDA(
-        cuda.device_attribute(&concurrent, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 0));
-    plan.managed = concurrent;
+    plan.managed = attribute_of_device(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS);
     plan.classic = !device.page_bytes || !strcmp(option_named("device_backing").value, "classic");
     plan.limited = option_named("device_limit").number != UINT64_MAX;
 }

@@ -108,8 +108,7 @@ static void check_counts(void) {
             sum.live_blocks += workers[i].books[kind].live_blocks;
             sum.allocations += workers[i].books[kind].allocations;
         }
-        tenure_stats stats = {.size = sizeof stats};
-        CHECK_OK(tenure_get_stats(kind, TENURE_ALL_DEVICES, &stats));
+        tenure_stats stats = stats_of(kind, TENURE_ALL_DEVICES);
         CHECK_EQUAL(stats.live_bytes, sum.live_bytes);
         CHECK_EQUAL(stats.live_blocks, sum.live_blocks);
         CHECK_EQUAL(stats.allocations, sum.allocations);

@@ -1,7 +1,7 @@
 #include "usage.h"
 
 #include "plan.h"
-#include "support/harness.h"
+#include "scenarios/scenario.h"
 
 #include <dirent.h>
 #include <malloc.h>
@@ -36,8 +36,7 @@ static const struct {
 
 static bool holds_nothing(bool insist) {
     for (tenure_kind kind = TENURE_DEVICE; kind <= TENURE_REGISTERED; kind++) {
-        tenure_stats stats = {.size = sizeof stats};
-        CHECK_OK(tenure_get_stats(kind, TENURE_ALL_DEVICES, &stats));
+        tenure_stats stats = stats_of(kind, TENURE_ALL_DEVICES);
         if (stats.reserved_bytes && insist)
             FAIL("a trim leaves %llu bytes of kind %d: %llu live, %llu cached and %llu waiting",
                  (unsigned long long)stats.reserved_bytes, kind,
@@ -119,8 +118,7 @@ static struct usage measure(void) {
 struct usage usage_when_quiet(void) {
     give_all_back();
     struct usage usage = measure();
-    tenure_stats stats = {.size = sizeof stats};
-    CHECK_OK(tenure_get_stats(TENURE_DEVICE, 0, &stats));
+    tenure_stats stats = stats_of(TENURE_DEVICE, 0);
     usage.peak_bytes = stats.peak_reserved_bytes;
     CHECK_OK(tenure_reset_peaks());
     return usage;

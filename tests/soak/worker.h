@@ -4,7 +4,7 @@
 #define TENURE_TESTS_SOAK_WORKER_H
 
 #include "plan.h"
-#include "support/harness.h"
+#include "scenarios/scenario.h"
 
 enum {
     HELD_BLOCKS = 12,

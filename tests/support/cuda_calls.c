@@ -123,6 +123,12 @@ CUcontext current_context(void) {
     return context;
 }
 
+int attribute_of_device(CUdevice_attribute attribute) {
+    int value = 0;
+    CHECK_CUDA(cuda.device_attribute(&value, attribute, 0));
+    return value;
+}
+
 bool primary_is_active(int device) {
     unsigned flags = 0;
     int active = 0;

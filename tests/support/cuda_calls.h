@@ -51,6 +51,8 @@ CUcontext use_device(int device);
 CUcontext new_context(int device);
 CUcontext current_context(void);
 bool primary_is_active(int device);
+/* Of device 0. */
+int attribute_of_device(CUdevice_attribute attribute);
 /* A non-blocking stream, and an event without timing, in the current context. */
 CUstream new_stream(void);
 CUevent new_event(void);

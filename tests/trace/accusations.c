@@ -1,9 +1,9 @@
 /* What checking says of each misuse, and which lines it and a failed allocation name. */
 #include "heap/launch.h"
+#include "listening.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* ---- A runtime that supplies call sites ----------------------------------------------------- */
@@ -36,22 +36,6 @@ static void start(const char *check) {
 static char *block_from(uint64_t from, size_t bytes, tenure_kind kind) {
     line = from;
     return new_block(bytes, kind, NULL);
-}
-
-static int real_stderr, notebook;
-
-static void listen_to_stderr(void) {
-    CHECK((real_stderr = dup(STDERR_FILENO)) >= 0 && (notebook = memfd_create("stderr", 0)) >= 0);
-    CHECK(dup2(notebook, STDERR_FILENO) >= 0);
-}
-
-static const char *heard(void) {
-    static char text[4096];
-    CHECK(dup2(real_stderr, STDERR_FILENO) >= 0);
-    ssize_t length = pread(notebook, text, sizeof text - 1, 0);
-    CHECK(length >= 0);
-    text[length] = '\0';
-    return text;
 }
 
 /* Returns what was printed. */

@@ -1,5 +1,6 @@
 /* Correct programs that recording and checking must neither disturb nor accuse. */
 #include "heap/launch.h"
+#include "listening.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -136,17 +136,8 @@ TEST(quarantine_gives_way_to_a_guard) {
 
 /* ---- Owners --------------------------------------------------------------------------------- */
 
-/* Returns a descriptor for all that goes to stderr from now on. A failed check's message does. */
-static int divert_stderr(void) {
-    int file = memfd_create("stderr", MFD_CLOEXEC);
-    CHECK(file >= 0 && dup2(file, STDERR_FILENO) >= 0);
-    return file;
-}
-
-static void check_silence(int diverted) {
-    char text[1024] = "";
-    CHECK(pread(diverted, text, sizeof text - 1, 0) >= 0 &&
-          dup2(STDOUT_FILENO, STDERR_FILENO) >= 0);
+static void check_silence(void) {
+    const char *text = heard();
     if (*text)
         FAIL("stderr has: %s", text);
 }
@@ -169,7 +160,7 @@ static void race_with_releases(int threads) {
     turn_check_on();
     tenure_alloc_options options = {.size = sizeof options};
     CHECK_OK(tenure_owner_create(&options.owner, "step"));
-    int diverted = divert_stderr();
+    listen_to_stderr();
     struct releaser releasers[2] = {{.owner = options.owner}, {.owner = options.owner}};
     for (int i = 0; i < threads; i++)
         CHECK_EQUAL(pthread_create(&releasers[i].thread, NULL, keep_releasing, &releasers[i]), 0);
@@ -180,7 +171,7 @@ static void race_with_releases(int threads) {
         releasers[i].stop = true;
         CHECK_EQUAL(pthread_join(releasers[i].thread, NULL), 0);
     }
-    check_silence(diverted);
+    check_silence();
     CHECK_OK(tenure_owner_release(options.owner, NULL));
     CHECK_EQUAL(stats_of(TENURE_HOST, TENURE_ALL_DEVICES).live_blocks, 0);
     CHECK_OK(tenure_check());
@@ -202,10 +193,10 @@ TEST(release_of_a_block_that_a_kernel_has_freed_is_no_repeated_free) {
     void *block;
     CHECK_OK(tenure_alloc_with(&block, 1000, TENURE_DEVICE, NULL, &options));
     run(job_of(heap, &block, 1), FREE);
-    int diverted = divert_stderr();
+    listen_to_stderr();
     CHECK_OK(tenure_owner_release(options.owner, NULL));
     CHECK_OK(tenure_synchronize(NULL));
-    check_silence(diverted);
+    check_silence();
 }
 
 /* ---- The end of a context, and of the process ----------------------------------------------- */
