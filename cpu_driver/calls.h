@@ -70,6 +70,7 @@
     CALL(host_register, cuMemHostRegister, 6050, 0)                                                \
     CALL(host_unregister, cuMemHostUnregister, 4000, 0)                                            \
     CALL(pointer_attribute, cuPointerGetAttribute, 4000, 0)                                        \
+    CALL(pointer_attributes, cuPointerGetAttributes, 7000, 0)                                      \
     CALL(copy, cuMemcpy, 4000, 0)                                                                  \
     CALL(copy_async, cuMemcpyAsync, 4000, 0)                                                       \
     CALL(set_bytes_async, cuMemsetD8Async, 3020, 0)                                                \

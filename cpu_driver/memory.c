@@ -189,11 +189,8 @@ CUresult cu_host_unregister(void *start) {
 
 #define ANSWER(type, value) (memcpy(data, &(type){value}, sizeof(type)), CUDA_SUCCESS)
 
-CUresult cu_pointer_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
-    ENTER(pointer_attribute);
-    const struct region *region = region_find(&buffers, to_host(address), 1);
-    if (!data || !region)
-        return CUDA_ERROR_INVALID_VALUE;
+static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr address,
+                         const struct region *region) {
     bool on_device = region_on_device(region);
     bool managed = region->kind == REGION_MANAGED;
     const struct region *range =
@@ -220,4 +217,26 @@ CUresult cu_pointer_attribute(void *data, CUpointer_attribute attribute, CUdevic
     default:
         return CUDA_ERROR_INVALID_VALUE;
     }
+}
+
+CUresult cu_pointer_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
+    ENTER(pointer_attribute);
+    const struct region *region = region_find(&buffers, to_host(address), 1);
+    return data && region ? describe(data, attribute, address, region) : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Of an unknown address, only the memory type is modelled. */
+CUresult cu_pointer_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
+                               CUdeviceptr address) {
+    ENTER(pointer_attributes);
+    if (!attributes || !data)
+        return CUDA_ERROR_INVALID_VALUE;
+    const struct region *region = region_find(&buffers, to_host(address), 1);
+    for (unsigned i = 0; i < count; i++) {
+        if (region)
+            TRY(describe(data[i], attributes[i], address, region));
+        else if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+            memset(data[i], 0, sizeof(unsigned));
+    }
+    return CUDA_SUCCESS;
 }

@@ -54,9 +54,8 @@ tenure_status tenure_enable_peer_access(int device, int peer) {
 
 tenure_status tenure_trim(void) {
     heaps_settle(WHOLE_CONTEXTS);
-    for (int device = 0; device < MAX_DEVICES; device++)
-        if (heap_at(device))
-            heap_trim(heap_at(device));
+    for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
+        heap_trim(heap);
     trim_all();
     return TENURE_OK;
 }

@@ -44,10 +44,10 @@ static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device
         slabs_bury_the_dead(account);
         add_stats(&sum, owner ? owner_read(owner, account) : pool_report_stats(account));
     }
-    for (int each = 0; kind == TENURE_KERNEL && !owner && each < MAX_DEVICES; each++) {
-        if (heap_at(each) && (device == TENURE_ALL_DEVICES || device == each)) {
-            heap_try_to_settle(heap_at(each), STREAMS_ONLY);
-            add_stats(&sum, heap_stats(heap_at(each), SINCE_THE_RESET));
+    for (struct heap *heap = heap_first(); heap && kind == TENURE_KERNEL; heap = heap_next(heap)) {
+        if (!owner && (device == TENURE_ALL_DEVICES || device == heap->device)) {
+            heap_try_to_settle(heap, STREAMS_ONLY);
+            add_stats(&sum, heap_stats(heap, SINCE_THE_RESET));
         }
     }
     write_struct(stats, &sum, sizeof sum);
@@ -70,9 +70,8 @@ tenure_status tenure_reset_peaks(void) {
         account_reset_peaks(account);
         lock_release(&account->lock);
     }
-    for (int device = 0; device < MAX_DEVICES; device++)
-        if (heap_at(device))
-            heap_reset_peaks(heap_at(device));
+    for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
+        heap_reset_peaks(heap);
     owners_reset_peaks();
     return TENURE_OK;
 }
@@ -81,12 +80,13 @@ tenure_status tenure_query(const void *address, tenure_address_info *info) {
     tenure_status status = check_struct(info, sizeof *info, "tenure_address_info");
     if (status)
         return status;
-    tenure_address_info found = ledger_query((uintptr_t)address);
+    struct fate fate;
+    tenure_address_info found = ledger_examine((uintptr_t)address, &fate);
     if (found.state == TENURE_ADDRESS_LIVE && found.kind != TENURE_DEVICE) {
         slab_revive_if_possible((uintptr_t)address);
         found.pinned = ledger_ask_driver((uintptr_t)address, NULL).pinned;
     }
-    found.orphaned = found.generation && ledger_is_orphan((uintptr_t)address);
+    found.orphaned = found.generation && fate.origin && context_is_dead(fate.origin);
     write_struct(info, &found, sizeof found);
     return TENURE_OK;
 }

@@ -41,10 +41,9 @@ static void print_summary(FILE *line) {
         if (stats.allocations)
             print_stats(line, account->kind, account->device, stats, &separator);
     }
-    for (int device = 0; device < MAX_DEVICES; device++)
-        if (heap_at(device))
-            print_stats(line, TENURE_KERNEL, device, heap_stats(heap_at(device), SINCE_THE_START),
-                        &separator);
+    for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
+        print_stats(line, TENURE_KERNEL, heap->device, heap_stats(heap, SINCE_THE_START),
+                    &separator);
     (void)fprintf(line, "]}\n");
 }
 

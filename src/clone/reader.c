@@ -50,12 +50,13 @@ static void note_room(struct reader *reader, uintptr_t start, uintptr_t end) {
 /* Leaves a block of Tenure's in `last_block`. Returns whether the address is the program's own
  * memory, as an adopted block is, since it may be only a part of the program's array. */
 SLOW_PATH static bool outside_pools(struct reader *reader, uintptr_t address) {
-    tenure_address_info info = ledger_query(address);
+    struct fate fate;
+    tenure_address_info info = ledger_examine(address, &fate);
     if (info.kind == TENURE_DEVICE)
         return false;
     if (info.adopted || (info.state != TENURE_ADDRESS_LIVE && info.state != TENURE_ADDRESS_IDLE))
         return true;
-    if (info.state == TENURE_ADDRESS_LIVE && !ledger_is_gone(address))
+    if (info.state == TENURE_ADDRESS_LIVE && !fate.gone)
         reader->last_block = (struct found_block){.start = (uintptr_t)info.block,
                                                   .end = (uintptr_t)info.block + info.bytes};
     return false;

@@ -52,6 +52,7 @@
     CALL(host_unregister, cuMemHostUnregister, 4000, REQUIRED)                                     \
     CALL(host_register, cuMemHostRegister, 6050, REQUIRED)                                         \
     CALL(pointer_attribute, cuPointerGetAttribute, 4000, REQUIRED)                                 \
+    CALL(pointer_attributes, cuPointerGetAttributes, 7000, REQUIRED)                               \
     CALL(copy, cuMemcpy, 4000, REQUIRED)                                                           \
     CALL(copy_async, cuMemcpyAsync, 4000, REQUIRED)                                                \
     CALL(set_bytes_async, cuMemsetD8Async, 3020, REQUIRED)                                         \

@@ -9,12 +9,20 @@
 
 STATIC_LOCK(heaps_lock, LOCK_REGISTRY)
 static _Atomic(struct heap *) heaps[MAX_DEVICES];
+static _Atomic uint64_t devices_with_heaps;
 
 /* A record whose set-up failed is kept for the next try, since its locks live for ever. */
 static struct heap *records[MAX_DEVICES];
 
 struct heap *heap_at(int device) {
     return load_acquire(&heaps[device]);
+}
+
+struct heap *heap_next(const struct heap *heap) {
+    uint64_t later = load_acquire(&devices_with_heaps);
+    if (heap)
+        later &= UINT64_MAX << heap->device << 1;
+    return later ? heap_at(__builtin_ctzll(later)) : NULL;
 }
 
 tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintptr_t *address) {
@@ -138,6 +146,7 @@ static tenure_status add_root(struct heap *heap) {
             heap->root = (struct tenure_heap_root *)root;
             used = true;
             store_release(&heaps[heap->device], heap);
+            atomic_fetch_or(&devices_with_heaps, (uint64_t)1 << heap->device);
         }
         heap_leave(heap);
     }

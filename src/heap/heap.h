@@ -80,6 +80,13 @@ struct heap {
 /* NULL if the device has none. */
 struct heap *heap_at(int device);
 
+/* All heaps, in the order of their devices. */
+struct heap *heap_next(const struct heap *heap);
+
+static inline struct heap *heap_first(void) {
+    return heap_next(NULL);
+}
+
 /* Makes it if need be, with no segment. No lock is held. */
 tenure_status heap_open(int device, struct heap **heap);
 

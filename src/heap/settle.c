@@ -117,9 +117,8 @@ void heap_try_to_settle(struct heap *heap, enum reach reach) {
 }
 
 void heaps_settle(enum reach reach) {
-    for (int device = 0; device < MAX_DEVICES; device++)
-        if (heap_at(device))
-            heap_try_to_settle(heap_at(device), reach);
+    for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
+        heap_try_to_settle(heap, reach);
 }
 
 static tenure_status name_wrong_frees(struct heap *heap) {
@@ -149,9 +148,8 @@ static tenure_status name_wrong_frees(struct heap *heap) {
 
 tenure_status heaps_name_wrong_frees(void) {
     tenure_status status = TENURE_OK;
-    for (int device = 0; device < MAX_DEVICES && !status; device++)
-        if (heap_at(device))
-            status = name_wrong_frees(heap_at(device));
+    for (struct heap *heap = heap_first(); heap && !status; heap = heap_next(heap))
+        status = name_wrong_frees(heap);
     return status;
 }
 

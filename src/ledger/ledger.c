@@ -27,34 +27,34 @@ void ledger_join_owner(const struct wish *wish) {
     lock_release(&range->account->lock);
 }
 
-static bool read_attribute(void *value, CUpointer_attribute attribute, uintptr_t address,
-                           struct inquiry *inquiry) {
-    CUresult result = cuda.pointer_attribute(value, attribute, address);
-    /* These two are how the driver says that it does not know the address. */
-    if (inquiry && result && result != CUDA_ERROR_INVALID_VALUE &&
-        result != CUDA_ERROR_INVALID_CONTEXT)
-        inquiry->failure = result;
-    return !result;
-}
-
+/* One call that succeeds for any address, since a call that fails takes the driver microseconds. */
 tenure_address_info ledger_ask_driver(uintptr_t address, struct inquiry *inquiry) {
     tenure_address_info info = {.size = sizeof info, .device = NO_DEVICE};
-    unsigned type = 0;
     if (inquiry)
         *inquiry = (struct inquiry){0};
-    if (!driver_is_in_use() ||
-        !read_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address, inquiry) || !type)
+    if (!driver_is_in_use())
         return info;
-    info.state = TENURE_ADDRESS_FOREIGN;
+    unsigned type = 0;
     unsigned managed = 0;
-    if (read_attribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address, inquiry) && managed)
-        info.kind = TENURE_MANAGED;
-    else
-        info.kind = type == CU_MEMORYTYPE_HOST ? TENURE_PINNED : TENURE_DEVICE;
+    int device = NO_DEVICE;
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    void *values[] = {&type, &managed, &device};
+    CUresult result = cuda.pointer_attributes(COUNT_OF(names), names, values, address);
+    /* These two are other ways for the driver to say that it does not know the address. */
+    if (inquiry && result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_INVALID_CONTEXT)
+        inquiry->failure = result;
+    if (result || !type)
+        return info;
+
+    info.state = TENURE_ADDRESS_FOREIGN;
+    info.kind = managed                      ? TENURE_MANAGED
+                : type == CU_MEMORYTYPE_HOST ? TENURE_PINNED
+                                             : TENURE_DEVICE;
     info.pinned = info.kind == TENURE_PINNED;
-    if (info.kind == TENURE_DEVICE &&
-        !read_attribute(&info.device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address, inquiry))
-        info.device = NO_DEVICE;
+    if (info.kind == TENURE_DEVICE && device >= 0)
+        info.device = device;
     if (inquiry && cuda.pointer_attribute(&inquiry->context, CU_POINTER_ATTRIBUTE_CONTEXT, address))
         inquiry->context = NULL;
     return info;
@@ -80,34 +80,21 @@ static bool has_died(uintptr_t address, bool *reused) {
     return true;
 }
 
-bool ledger_is_gone(uintptr_t address) {
-    bool reused;
-    return has_died(address, &reused) && !reused;
-}
-
-bool ledger_is_orphan(uintptr_t address) {
-    struct range *range;
-    const struct block *block = ledger_lock_block(address, &range);
-    if (!block)
-        return false;
-    struct context *context = context_at(block->context);
-    lock_release(&range->account->lock);
-    return context && context_is_dead(context);
-}
-
-static struct range *lock_unless_stale(uintptr_t address) {
+static struct range *lock_unless_stale(uintptr_t address, bool *gone) {
     struct range *range = range_lock(address);
     if (!range || (!range->context && !range->unforkable))
         return range;
     lock_release(&range->account->lock);
-    bool reused;
-    if (has_died(address, &reused) && reused)
+    bool reused = false;
+    *gone = has_died(address, &reused) && !reused;
+    if (reused)
         range_make_way(address, 1);
     return range_lock(address);
 }
 
-tenure_address_info ledger_query(uintptr_t address) {
-    struct range *range = lock_unless_stale(address);
+tenure_address_info ledger_examine(uintptr_t address, struct fate *fate) {
+    *fate = (struct fate){0};
+    struct range *range = lock_unless_stale(address, &fate->gone);
     if (!range)
         return ledger_ask_driver(address, NULL);
     tenure_address_info info = {.size = sizeof info, .device = NO_DEVICE};
@@ -119,6 +106,7 @@ tenure_address_info ledger_query(uintptr_t address) {
         info.imported = range->imported;
     }
     const struct block *block = range->calls->find(range, address);
+    fate->origin = block ? context_at(block->context) : NULL;
     bool annexed = block && block->annexed;
     if (block && !annexed && address - block_address(block) < block_bytes(block)) {
         info.state = TENURE_ADDRESS_LIVE;

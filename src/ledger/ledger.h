@@ -68,14 +68,18 @@ struct block *ledger_lock_block(uintptr_t address, struct range **range);
  * guarded or traced is granted with `owner_waits`, and joins here. No lock is held. */
 void ledger_join_owner(const struct wish *wish);
 
+/* What has become of a block that is still live. */
+struct fate {
+    bool gone;              /* it has lost its memory, with its context or in a fork */
+    struct context *origin; /* the context that allocated it, which may have died; or NULL */
+};
+
 /* For an address in the in-kernel heap it asks the device, and so may wait for a copy. */
-tenure_address_info ledger_query(uintptr_t address);
+tenure_address_info ledger_examine(uintptr_t address, struct fate *fate);
 
-/* Whether a block that is still live has lost its memory, with its context or in a fork. */
-bool ledger_is_gone(uintptr_t address);
-
-/* Whether the context that allocated a live block has died. */
-bool ledger_is_orphan(uintptr_t address);
+static inline tenure_address_info ledger_query(uintptr_t address) {
+    return ledger_examine(address, &(struct fate){0});
+}
 
 struct inquiry {
     CUcontext context; /* NULL if the memory has none */

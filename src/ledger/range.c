@@ -4,6 +4,7 @@
 
 STATIC_LOCK(ranges_lock, LOCK_LIST)
 static struct range *root;
+static _Atomic uint64_t removals;
 
 bool range_add(struct range *range) {
     lock_acquire(&ranges_lock);
@@ -17,22 +18,28 @@ bool range_add(struct range *range) {
 void range_remove(struct range *range) {
     lock_acquire(&ranges_lock);
     range_set_remove(&root, range);
+    store_relaxed(&removals, load_relaxed(&removals) + 1);
     lock_release(&ranges_lock);
 }
 
-/* The range can go between finding it and locking its account, so it is looked up again. */
+/* The range can go between finding it and locking its account. Whoever took it out has held that
+ * lock, so the count of removals then shows it, and the range is looked up again. */
 static struct range *lock_overlap(uintptr_t base, size_t bytes) {
     for (struct account *locked = NULL;;) {
         lock_acquire(&ranges_lock);
         struct range *range = range_set_find(root, base, bytes);
         struct account *account = range ? range->account : NULL;
+        uint64_t seen = load_relaxed(&removals);
         lock_release(&ranges_lock);
         if (account == locked)
             return range;
         if (locked)
             lock_release(&locked->lock);
-        if ((locked = account))
-            lock_acquire(&locked->lock);
+        if (!(locked = account))
+            return NULL;
+        lock_acquire(&locked->lock);
+        if (load_relaxed(&removals) == seen)
+            return range;
     }
 }
 

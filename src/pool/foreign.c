@@ -21,7 +21,7 @@ static tenure_status find_holder(const struct wish *wish, struct holding *holdin
     tenure_address_info last = ledger_ask_driver(wish->address + wish->bytes - 1, &end);
     /* Host memory is adopted without the driver's word, and so even after a kernel fault. */
     if (kind != TENURE_HOST && (start.failure || end.failure))
-        return driver_fail(start.failure ? start.failure : end.failure, "cuPointerGetAttribute");
+        return driver_fail(start.failure ? start.failure : end.failure, "cuPointerGetAttributes");
     if (!is_of_kind(first, kind))
         return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %p as %s memory: to the driver it is %s",
                     (void *)wish->address, kind_name(kind),

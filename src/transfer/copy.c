@@ -8,12 +8,13 @@
 #include <string.h>
 
 static tenure_status look_up(const char *action, size_t bytes, struct end *end) {
-    end->is = ledger_query(end->address);
+    struct fate fate;
+    end->is = ledger_examine(end->address, &fate);
     if (end->is.state == TENURE_ADDRESS_IDLE)
         return ledger_refuse(action, end->address, ANY_GENERATION);
     if (!end_is_ours(end))
         return TENURE_OK;
-    if (ledger_is_gone(end->address))
+    if (fate.gone)
         return fail(
             TENURE_INVALID_ARGUMENT,
             "cannot %s %p: its memory has died with its context, or was left behind in a fork. "

@@ -63,6 +63,8 @@ static const struct {
     {"register", {BREAKS, FINE, FINE}},
     {"unregister", {BREAKS, FINE, FINE}},
     {"marker id", {FINE, FINE, FINE}},
+    {"classic type", {FINE, FINE, FINE}},
+    {"pageable type", {FINE, FINE, FINE}},
     {"reserve", {FINE, FINE, FINE}},
     {"address free", {FINE, FINE, FINE}},
     {"page create", {FINE, FINE, FINE}},

@@ -52,6 +52,8 @@ static const struct {
     {"legacy handle", {NO_CONTEXT, OK, GONE, GONE, FAULT}},
     {"marker id", {OK, OK, OK, OK, OK}},
     {"classic owner", {OK, OK, OK, OK, OK}},
+    {"classic type", {OK, OK, OK, OK, OK}},
+    {"pageable type", {OK, OK, OK, OK, OK}},
     {"register", {NO_CONTEXT, OK, GONE, GONE, FAULT}},
     {"unregister", {OK, OK, GONE, GONE, FAULT}},
     {"memory free", {OK, OK, GONE, GONE, FAULT}},

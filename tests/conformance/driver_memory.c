@@ -126,6 +126,38 @@ TEST(pointer_attributes_tell_the_kinds_apart) {
                      CUDA_ERROR_INVALID_VALUE);
 }
 
+TEST(one_question_describes_any_address_without_failing) {
+    use_device(0);
+    CUdeviceptr classic = 0;
+    CUdeviceptr managed = 0;
+    void *pinned = NULL;
+    CHECK_CUDA(cuda.memory_alloc(&classic, MIB));
+    CHECK_CUDA(cuda.managed_alloc(&managed, MIB, CU_MEM_ATTACH_GLOBAL));
+    CHECK_CUDA(cuda.host_alloc(&pinned, MIB, 0));
+    const struct {
+        CUdeviceptr address;
+        unsigned type;
+    } kinds[] = {{classic, CU_MEMORYTYPE_DEVICE},
+                 {managed, CU_MEMORYTYPE_DEVICE},
+                 {new_mapping(PAGE), CU_MEMORYTYPE_DEVICE},
+                 {device_address(pinned), CU_MEMORYTYPE_HOST},
+                 {device_address(&classic), 0},
+                 {reserve(PAGE), 0}};
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        unsigned type = ~0U;
+        unsigned is_managed = 0;
+        int device = -1;
+        void *values[] = {&type, &is_managed, &device};
+        CHECK_CUDA(cuda.pointer_attributes(COUNT_OF(names), names, values, kinds[i].address + 1));
+        CHECK_EQUAL(type, kinds[i].type);
+        CHECK_EQUAL(is_managed, kinds[i].address == managed);
+        CHECK(!type || device == 0);
+    }
+}
+
 TEST(drivers_own_blocks_are_aligned_to_256_bytes) {
     use_device(0);
     for (int round = 0; round < 2; round++) {

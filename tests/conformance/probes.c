@@ -55,6 +55,14 @@ static CUresult push_and_pop(CUcontext context) {
     return result ? result : cuda.context_pop(&context);
 }
 
+static CUresult ask_type(CUdeviceptr address, unsigned expected) {
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = ~expected;
+    CUresult result = cuda.pointer_attributes(1, &name, (void *[]){&type}, address);
+    CHECK(result || type == expected);
+    return result;
+}
+
 #define PROBE(text, call)                                                                          \
     if (strcmp(name, text) == 0)                                                                   \
     return call
@@ -129,6 +137,8 @@ CUresult run_probe(const char *name, const struct props *props) {
     PROBE("unregister", cuda.host_unregister(props->registered));
     PROBE("marker id", cuda.pointer_attribute(&number, CU_POINTER_ATTRIBUTE_BUFFER_ID,
                                               device_address(props->registered)));
+    PROBE("classic type", ask_type(props->classic, CU_MEMORYTYPE_DEVICE));
+    PROBE("pageable type", ask_type(device_address(props->unregistered), 0));
     PROBE("classic owner",
           cuda.pointer_attribute(&context, CU_POINTER_ATTRIBUTE_CONTEXT, props->classic));
 
