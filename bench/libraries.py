@@ -4,17 +4,16 @@ It measures the libraries that are installed, with the tenure package that this 
 
 import argparse
 import importlib
-import json
-import statistics
-import subprocess
 import sys
 import timeit
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import machine
+import turns
 
 _STARTS = 3
-_WINDOWS, _WINDOW_SECONDS = 9, 0.03
+_ROUNDS, _WINDOW_SECONDS = 15, 0.02
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     if worker := parser.parse_args().worker:
-        print(json.dumps(_time_cases(*worker)))
+        _serve(*worker)
         return 0
     if not machine.announce():
         return 1
@@ -63,20 +62,21 @@ def main() -> int:
 
 def _compare(imports: str) -> str | None:
     """Prints a row for each case, or returns why it cannot."""
-    runs: dict[str, list[list[float]]] = {"stock": [], "tenure": []}
-    for allocator in [*runs] * _STARTS:
-        command = [sys.executable, __file__, "--worker", allocator, imports]
-        ended = subprocess.run(command, capture_output=True, text=True)
-        if ended.returncode:
-            cause = ended.stderr.strip().rpartition("\n")[2]
-            return f"Not measured, as `{imports}` fails on {allocator}: {cause}"
-        runs[allocator].append(json.loads(ended.stdout))
-    for index, case in enumerate(CASES[imports]):
-        stock, ours = (statistics.median(run[index] for run in each) for each in runs.values())
-        bounds = [f"{bound:.2g}x" if bound else "" for bound in (case.must, case.aim)]
-        cells = [case.title, f"{stock:.3g}", f"{ours:.3g}", f"{stock / ours:.3g}x", *bounds]
-        print("|", " | ".join([*cells, _verdict(case, stock / ours)]), "|", flush=True)
+    try:
+        with turns.start_pairs(_STARTS, __file__, imports) as pairs:
+            for case in CASES[imports]:
+                first, *rest = (pair.race(case.title, _ROUNDS) for pair in pairs)
+                _print_row(case, sum(rest, first))
+    except turns.WorkerError as error:
+        return f"Not measured, as `{imports}` fails: {str(error).splitlines()[-1]}"
     return None
+
+
+def _print_row(case: Case, times: turns.Times) -> None:
+    gain = 1 / times.ratio
+    bounds = [f"{bound:.2g}x" if bound else "" for bound in (case.must, case.aim)]
+    cells = [case.title, *(f"{each:.3g}" for each in times.medians), f"{gain:.3g}x", *bounds]
+    print("|", " | ".join([*cells, _verdict(case, gain)]), "|", flush=True)
 
 
 def _verdict(case: Case, ratio: float) -> str:
@@ -85,21 +85,31 @@ def _verdict(case: Case, ratio: float) -> str:
     return "" if not case.must else "must met" if ratio >= case.must else "**missed**"
 
 
-def _time_cases(allocator: str, imports: str) -> list[float]:
+def _serve(allocator: str, imports: str) -> None:
     tenure = importlib.import_module("tenure")
     if allocator == "tenure":
         tenure.install()
     names: dict[str, object] = {}
     exec(imports, names)
-    times = []
-    for case in CASES[imports]:
-        timer = timeit.Timer(case.statement, "import gc; gc.enable()", globals=names)
-        timer.timeit(20)
-        count = max(20, int(_WINDOW_SECONDS / (timer.timeit(20) / 20)))
-        times.append(statistics.median(timer.repeat(_WINDOWS, count)) / count * 1e6)
+    jobs = {case.title: _window(case, names) for case in CASES[imports]}
     if bool(tenure.stats().allocations) != (allocator == "tenure"):
         raise RuntimeError("the library is not on the allocator that was to be measured")
-    return times
+    turns.serve(jobs)
+
+
+def _window(case: Case, names: dict[str, object]) -> Callable[[], float]:
+    """It doubles the count until a window is long enough, so that a slow start cannot set it."""
+    timer = timeit.Timer(case.statement, "import gc; gc.enable()", globals=names)
+    count = 20
+    timer.timeit(count)
+
+    def measure() -> float:
+        nonlocal count
+        while (seconds := timer.timeit(count)) < _WINDOW_SECONDS / 2:
+            count *= 2
+        return seconds / count * 1e6
+
+    return measure
 
 
 if __name__ == "__main__":

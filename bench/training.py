@@ -4,23 +4,25 @@ The LoRA model needs the packages transformers and peft. Its weights are random:
 """
 
 import argparse
+import functools
 import gc
 import importlib
-import json
 import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import machine
+import turns
 
 _STARTS = 3
+_ROUNDS = {"empty": 15, "large": 7, "small": 15}
 # Each figure's title, and the most that Tenure's may be over stock's: must, and aim.
 _FIGURES = {
     "empty": ("`torch.empty`, us", 1, 0.8),
@@ -35,73 +37,102 @@ _FIGURES = {
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--worker", choices=["stock", "tenure"], help=argparse.SUPPRESS)
-    parser.add_argument("--with-lora", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.worker:
-        print(json.dumps(_measure(options.worker, options.with_lora)))
+    parser.add_argument("--worker", choices=turns.ALLOCATORS, help=argparse.SUPPRESS)
+    if allocator := parser.parse_args().worker:
+        _serve(allocator)
         return 0
     if not machine.announce():
         return 1
-    runs: dict[str, list[dict[str, float]]] = {"stock": [], "tenure": []}
-    for allocator in [*runs] * _STARTS:
-        # Its figures are the same in every run.
-        lora = [] if runs[allocator] else ["--with-lora"]
-        output = subprocess.check_output([sys.executable, __file__, "--worker", allocator, *lora])
-        runs[allocator].append(json.loads(output.splitlines()[-1]))
+    try:
+        figures, recording = _measure()
+    except turns.WorkerError as error:
+        print(error, file=sys.stderr)
+        return 1
     print("| | stock | Tenure | Tenure / stock | must | aim | |")
     print("| --- " * 7 + "|")
     for name, (title, must, aim) in _FIGURES.items():
-        stock, ours = (_median(each, name) for each in runs.values())
-        ratio = ours / stock
+        (stock, ours), ratio = figures[name].medians, figures[name].ratio
         met = "aim met" if ratio <= (aim or 0) else "must met"
         verdict = "" if not must else met if ratio <= must else "**missed**"
-        figures = f"{stock:.4g} | {ours:.4g} | {ratio:.3f}"
-        print(f"| {title} | {figures} | {must or ''} | {aim or ''} | {verdict} |")
-    stock, ours = (_median(each, "recording") - 1 for each in runs.values())
+        cells = f"{stock:.4g} | {ours:.4g} | {ratio:.3f}"
+        print(f"| {title} | {cells} | {must or ''} | {aim or ''} | {verdict} |")
+    ours, stock = (statistics.median(each) - 1 for each in zip(*recording, strict=True))
     print(f"\nRecording with Python's call sites slows the small model's step by {ours:.1%} on")
     print(f"Tenure (must 10%, aim 2%), and by {stock:.1%} with PyTorch's history recorder.")
     return 0
 
 
-def _median(runs: list[dict[str, float]], name: str) -> float:
-    return statistics.median(run[name] for run in runs if name in run)
+def _measure() -> tuple[dict[str, turns.Times], list[tuple[float, float]]]:
+    figures = {name: turns.Times([], []) for name in _FIGURES}
+    recording = []
+    for start in range(_STARTS):
+        with turns.start_pairs(1, __file__) as (pair,):
+            if start == 0:  # these are the same in every run, and need no quiet
+                with ThreadPoolExecutor() as threads:
+                    stock, ours = threads.map(
+                        turns.Worker.ask, (pair.stock, pair.ours), ["lora"] * 2
+                    )
+                figures |= {name: turns.Times([stock[name]], [ours[name]]) for name in stock}
+            times = {name: pair.race(name, rounds) for name, rounds in _ROUNDS.items()}
+            figures |= {name: figures[name] + each for name, each in times.items()}
+            recording.append(_costs_of_recording(pair, times["small"].ratio))
+    return figures, recording
 
 
-def _measure(allocator: str, with_lora: bool) -> dict[str, float]:
+def _costs_of_recording(pair: turns.Pair, with_neither: float) -> tuple[float, float]:
+    """Tenure's and PyTorch's. Each begins while the other process goes on as before."""
+    pair.ours.ask("record")
+    with_ours = pair.race("small", _ROUNDS["small"]).ratio
+    pair.stock.ask("record")
+    with_both = pair.race("small", _ROUNDS["small"]).ratio
+    if not pair.ours.ask("recorded bytes"):
+        raise turns.WorkerError("nothing was recorded")
+    return with_ours / with_neither, with_ours / with_both
+
+
+def _serve(allocator: str) -> None:
     if allocator == "tenure":
         importlib.import_module("tenure").install()
     torch = importlib.import_module("torch")
     if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "tenure"):
         raise RuntimeError("PyTorch is not on the allocator that was to be measured")
     torch.manual_seed(0)
-    figures = {}
-    for name, checkpointing in (("lora", True), ("plain_lora", False)) if with_lora else ():
+    device = torch.device("cuda")
+    empty = timeit.Timer(lambda: torch.empty(4096, device=device))
+    # The models are made at their first use, to stay out of LoRA's peaks.
+    stepper = functools.cache(functools.partial(_stepper, torch))
+
+    with tempfile.TemporaryDirectory() as folder:
+        trace = f"{folder}/trace"
+
+        def record() -> None:
+            if allocator == "tenure":
+                importlib.import_module("tenure").set_option("trace_file", trace)
+            else:
+                torch.cuda.memory._record_memory_history(stacks="python")
+
+        turns.serve(
+            {
+                "lora": lambda: _lora_peaks(torch),
+                "empty": lambda: empty.timeit(5000) / 5000 * 1e6,
+                "large": lambda: stepper(width=2048, layers=12, tokens=1024)(1),
+                "small": lambda: stepper(width=64, layers=6, tokens=32)(4),
+                "record": record,
+                "recorded bytes": lambda: os.path.getsize(trace),
+            }
+        )
+
+
+def _lora_peaks(torch: Any) -> dict[str, float]:
+    peaks = {}
+    for name, checkpointing in ("lora", True), ("plain_lora", False):
         _fine_tune(torch, checkpointing)
-        figures[name] = torch.cuda.max_memory_reserved() / 2**30
-        figures[f"{name}_live"] = torch.cuda.max_memory_allocated() / 2**30
+        peaks[name] = torch.cuda.max_memory_reserved() / 2**30
+        peaks[f"{name}_live"] = torch.cuda.max_memory_allocated() / 2**30
         gc.collect()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    device = torch.device("cuda")
-    empties = timeit.repeat(lambda: torch.empty(4096, device=device), number=10_000, repeat=15)
-    figures["empty"] = statistics.median(empties) / 10_000 * 1e6
-    figures["large"] = _step_seconds(torch, width=2048, layers=12, tokens=1024, steps=1) * 1e3
-    figures["small"] = _small_step_seconds(torch) * 1e3
-    # In the same process, since a step's time differs more between processes than recording adds.
-    with tempfile.TemporaryDirectory() as folder:
-        if allocator == "tenure":
-            importlib.import_module("tenure").set_option("trace_file", f"{folder}/trace")
-        else:
-            torch.cuda.memory._record_memory_history(stacks="python")
-        figures["recording"] = _small_step_seconds(torch) * 1e3 / figures["small"]
-        if allocator == "tenure" and not os.path.getsize(f"{folder}/trace"):
-            raise RuntimeError("nothing was recorded")
-    return figures
-
-
-def _small_step_seconds(torch: Any) -> float:
-    return _step_seconds(torch, width=64, layers=6, tokens=32, steps=10)
+    return peaks
 
 
 def _trainer(torch: Any, model: Any) -> Callable[[Any], None]:
@@ -115,21 +146,24 @@ def _trainer(torch: Any, model: Any) -> Callable[[Any], None]:
     return descend
 
 
-def _step_seconds(torch: Any, width: int, layers: int, tokens: int, steps: int) -> float:
+def _stepper(torch: Any, width: int, layers: int, tokens: int) -> Callable[[int], float]:
+    """Returns a function that takes so many steps, and gives the milliseconds for each."""
     options = {"batch_first": True, "device": "cuda", "dtype": torch.bfloat16}
     model = torch.nn.Sequential(
         *(torch.nn.TransformerEncoderLayer(width, 8, 4 * width, **options) for _ in range(layers))
     )
     descend = _trainer(torch, model)
     batch = torch.randn(8, tokens, width, device="cuda", dtype=torch.bfloat16)
-    times = []
-    for _ in range(13):
+
+    def take(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
             descend(model(batch).square().mean())
         torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) / steps)
-    return statistics.median(times[2:])
+        return (time.perf_counter() - start) / steps * 1e3
+
+    take(2)
+    return take
 
 
 def _fine_tune(torch: Any, checkpointing: bool) -> None:
