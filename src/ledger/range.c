@@ -5,6 +5,7 @@
 STATIC_LOCK(ranges_lock, LOCK_LIST)
 static struct range *root;
 static _Atomic uint64_t removals;
+static unsigned replacing;
 
 bool range_add(struct range *range) {
     lock_acquire(&ranges_lock);
@@ -22,24 +23,42 @@ void range_remove(struct range *range) {
     lock_release(&ranges_lock);
 }
 
+void range_begin_replacing(void) {
+    lock_acquire(&ranges_lock);
+    replacing++;
+    lock_release(&ranges_lock);
+}
+
+void range_end_replacing(void) {
+    lock_acquire(&ranges_lock);
+    replacing--;
+    lock_release(&ranges_lock);
+}
+
 /* The range can go between finding it and locking its account. Whoever took it out has held that
  * lock, so the count of removals then shows it, and the range is looked up again. */
 static struct range *lock_overlap(uintptr_t base, size_t bytes) {
-    for (struct account *locked = NULL;;) {
+    struct account *locked = NULL;
+    for (unsigned round = 0;;) {
         lock_acquire(&ranges_lock);
         struct range *range = range_set_find(root, base, bytes);
         struct account *account = range ? range->account : NULL;
         uint64_t seen = load_relaxed(&removals);
+        bool in_doubt = replacing;
         lock_release(&ranges_lock);
-        if (account == locked)
+        if (range && account == locked)
             return range;
         if (locked)
             lock_release(&locked->lock);
-        if (!(locked = account))
+        if ((locked = account)) {
+            lock_acquire(&locked->lock);
+            if (load_relaxed(&removals) == seen)
+                return range;
+        } else if (in_doubt) {
+            back_off(&round);
+        } else {
             return NULL;
-        lock_acquire(&locked->lock);
-        if (load_relaxed(&removals) == seen)
-            return range;
+        }
     }
 }
 

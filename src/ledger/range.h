@@ -38,6 +38,11 @@ struct range_calls {
 bool range_add(struct range *range);
 void range_remove(struct range *range);
 
+/* Between these, a look-up that finds nothing waits: the caller is giving a range's addresses to
+ * other ranges. It holds their account's lock throughout. */
+void range_begin_replacing(void);
+void range_end_replacing(void);
+
 /* The range that holds the address, with its account's lock held; or NULL. */
 struct range *range_lock(uintptr_t address);
 

@@ -150,6 +150,7 @@ static void close_caches(struct pool *pool) {
 
 void slabs_bury(struct pool *pool) {
     close_caches(pool);
+    range_begin_replacing();
     for (struct region *region; (region = pool->regions);) {
         region_remove(region);
         pool->account->reserved -= region->range.bytes;
@@ -159,6 +160,7 @@ void slabs_bury(struct pool *pool) {
         }
         region_recycle(region);
     }
+    range_end_replacing();
     store_release(&pool->context, NULL);
 }
 

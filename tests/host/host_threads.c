@@ -2,6 +2,7 @@
 #include "host.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 enum { THREADS = 4, ROUNDS = 150 };
@@ -85,4 +86,30 @@ TEST(exports_and_imports_of_several_threads_keep_their_bytes) {
     use_device(0);
     run_threads(share_with_self);
     check_every_kind_returned();
+}
+
+enum { ORPHANS = 6000 };
+static void *orphans[ORPHANS];
+static atomic_int orphans_taken;
+
+/* Reading the counts turns a dead slab's blocks into ranges of their own, from the lowest up. */
+static void *free_orphans(void *unused) {
+    for (int taken; (taken = atomic_fetch_add(&orphans_taken, 1)) < ORPHANS;) {
+        if (taken == ORPHANS / 4)
+            stats_of(TENURE_MANAGED, TENURE_ALL_DEVICES);
+        CHECK_OK(tenure_free(orphans[ORPHANS - 1 - taken], NULL));
+    }
+    return unused;
+}
+
+TEST(blocks_of_a_dead_context_are_freed_while_another_thread_finds_it_dead) {
+    for (int round = 0; round < 4; round++) {
+        use_device(0);
+        for (size_t i = 0; i < ORPHANS; i++)
+            orphans[i] = new_block(1, TENURE_MANAGED, NULL);
+        reset_device();
+        atomic_store(&orphans_taken, 0);
+        run_threads(free_orphans);
+        CHECK_EQUAL(stats_of(TENURE_MANAGED, TENURE_ALL_DEVICES).live_blocks, 0);
+    }
 }
