@@ -52,16 +52,27 @@ def test_running_out_is_pytorchs_own_error_and_work_goes_on():
     torch = load()
     tenure.set_option("device_limit", 8 * MIB)
     kept = on_device(torch, 6 * MIB)
-    with pytest.raises(torch.OutOfMemoryError, match=r"CUDA out of memory.*torch 6\.0 MiB"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\. .*torch 6\.0 MiB"):
         on_device(torch, 4 * MIB)
     del kept
     assert on_device(torch, 8 * MIB).is_cuda
     tenure.set_option("device_limit", None)
     torch.cuda.set_per_process_memory_fraction(0.01)
     assert torch.cuda.get_per_process_memory_fraction() == pytest.approx(0.01)
-    with pytest.raises(torch.OutOfMemoryError, match="memory fraction"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\. .*memory fraction"):
         on_device(torch, torch.cuda.mem_get_info()[1] // 50)
     assert torch.cuda.memory_stats()["num_ooms"] == 2
+
+
+def test_accelerate_knows_the_error_and_finds_a_batch_that_fits():
+    torch, accelerate = load(), pytest.importorskip("accelerate.utils")
+    tenure.set_option("device_limit", 8 * MIB)
+
+    @accelerate.find_executable_batch_size(starting_batch_size=64)
+    def train(batch_size):
+        return on_device(torch, batch_size * MIB).nbytes
+
+    assert 4 * MIB <= train() <= 8 * MIB
 
 
 @pytest.mark.parametrize("case", ["own", "external", "recorded", "recorded early"])

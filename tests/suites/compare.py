@@ -44,7 +44,11 @@ def outcomes(prefix, variables, left_out):
         for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
             given = case.find("properties/property[@name='compared']")
             if given is None:
-                sys.exit(f"{case.get('name')} cannot be collected: {''.join(case.itertext())}")
+                text = "".join(case.itertext())
+                if "crashed while running" not in text:
+                    sys.exit(f"{case.get('name')} cannot be collected: {text}")
+                print(text)  # it has no name here, so it counts as missing
+                continue
             name = given.get("value")
             ends = [each for each in case if each.tag in ("failure", "error", "skipped")]
             if ends:

@@ -329,7 +329,7 @@ class Allocator final : public Forwarding {
         if (!allowed || (held < allowed && bytes < allowed - held))
             return;
         tensors_.count_failure(device);
-        TORCH_CHECK_WITH(OutOfMemoryError, false, "CUDA out of memory: cannot allocate ", bytes,
+        TORCH_CHECK_WITH(OutOfMemoryError, false, OUT_OF_MEMORY, "cannot allocate ", bytes,
                          " bytes on device ", int{device}, ": PyTorch holds ", held, " of the ",
                          allowed - 1, " allowed. Raise the per-process memory fraction");
     }

@@ -17,9 +17,13 @@ inline tenure_owner owner;
  * since either may wait for the GIL. */
 inline std::mutex mutex;
 
+/* Libraries that retry with a smaller batch look for PyTorch's first sentence, full stop included.
+ */
+inline constexpr char OUT_OF_MEMORY[] = "CUDA out of memory. Tenure: ";
+
 inline void check(tenure_status status) {
-    TORCH_CHECK_WITH(OutOfMemoryError, status != TENURE_OUT_OF_MEMORY,
-                     "CUDA out of memory: ", tenure_last_error());
+    TORCH_CHECK_WITH(OutOfMemoryError, status != TENURE_OUT_OF_MEMORY, OUT_OF_MEMORY,
+                     tenure_last_error());
     TORCH_CHECK(status == TENURE_OK, tenure_last_error());
 }
 
