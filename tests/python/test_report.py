@@ -94,6 +94,18 @@ def sample():
     return trace
 
 
+def test_text_and_page_give_paths_from_the_current_folder(save, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inside, beside = f"{tmp_path}/src/a.py", f"{tmp_path}2/b.py"
+    trace = Writer()
+    for file in inside, beside:
+        trace.allocate(100, (file, 1, "main", 0))
+    paths = save(trace.end())
+    for shown in run(paths)[1], json.dumps(page(paths)):
+        assert ("src/a.py:1" in shown, inside in shown, beside in shown) == (True, False, True)
+    assert {leak["at"]["file"] for leak in facts(paths)["leaks"]} == {inside, beside}
+
+
 @pytest.mark.usefixtures("_any_chunks")
 def test_each_heap_has_its_totals_peak_and_exit(save):
     heaps = {heap["name"]: heap for heap in facts(save(sample().end()))["heaps"]}

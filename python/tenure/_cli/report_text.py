@@ -1,13 +1,11 @@
 """A report as text. Whatever comes from a trace is made printable on its way here."""
 
-import os
 import textwrap
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TextIO
 
 from tenure._cli.output import format_bytes, format_table
-from tenure._trace.definitions import Place
 from tenure._trace.findings import HeapFacts, Moment, Report
 from tenure._trace.problems import Holding, Leak, Misuse
 from tenure._trace.process import Process
@@ -34,10 +32,6 @@ class _Writer:
     def __init__(self, processes: list[Process], file: TextIO | None) -> None:
         self._processes = processes
         self._file = file
-        try:
-            self._folder = os.path.join(os.getcwd(), "")
-        except OSError:
-            self._folder = ""
 
     def sections(self, report: Report) -> Iterator[str]:
         rows = [
@@ -85,7 +79,7 @@ class _Writer:
                     "times": f"{failure.count:,}",
                     "largest": format_bytes(failure.largest_bytes),
                     "library": failure.library,
-                    "line": self._where(failure.at),
+                    "line": where(failure.at),
                     "process": self._names(failure.processes),
                 }
                 for failure in report.failures
@@ -120,7 +114,7 @@ class _Writer:
             "allocated at": misuse.allocated_at,
             "first freed at": misuse.freed_at,
         }
-        facts = {name: self._where(at) for name, at in places.items() if at} | {"block": block}
+        facts = {name: where(at) for name, at in places.items() if at} | {"block": block}
         details = "\n".join(f"{name:16}{_plain(fact)}" for name, fact in facts.items() if fact)
         return f"{title}\n{textwrap.indent(details, '  ')}".rstrip()
 
@@ -129,13 +123,10 @@ class _Writer:
             "size": format_bytes(holding.bytes),
             "blocks": f"{holding.blocks:,}",
             "library": holding.library,
-            "line": self._where(holding.at),
+            "line": where(holding.at),
             "tags": some(holding.tags),
             "process": self._names(holding.processes),
         }
-
-    def _where(self, place: Place | None) -> str:
-        return where(place).removeprefix(self._folder if self._folder != "/" else "")
 
     def _names(self, processes: list[int]) -> str:
         if len(self._processes) == 1:

@@ -12,7 +12,7 @@ from tenure._trace.peaks import INTERVALS, Gauge, Peaks
 from tenure._trace.pool_map import Blocks, blocks_at_peaks
 from tenure._trace.problems import Holding
 from tenure._trace.records import Column, Heap, run_starts
-from tenure._trace.text import NO_LIBRARY, legible, notes, where
+from tenure._trace.text import NO_LIBRARY, legible, nearby, notes, where
 
 Json = dict[str, Any]
 
@@ -170,7 +170,7 @@ def _flame(peaks: Peaks, gauge: Gauge, most_nodes: int) -> Json:
         children = sorted(node.children.items(), key=lambda item: -item[1].bytes)
         return {
             "name": _text(frame.place.function or frame.place.file.rpartition("/")[2]),
-            "place": _text(str(frame.place)),
+            "place": _text(nearby(frame.place)),
             "library": frame.in_library,
             "bytes": node.bytes,
             "children": [describe(child, each) for each, child in children if child in kept],

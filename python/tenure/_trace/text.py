@@ -1,5 +1,6 @@
 """Words for a report's findings, for the terminal and the page alike."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 from tenure._trace.definitions import Place
@@ -44,7 +45,16 @@ def some(names: Sequence[str], most: int = 3) -> str:
 def where(place: Place | None) -> str:
     if place is None:
         return "no line"
-    return f"{place} in {place.function}" if place.function else str(place)
+    return f"{nearby(place)} in {place.function}" if place.function else nearby(place)
+
+
+def nearby(place: Place) -> str:
+    """With its path from the current folder, if it lies under that."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        return str(place)
+    return str(place).removeprefix(f"{folder}/")
 
 
 def notes(processes: list[Process]) -> Iterator[str]:
