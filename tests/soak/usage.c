@@ -21,7 +21,8 @@ enum { PATIENCE_MILLISECONDS = 10000, REST_MILLISECONDS = 20 };
 
 /* Tenure's tables, malloc's arenas and the real driver's pools of streams and events all stay as
  * large as they have ever had to be, so a late record can add a little. The slowest to fill is
- * the table of lanes, which has one for each pair of pool and timeline that has ever met. */
+ * the table of lanes, which has one for each pair of pool and timeline that has ever met. The real
+ * driver's own device memory goes up and down by about 100 MiB from one era to the next. */
 static const struct {
     const char *name;
     size_t cpu_slack, gpu_slack;
@@ -31,7 +32,7 @@ static const struct {
     [MAPPINGS] = {"mappings", UNLESS_SANITIZED(64), UNLESS_SANITIZED(64)},
     [MALLOC_KIB] = {"malloc KiB", KIB, 16 * KIB},
     [RESIDENT_KIB] = {"resident KiB", UNLESS_SANITIZED(16 * KIB), UNLESS_SANITIZED(32 * KIB)},
-    [DEVICE_KIB] = {"device KiB", 0, 32 * KIB},
+    [DEVICE_KIB] = {"device KiB", 0, 128 * KIB},
 };
 
 static bool holds_nothing(bool insist) {
