@@ -27,7 +27,7 @@ void ledger_join_owner(const struct wish *wish) {
     lock_release(&range->account->lock);
 }
 
-/* One call that succeeds for any address, since a call that fails takes the driver microseconds. */
+/* One call that succeeds for any address, since one that fails takes five times as long. */
 tenure_address_info ledger_ask_driver(uintptr_t address, struct inquiry *inquiry) {
     tenure_address_info info = {.size = sizeof info, .device = NO_DEVICE};
     if (inquiry)
