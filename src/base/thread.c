@@ -1,13 +1,33 @@
 #include "base/thread.h"
 
-#include <signal.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 int thread_start(pthread_t *thread, void *(*function)(void *), void *argument) {
+    sigset_t before = thread_block_signals();
+    int error = pthread_create(thread, NULL, function, argument);
+    thread_restore_signals(&before);
+    return error;
+}
+
+sigset_t thread_block_signals(void) {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, function, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
+    return before;
+}
+
+void thread_restore_signals(const sigset_t *before) {
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
+void thread_sleep_on(_Atomic uint32_t *word, uint32_t seen, const struct timespec *limit) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, limit, NULL, 0);
+}
+
+void thread_wake_all(_Atomic uint32_t *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }

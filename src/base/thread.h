@@ -1,11 +1,23 @@
-/* Threads of Tenure's own. */
+/* Threads of Tenure's own, and how they wait. */
 #ifndef TENURE_BASE_THREAD_H
 #define TENURE_BASE_THREAD_H
 
 #include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <time.h>
 
 /* pthread_create() with every signal blocked, so that the program's handlers never run on a thread
  * that it does not know. */
 int thread_start(pthread_t *thread, void *(*function)(void *), void *argument);
+
+/* Blocks every signal in the calling thread, and returns the mask to restore. */
+sigset_t thread_block_signals(void);
+void thread_restore_signals(const sigset_t *before);
+
+/* Sleeps while the word is as `seen`, up to the limit if there is one, and may return early. Unlike
+ * a condition variable's, a sleeper whose signal handler never returns holds nobody up. */
+void thread_sleep_on(_Atomic uint32_t *word, uint32_t seen, const struct timespec *limit);
+void thread_wake_all(_Atomic uint32_t *word);
 
 #endif

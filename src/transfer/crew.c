@@ -4,12 +4,8 @@
 #include "base/options.h"
 #include "base/thread.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* Long against taking the lock, and short enough for a helping caller to keep the bus fed. */
 #define PIECE_BYTES (256 * KIB)
@@ -60,8 +56,7 @@ static bool await_errand(uint32_t seen) {
         sched_yield();
     atomic_fetch_add(&sleepers, 1);
     if (atomic_load(&submissions) == seen)
-        syscall(SYS_futex, &submissions, FUTEX_WAIT_PRIVATE, seen,
-                &(struct timespec){.tv_sec = IDLE_SECONDS}, NULL, 0);
+        thread_sleep_on(&submissions, seen, &(struct timespec){.tv_sec = IDLE_SECONDS});
     atomic_fetch_sub(&sleepers, 1);
     return atomic_load(&submissions) != seen;
 }
@@ -135,7 +130,7 @@ void crew_submit(struct errand *errand, uintptr_t target, uintptr_t source, size
     lock_release(&crew_lock);
     atomic_fetch_add(&submissions, 1);
     if (atomic_load(&sleepers))
-        syscall(SYS_futex, &submissions, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+        thread_wake_all(&submissions);
 }
 
 void crew_help(void) {

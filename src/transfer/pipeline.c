@@ -113,9 +113,7 @@ tenure_status pipeline_create(tenure_pipeline_array *arrays, size_t count,
                                   .count = count,
                                   .maker = pthread_self(),
                                   .stream = options->stream ? options->stream : CU_STREAM_LEGACY,
-                                  .pointers = (void **)calloc(count, sizeof(void *)),
-                                  .mutex = PTHREAD_MUTEX_INITIALIZER,
-                                  .changed = PTHREAD_COND_INITIALIZER};
+                                  .pointers = (void **)calloc(count, sizeof(void *))};
     struct context_scope scope;
     tenure_status status = pipeline->pointers ? plan_check(arrays, count) : fail_bookkeeping();
     if (!status &&
@@ -143,8 +141,7 @@ static bool is_another_threads(const tenure_pipeline *pipeline) {
 
 /* ---- The caller's hand ---------------------------------------------------------------------- */
 
-/* The wait puts whatever the stream still writes to the arrays before all chunks.
- */
+/* The wait puts whatever the stream still writes to the arrays before all chunks. */
 static tenure_status start(tenure_pipeline *pipeline) {
     CUresult result = cuda.stream_synchronize(pipeline->stream);
     return result ? driver_fail(result, "cuStreamSynchronize") : relay_start(pipeline);
@@ -166,7 +163,7 @@ static tenure_status turn(tenure_pipeline *pipeline) {
     if (next == pipeline->plan.chunks)
         return TENURE_OK;
     if (!relay_await(pipeline, &pipeline->uploads, next + 1))
-        return TENURE_DRIVER_ERROR; /* the carrier's own failure has been noted already */
+        return relay_fail_stopped(); /* unless a carrier has failed, which is noted already */
     return driver_check(
         cuda.stream_wait_event(pipeline->stream, pipeline->uploaded[next % slots], 0),
         "cuStreamWaitEvent");
@@ -221,7 +218,7 @@ static void dismiss(tenure_pipeline *pipeline, enum direction direction, bool al
 }
 
 static void drain(tenure_pipeline *pipeline) {
-    /* A forked child has neither the threads nor a mutex that it could trust. */
+    /* A forked child does not have the threads. */
     if (!driver_was_forked())
         relay_stop(pipeline);
     struct context_scope scope;

@@ -1,5 +1,6 @@
 #include "transfer/relay.h"
 
+#include "base/lock.h"
 #include "base/thread.h"
 #include "transfer/copy.h"
 
@@ -7,26 +8,29 @@
 
 /* ---- Hand-overs ----------------------------------------------------------------------------- */
 
-void relay_pass_on(tenure_pipeline *pipeline, size_t *counter, tenure_status status) {
-    pthread_mutex_lock(&pipeline->mutex);
-    if (!status) {
-        ++*counter;
-    } else if (!pipeline->status) {
-        pipeline->status = status;
-        pipeline->error = error_save();
-    }
-    pthread_cond_broadcast(&pipeline->changed);
-    pthread_mutex_unlock(&pipeline->mutex);
+static void announce(tenure_pipeline *pipeline) {
+    pipeline->changes++;
+    thread_wake_all(&pipeline->changes);
 }
 
-bool relay_await(tenure_pipeline *pipeline, const size_t *counter, size_t least) {
-    pthread_mutex_lock(&pipeline->mutex);
-    while (*counter < least && !pipeline->stopping && !pipeline->status)
-        pthread_cond_wait(&pipeline->changed, &pipeline->mutex);
-    bool goes_on = counter == &pipeline->returns || (!pipeline->stopping && !pipeline->status);
-    bool reached = goes_on && *counter >= least;
-    pthread_mutex_unlock(&pipeline->mutex);
-    return reached;
+void relay_pass_on(tenure_pipeline *pipeline, _Atomic size_t *counter, tenure_status status) {
+    if (!status)
+        ++*counter;
+    else if (atomic_compare_exchange_strong(&pipeline->status, &(tenure_status){TENURE_OK}, status))
+        pipeline->error = error_save();
+    announce(pipeline);
+}
+
+bool relay_await(tenure_pipeline *pipeline, const _Atomic size_t *counter, size_t least) {
+    for (;;) {
+        /* This order sleeps through no change, and misses no chunk from before a stop. */
+        uint32_t seen = pipeline->changes;
+        bool ending = pipeline->stopping || pipeline->status;
+        bool reached = *counter >= least;
+        if (reached || ending)
+            return reached && (!ending || counter == &pipeline->returns);
+        thread_sleep_on(&pipeline->changes, seen, NULL);
+    }
 }
 
 /* ---- The two carriers ----------------------------------------------------------------------- */
@@ -58,6 +62,8 @@ static tenure_status carry_chunk(tenure_pipeline *pipeline, enum direction direc
     tenure_status status = TENURE_OK;
     for (const tenure_pipeline_array *array = pipeline->arrays;
          !status && array < pipeline->arrays + pipeline->count; array++) {
+        if (pipeline->abandoned)
+            return relay_fail_stopped();
         if (array->role & role_of(direction))
             status =
                 carry_rows(&pipeline->carriers[direction], direction, array, place,
@@ -89,7 +95,7 @@ static tenure_status download(tenure_pipeline *pipeline, size_t chunk) {
 }
 
 static void carry_all(tenure_pipeline *pipeline, enum direction direction) {
-    size_t *own = direction == UPLOAD ? &pipeline->uploads : &pipeline->finishes;
+    _Atomic size_t *own = direction == UPLOAD ? &pipeline->uploads : &pipeline->finishes;
     struct context_scope scope;
     if (!context_enter(pipeline->context, &scope)) {
         relay_pass_on(pipeline, own, context_fail(pipeline->context));
@@ -109,15 +115,16 @@ static void carry_all(tenure_pipeline *pipeline, enum direction direction) {
 
 /* ---- Their threads -------------------------------------------------------------------------- */
 
-/* A forked child never gets here, so this needs no care at a fork. */
+/* Held with signals blocked, but for the exit handler. A forked child never gets here, so this
+ * needs no care at a fork. */
 static pthread_mutex_t running_mutex = PTHREAD_MUTEX_INITIALIZER;
 static tenure_pipeline *running;
 
+/* The pipeline may be freed before the wake-up, which only names the address. */
 static void sign_off(tenure_pipeline *pipeline) {
-    pthread_mutex_lock(&pipeline->mutex);
-    pipeline->carrying--;
-    pthread_cond_broadcast(&pipeline->changed);
-    pthread_mutex_unlock(&pipeline->mutex);
+    _Atomic uint32_t *carrying = &pipeline->carrying;
+    --*carrying;
+    thread_wake_all(carrying);
 }
 
 static void *run_uploader(void *pipeline) {
@@ -132,19 +139,25 @@ static void *run_downloader(void *pipeline) {
     return NULL;
 }
 
-/* Its owner and an exiting thread may both get here. The first to see a carrier joins it. */
-static void halt(tenure_pipeline *pipeline) {
-    pthread_mutex_lock(&pipeline->mutex);
+static void ask_to_stop(tenure_pipeline *pipeline) {
     pipeline->stopping = true;
-    pthread_cond_broadcast(&pipeline->changed);
-    while (pipeline->carrying)
-        pthread_cond_wait(&pipeline->changed, &pipeline->mutex);
+    announce(pipeline);
+}
+
+/* Its owner and an exiting thread may both get here. The first to see a carrier lets go of it. */
+static void release_carriers(tenure_pipeline *pipeline) {
     for (struct carrier *each = pipeline->carriers; each < pipeline->carriers + 2; each++) {
-        if (each->started && !each->joined)
-            pthread_join(each->thread, NULL);
-        each->joined = each->started;
+        if (each->started && !each->released)
+            (void)(pipeline->carrying ? pthread_detach(each->thread)
+                                      : pthread_join(each->thread, NULL));
+        each->released = each->started;
     }
-    pthread_mutex_unlock(&pipeline->mutex);
+}
+
+/* Gives up if a lock does not come free. That is this thread's own, and a carrier may need it. */
+static void wait_at_exit(const tenure_pipeline *pipeline) {
+    for (unsigned round = 0; pipeline->carrying && locks_come_free(LOCK_REGISTRY);)
+        back_off(&round);
 }
 
 /* The program's exit handlers and destructors are about to free the arrays. */
@@ -153,7 +166,13 @@ static void halt_all(void) {
         return;
     pthread_mutex_lock(&running_mutex);
     for (tenure_pipeline *each = running; each; each = each->next)
-        halt(each);
+        ask_to_stop(each);
+    for (tenure_pipeline *each = running; each; each = each->next) {
+        wait_at_exit(each);
+        each->abandoned = true;
+        wait_at_exit(each); /* for a copy that had just begun */
+        release_carriers(each);
+    }
     pthread_mutex_unlock(&running_mutex);
 }
 
@@ -161,33 +180,42 @@ static void watch_exit(void) {
     (void)atexit(halt_all);
 }
 
+static bool start_carrier(tenure_pipeline *pipeline, enum direction direction,
+                          void *(*run)(void *)) {
+    struct carrier *carrier = &pipeline->carriers[direction];
+    pipeline->carrying++;
+    carrier->started = !thread_start(&carrier->thread, run, pipeline);
+    pipeline->carrying -= !carrier->started;
+    return carrier->started;
+}
+
 tenure_status relay_start(tenure_pipeline *pipeline) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    sigset_t signals = thread_block_signals();
     pthread_once(&once, watch_exit);
     pthread_mutex_lock(&running_mutex);
     if ((pipeline->next = running))
         running->link = &pipeline->next;
     *(pipeline->link = &running) = pipeline;
+    bool started = start_carrier(pipeline, UPLOAD, run_uploader) &&
+                   start_carrier(pipeline, DOWNLOAD, run_downloader);
     pthread_mutex_unlock(&running_mutex);
-
-    for (int direction = UPLOAD; direction <= DOWNLOAD; direction++) {
-        struct carrier *carrier = &pipeline->carriers[direction];
-        void *(*run)(void *) = direction == UPLOAD ? run_uploader : run_downloader;
-        pthread_mutex_lock(&pipeline->mutex);
-        bool started = carrier->started = !thread_start(&carrier->thread, run, pipeline);
-        pipeline->carrying += started;
-        pthread_mutex_unlock(&pipeline->mutex);
-        if (!started)
-            return fail(TENURE_SYSTEM_ERROR, "cannot start a pipeline's thread; the process has "
-                                             "too many, or too little memory");
-    }
-    return TENURE_OK;
+    thread_restore_signals(&signals);
+    return started ? TENURE_OK
+                   : fail(TENURE_SYSTEM_ERROR, "cannot start a pipeline's thread; the process has "
+                                               "too many, or too little memory");
 }
 
 void relay_stop(tenure_pipeline *pipeline) {
-    halt(pipeline);
+    ask_to_stop(pipeline);
+    for (uint32_t left; (left = pipeline->carrying);)
+        thread_sleep_on(&pipeline->carrying, left, NULL);
+
+    sigset_t signals = thread_block_signals();
     pthread_mutex_lock(&running_mutex);
+    release_carriers(pipeline);
     if (pipeline->link && (*pipeline->link = pipeline->next))
         pipeline->next->link = pipeline->link;
     pthread_mutex_unlock(&running_mutex);
+    thread_restore_signals(&signals);
 }

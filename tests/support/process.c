@@ -82,3 +82,13 @@ void process_kill(struct process process) {
     int status = wait_for(process);
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 }
+
+static void exit_now(int number) {
+    (void)number;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): as programs do */
+    exit(EXIT_SUCCESS);
+}
+
+void exit_on_signal(int number) {
+    signal(number, exit_now);
+}

@@ -23,4 +23,7 @@ void process_run(struct process process, void (*step)(void *), void *data, size_
 void process_finish(struct process process);
 void process_kill(struct process process);
 
+/* Gives the signal a handler that calls exit() with success. */
+void exit_on_signal(int number);
+
 #endif

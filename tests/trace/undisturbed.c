@@ -1,6 +1,7 @@
 /* Correct programs that recording and checking must neither disturb nor accuse. */
 #include "heap/launch.h"
 #include "listening.h"
+#include "support/process.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -229,12 +230,6 @@ static void check_and_remove_trace(void) {
     CHECK_CONTAINS(magic, "\x89TENURE\n");
 }
 
-static void exit_now(int number) {
-    (void)number;
-    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-msc54-cpp,cert-sig30-c): as programs do */
-    exit(EXIT_SUCCESS);
-}
-
 /* This runs under the trace's lock. */
 /* NOLINTNEXTLINE(readability-non-const-parameter): the type is the library's */
 static size_t walk_into_a_signal(uint64_t *frames, size_t most) {
@@ -249,7 +244,7 @@ static void read_nothing(size_t depth, tenure_frame *frame) {
 static void be_interrupted(void *in_a_free) {
     turn_check_on();
     void *block = new_block(KIB, TENURE_HOST, NULL);
-    signal(SIGINT, exit_now);
+    exit_on_signal(SIGINT);
     CHECK_OK(tenure_trace_set_stack_source(walk_into_a_signal, read_nothing));
     CHECK_OK(in_a_free ? tenure_free(block, NULL) : tenure_alloc(&block, KIB, TENURE_HOST, NULL));
     FAIL("no signal came");
@@ -264,7 +259,7 @@ TEST(exit_from_a_signal_handler_ends_the_process) {
 }
 
 static void check_until_a_signal(void) {
-    signal(SIGVTALRM, exit_now);
+    exit_on_signal(SIGVTALRM);
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 10000}, NULL);
     for (;;)
         CHECK_OK(tenure_check());

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 static tenure_pipeline_array array_of(const void *data, size_t rows, size_t row_bytes,
                                       uint32_t role) {
@@ -100,6 +99,9 @@ TEST(download_waits_for_a_slow_kernel) {
 }
 
 TEST(transfers_go_on_while_a_kernel_runs) {
+#ifdef __SANITIZE_THREAD__
+    skip("it watches an upload arrive, which is a race");
+#endif
     use_device(0);
     uint8_t *input = new_rows(3, KIB, 1);
     uint8_t *output = new_filled_block(3 * KIB, TENURE_PINNED, 0, 0);
@@ -175,25 +177,6 @@ TEST(per_thread_stream_is_its_makers_and_an_early_end_reports_a_fault) {
     launch_fault(CU_STREAM_PER_THREAD);
     CHECK_STATUS(tenure_pipeline_finish(pipeline, NULL), TENURE_DRIVER_ERROR);
     CHECK_OK(tenure_pipeline_destroy(pipeline));
-}
-
-#define MAPPED_BYTES (64 * MIB)
-static void *mapped;
-
-static void unmap_and_linger(void) {
-    munmap(mapped, MAPPED_BYTES);
-    sleep_milliseconds(GATE_BRIEF);
-}
-
-TEST(exit_stops_the_uploads_before_the_program_frees_its_arrays) {
-    use_device(0);
-    mapped = mmap(NULL, MAPPED_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(mapped != MAP_FAILED && atexit(unmap_and_linger) == 0);
-    tenure_pipeline_array array = array_of(mapped, MAPPED_BYTES / MIB, MIB, TENURE_PIPELINE_INPUT);
-    static tenure_pipeline *pipeline;
-    tenure_chunk chunk = {.size = sizeof chunk};
-    CHECK_OK(tenure_pipeline_create(&pipeline, &array, 1, NULL));
-    CHECK_OK(tenure_pipeline_next(pipeline, &chunk));
 }
 
 static void check_refused(tenure_pipeline_array first, tenure_pipeline_array second, size_t budget,

@@ -1,0 +1,124 @@
+/* A process that exits under a running pipeline ends, and may free the arrays as it does. */
+#include "host/host.h"
+#include "support/process.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { ROWS = 64 };
+static void *mapped;
+static tenure_pipeline *pipeline;
+
+static void unmap_and_linger(void) {
+    munmap(mapped, ROWS * MIB);
+    sleep_milliseconds(GATE_BRIEF);
+}
+
+static tenure_chunk next_chunk(void) {
+    tenure_chunk chunk = {.size = sizeof chunk};
+    CHECK_OK(tenure_pipeline_next(pipeline, &chunk));
+    return chunk;
+}
+
+/* The handler is added first, so that it runs after Tenure's. */
+static void prepare(void (*exit_handler)(void)) {
+    use_device(0);
+    mapped = mmap(NULL, ROWS * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mapped != MAP_FAILED && atexit(exit_handler) == 0);
+}
+
+/* A budget of one row holds one chunk, which has to come home before the next can go up. */
+static tenure_chunk start(size_t budget_rows) {
+    tenure_pipeline_array array = {sizeof array, mapped, ROWS, MIB,
+                                   .role = TENURE_PIPELINE_INPUT | TENURE_PIPELINE_OUTPUT};
+    tenure_pipeline_options options = {sizeof options, budget_rows * MIB, (budget_rows + 3) / 4,
+                                       new_stream()};
+    CHECK_OK(tenure_pipeline_create(&pipeline, &array, 1, &options));
+    return next_chunk();
+}
+
+static void interrupt_soon(void) {
+    exit_on_signal(SIGINT);
+    timer_t timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGINT};
+    struct itimerspec when = {.it_value.tv_nsec = GATE_BRIEF / 4 * 1000000L};
+    CHECK(!timer_create(CLOCK_MONOTONIC, &event, &timer) && !timer_settime(timer, 0, &when, NULL));
+}
+
+TEST(exit_stops_the_uploads_before_the_program_frees_its_arrays) {
+    prepare(unmap_and_linger);
+    start(ROWS);
+}
+
+static void end_it_and_run_another(void) {
+    CHECK_STATUS(tenure_pipeline_next(pipeline, &(tenure_chunk){.size = sizeof(tenure_chunk)}),
+                 TENURE_SYSTEM_ERROR);
+    CHECK_CONTAINS(tenure_last_error(), "the process is exiting");
+    CHECK_OK(tenure_pipeline_destroy(pipeline));
+    for (tenure_chunk chunk = start(ROWS); chunk.rows; chunk = next_chunk())
+        fill(chunk.arrays[0], chunk.rows * MIB, NEW, chunk.stream);
+    CHECK_OK(tenure_pipeline_destroy(pipeline));
+    CHECK_HOLDS(mapped, ROWS * MIB, NEW);
+}
+
+TEST(later_exit_handler_can_end_it_and_run_another) {
+    prepare(end_it_and_run_another);
+    start(ROWS);
+}
+
+static void be_interrupted_in_the_wait(void *unused) {
+    (void)unused;
+    prepare(unmap_and_linger);
+    gate_close(start(1).stream, GATE_BRIEF);
+    interrupt_soon();
+    next_chunk();
+    sleep_milliseconds(GATE_LONG);
+    FAIL("no signal came");
+}
+
+TEST(exit_from_a_signal_handler_ends_the_wait_for_a_chunk) {
+    CHECK_EQUAL(run_in_child(be_interrupted_in_the_wait, NULL), 0);
+}
+
+/* Checking holds the lock of that kind's account nearly all the time. */
+static void be_interrupted_under_a_lock(tenure_kind kind, unsigned kernel_milliseconds) {
+    enum { BLOCKS = 100000 };
+    for (int i = 0; i < BLOCKS; i++)
+        new_block(1, kind, NULL);
+    gate_close(start(4).stream, kernel_milliseconds);
+    next_chunk();
+    interrupt_soon();
+    for (;;)
+        CHECK_OK(tenure_check());
+}
+
+static void hold_up_the_download(void *unused) {
+    (void)unused;
+    prepare(unmap_and_linger);
+    be_interrupted_under_a_lock(TENURE_DEVICE, GATE_BRIEF);
+}
+
+TEST(exit_under_a_lock_does_not_wait_for_a_download_that_needs_it) {
+    CHECK_EQUAL(run_in_child(hold_up_the_download, NULL), 0);
+}
+
+enum { PAST_THE_EXITS_PATIENCE = 2500 };
+
+static void reuse_and_outlast_the_kernel(void) {
+    memset(mapped, NEW, MIB);
+    sleep_milliseconds(PAST_THE_EXITS_PATIENCE / 3);
+    CHECK_EQUAL(*(const uint8_t *)mapped, NEW);
+}
+
+static void leave_a_download_behind(void *unused) {
+    (void)unused;
+    prepare(reuse_and_outlast_the_kernel);
+    be_interrupted_under_a_lock(TENURE_HOST, PAST_THE_EXITS_PATIENCE);
+}
+
+TEST(download_that_an_exit_has_left_behind_does_not_begin) {
+    CHECK_EQUAL(run_in_child(leave_a_download_behind, NULL), 0);
+}
