@@ -1,14 +1,11 @@
 #include "base/lock.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <time.h>
 
 /* Most critical sections end within the spins. Sleeping comes last, and lets a holder of lower
  * priority run. */
 enum { SPIN_ROUNDS = 8, YIELD_ROUNDS = 24, SLEEP_NANOSECONDS = 100000 };
-/* Far longer than another thread holds a lock, unless it waits for the device. */
-enum { EXIT_PATIENCE_MILLISECONDS = 1000 };
 
 static _Atomic(struct lock *) ranks[LOCK_RANKS];
 
@@ -43,8 +40,7 @@ SLOW_PATH void lock_contend(struct lock *lock) {
     unsigned round = 0;
     do {
         back_off(&round);
-    } while (load_relaxed(&lock->held) ||
-             atomic_exchange_explicit(&lock->held, true, memory_order_acquire));
+    } while (load_relaxed(&lock->holder) || !lock_try(lock));
 }
 
 uint64_t clock_milliseconds(void) {
@@ -57,10 +53,18 @@ bool locks_come_free(enum lock_rank first) {
     uint64_t deadline = clock_milliseconds() + EXIT_PATIENCE_MILLISECONDS;
     for (unsigned rank = first; rank < LOCK_RANKS; rank++)
         for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
-            for (unsigned round = 0; load_relaxed(&lock->held); back_off(&round))
+            for (unsigned round = 0; load_relaxed(&lock->holder); back_off(&round))
                 if (clock_milliseconds() > deadline)
                     return false;
     return true;
+}
+
+bool this_thread_holds_a_lock(void) {
+    for (int rank = 0; rank < LOCK_RANKS; rank++)
+        for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
+            if (load_relaxed(&lock->holder) == this_thread())
+                return true;
+    return false;
 }
 
 static void before_fork(void) {

@@ -7,6 +7,8 @@
 
 #include "base/util.h"
 
+#include <pthread.h>
+
 /* A thread takes locks in this order, and holds one of each later rank at most. */
 enum lock_rank {
     /* The only rank held across driver calls. A fork does not wait for these, since the driver's
@@ -22,8 +24,8 @@ enum lock_rank {
 };
 
 struct lock {
-    _Atomic bool held;
-    struct lock *next; /* of the same rank */
+    _Atomic uintptr_t holder; /* zero if it is free */
+    struct lock *next;        /* of the same rank */
 };
 
 void lock_init(struct lock *lock, enum lock_rank rank);
@@ -38,18 +40,38 @@ void lock_contend(struct lock *lock);
         lock_init(&(name), rank);                                                                  \
     }
 
+/* No other living thread has this number, and a forked child keeps it. */
+static inline uintptr_t this_thread(void) {
+#ifdef __x86_64__
+    uintptr_t self; /* what pthread_self() reads, without the call */
+    __asm__("mov %%fs:0, %0" : "=r"(self));
+    return self;
+#else
+    return (uintptr_t)pthread_self();
+#endif
+}
+
+static inline bool lock_try(struct lock *lock) {
+    return atomic_compare_exchange_strong_explicit(&lock->holder, &(uintptr_t){0}, this_thread(),
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
 static inline void lock_acquire(struct lock *lock) {
-    if (UNLIKELY(atomic_exchange_explicit(&lock->held, true, memory_order_acquire)))
+    if (UNLIKELY(!lock_try(lock)))
         lock_contend(lock);
 }
 
 static inline void lock_release(struct lock *lock) {
-    store_release(&lock->held, false);
+    store_release(&lock->holder, 0);
 }
+
+/* Far longer than another thread holds a lock, unless it waits for the device. */
+enum { EXIT_PATIENCE_MILLISECONDS = 1000 };
 
 /* For exit handlers, since a program may call exit() from a signal handler while its thread holds a
  * lock. Says whether each lock from that rank on has come free, which it waits a while for. */
 bool locks_come_free(enum lock_rank first);
+bool this_thread_holds_a_lock(void);
 
 /* One pause in a polling loop. `round` starts at zero; the pauses grow with it, to 100 us. */
 void back_off(unsigned *round);

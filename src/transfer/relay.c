@@ -115,10 +115,21 @@ static void carry_all(tenure_pipeline *pipeline, enum direction direction) {
 
 /* ---- Their threads -------------------------------------------------------------------------- */
 
-/* Held with signals blocked, but for the exit handler. A forked child never gets here, so this
- * needs no care at a fork. */
+/* A forked child never gets here, so this needs no care at a fork. */
 static pthread_mutex_t running_mutex = PTHREAD_MUTEX_INITIALIZER;
 static tenure_pipeline *running;
+
+/* An exit needs the mutex, so no signal handler may run under it. */
+static sigset_t lock_running(void) {
+    sigset_t signals = thread_block_signals();
+    pthread_mutex_lock(&running_mutex);
+    return signals;
+}
+
+static void unlock_running(const sigset_t *signals) {
+    pthread_mutex_unlock(&running_mutex);
+    thread_restore_signals(signals);
+}
 
 /* The pipeline may be freed before the wake-up, which only names the address. */
 static void sign_off(tenure_pipeline *pipeline) {
@@ -154,29 +165,48 @@ static void release_carriers(tenure_pipeline *pipeline) {
     }
 }
 
-/* Gives up if a lock does not come free. That is this thread's own, and a carrier may need it. */
-static void wait_at_exit(const tenure_pipeline *pipeline) {
-    for (unsigned round = 0; pipeline->carrying && locks_come_free(LOCK_REGISTRY);)
-        back_off(&round);
+/* A pipeline that an earlier call has abandoned has had its wait. */
+static void stop_all(bool abandon) {
+    sigset_t signals = lock_running();
+    for (tenure_pipeline *each = running; each; each = each->next) {
+        each->awaited_by_exit = !each->abandoned;
+        each->abandoned |= abandon;
+        ask_to_stop(each);
+    }
+    unlock_running(&signals);
 }
 
-/* The program's exit handlers and destructors are about to free the arrays. */
+/* Says whether none is left to wait for. */
+static bool release_awaited(bool even_if_carrying) {
+    bool all = true;
+    sigset_t signals = lock_running();
+    for (tenure_pipeline *each = running; each; each = each->next) {
+        if (!each->awaited_by_exit)
+            continue;
+        if (each->carrying && !even_if_carrying)
+            all = false;
+        else
+            release_carriers(each);
+    }
+    unlock_running(&signals);
+    return all;
+}
+
+/* The program's exit handlers and destructors are about to free the arrays. If a signal handler has
+ * left this thread with a lock, a carrier may need that and never end. */
 static void halt_all(void) {
     if (driver_was_forked())
         return;
-    pthread_mutex_lock(&running_mutex);
-    for (tenure_pipeline *each = running; each; each = each->next)
-        ask_to_stop(each);
-    for (tenure_pipeline *each = running; each; each = each->next) {
-        wait_at_exit(each);
-        each->abandoned = true;
-        wait_at_exit(each); /* for a copy that had just begun */
-        release_carriers(each);
-    }
-    pthread_mutex_unlock(&running_mutex);
+    bool stuck = this_thread_holds_a_lock();
+    uint64_t deadline = stuck ? clock_milliseconds() + EXIT_PATIENCE_MILLISECONDS : UINT64_MAX;
+    stop_all(stuck);
+    for (unsigned round = 0; !release_awaited(clock_milliseconds() > deadline);)
+        back_off(&round);
 }
 
+/* Twice, since an exit() that interrupts one handler goes on with the next. */
 static void watch_exit(void) {
+    (void)atexit(halt_all);
     (void)atexit(halt_all);
 }
 
@@ -191,16 +221,14 @@ static bool start_carrier(tenure_pipeline *pipeline, enum direction direction,
 
 tenure_status relay_start(tenure_pipeline *pipeline) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    sigset_t signals = thread_block_signals();
+    sigset_t signals = lock_running();
     pthread_once(&once, watch_exit);
-    pthread_mutex_lock(&running_mutex);
     if ((pipeline->next = running))
         running->link = &pipeline->next;
     *(pipeline->link = &running) = pipeline;
     bool started = start_carrier(pipeline, UPLOAD, run_uploader) &&
                    start_carrier(pipeline, DOWNLOAD, run_downloader);
-    pthread_mutex_unlock(&running_mutex);
-    thread_restore_signals(&signals);
+    unlock_running(&signals);
     return started ? TENURE_OK
                    : fail(TENURE_SYSTEM_ERROR, "cannot start a pipeline's thread; the process has "
                                                "too many, or too little memory");
@@ -211,11 +239,12 @@ void relay_stop(tenure_pipeline *pipeline) {
     for (uint32_t left; (left = pipeline->carrying);)
         thread_sleep_on(&pipeline->carrying, left, NULL);
 
-    sigset_t signals = thread_block_signals();
-    pthread_mutex_lock(&running_mutex);
+    sigset_t signals = lock_running();
     release_carriers(pipeline);
     if (pipeline->link && (*pipeline->link = pipeline->next))
         pipeline->next->link = pipeline->link;
-    pthread_mutex_unlock(&running_mutex);
-    thread_restore_signals(&signals);
+    unlock_running(&signals);
+    /* The caller has returned a chunk after an exit had ended the downloader. */
+    if (!pipeline->status && pipeline->finishes < pipeline->returns)
+        relay_pass_on(pipeline, NULL, relay_fail_stopped());
 }

@@ -2,11 +2,13 @@
 #include "host/host.h"
 #include "support/process.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { ROWS = 64 };
 static void *mapped;
@@ -69,6 +71,47 @@ TEST(later_exit_handler_can_end_it_and_run_another) {
     start(ROWS);
 }
 
+static void return_the_last_chunk(void) {
+    CHECK_STATUS(tenure_pipeline_next(pipeline, &(tenure_chunk){.size = sizeof(tenure_chunk)}),
+                 TENURE_SYSTEM_ERROR);
+    CHECK_CONTAINS(tenure_last_error(), "exiting. The first 3 of 4 chunks were finished");
+}
+
+TEST(last_chunk_that_is_returned_after_the_exit_is_an_error) {
+    prepare(return_the_last_chunk);
+    for (tenure_chunk chunk = start(ROWS); chunk.first_row + chunk.rows < ROWS;)
+        chunk = next_chunk();
+}
+
+/* The first chunk comes home as NEW, once its kernel has taken that long. */
+static void start_a_slow_download(unsigned kernel_milliseconds) {
+    tenure_chunk chunk = start(4);
+    fill(chunk.arrays[0], MIB, NEW, chunk.stream);
+    gate_close(chunk.stream, kernel_milliseconds);
+    next_chunk();
+}
+
+static void find_the_first_chunk_home(void) {
+    CHECK_EQUAL(((const uint8_t *)mapped)[MIB - 1], NEW);
+}
+
+static void find_it_home_and_destroy(void) {
+    find_the_first_chunk_home();
+    CHECK_OK(tenure_pipeline_destroy(pipeline));
+}
+
+static void be_interrupted_in_the_exit(void *unused) {
+    (void)unused;
+    prepare(find_it_home_and_destroy);
+    start_a_slow_download(GATE_BRIEF);
+    interrupt_soon();
+    exit(EXIT_SUCCESS);
+}
+
+TEST(exit_that_interrupts_an_exit_still_waits) {
+    CHECK_EQUAL(run_in_child(be_interrupted_in_the_exit, NULL), 0);
+}
+
 static void be_interrupted_in_the_wait(void *unused) {
     (void)unused;
     prepare(unmap_and_linger);
@@ -83,16 +126,23 @@ TEST(exit_from_a_signal_handler_ends_the_wait_for_a_chunk) {
     CHECK_EQUAL(run_in_child(be_interrupted_in_the_wait, NULL), 0);
 }
 
-/* Checking holds the lock of that kind's account nearly all the time. */
-static void be_interrupted_under_a_lock(tenure_kind kind, unsigned kernel_milliseconds) {
+/* Checking then holds the lock of that kind's account nearly all the time. */
+static void make_checks_slow(tenure_kind kind) {
     enum { BLOCKS = 100000 };
     for (int i = 0; i < BLOCKS; i++)
         new_block(1, kind, NULL);
-    gate_close(start(4).stream, kernel_milliseconds);
-    next_chunk();
-    interrupt_soon();
+}
+
+static void check_for_ever(void) {
     for (;;)
         CHECK_OK(tenure_check());
+}
+
+static void be_interrupted_under_a_lock(tenure_kind kind, unsigned kernel_milliseconds) {
+    make_checks_slow(kind);
+    start_a_slow_download(kernel_milliseconds);
+    interrupt_soon();
+    check_for_ever();
 }
 
 static void hold_up_the_download(void *unused) {
@@ -105,12 +155,12 @@ TEST(exit_under_a_lock_does_not_wait_for_a_download_that_needs_it) {
     CHECK_EQUAL(run_in_child(hold_up_the_download, NULL), 0);
 }
 
-enum { PAST_THE_EXITS_PATIENCE = 2500 };
+enum { PAST_THE_EXITS_PATIENCE = 1500 };
 
 static void reuse_and_outlast_the_kernel(void) {
-    memset(mapped, NEW, MIB);
-    sleep_milliseconds(PAST_THE_EXITS_PATIENCE / 3);
-    CHECK_EQUAL(*(const uint8_t *)mapped, NEW);
+    memset(mapped, OLD, MIB);
+    sleep_milliseconds(PAST_THE_EXITS_PATIENCE / 2);
+    CHECK_EQUAL(*(const uint8_t *)mapped, OLD);
 }
 
 static void leave_a_download_behind(void *unused) {
@@ -121,4 +171,26 @@ static void leave_a_download_behind(void *unused) {
 
 TEST(download_that_an_exit_has_left_behind_does_not_begin) {
     CHECK_EQUAL(run_in_child(leave_a_download_behind, NULL), 0);
+}
+
+static void stop_here(int number) {
+    (void)number;
+    for (;;)
+        pause();
+}
+
+static void *run_checks(void *unused) {
+    check_for_ever();
+    return unused;
+}
+
+TEST(exit_waits_for_the_download_while_another_thread_holds_a_lock) {
+    prepare(find_the_first_chunk_home);
+    make_checks_slow(TENURE_HOST);
+    start_a_slow_download(2 * PAST_THE_EXITS_PATIENCE);
+    pthread_t thread;
+    signal(SIGUSR1, stop_here);
+    CHECK(!pthread_create(&thread, NULL, run_checks, NULL) && !pthread_detach(thread));
+    sleep_milliseconds(GATE_BRIEF / 4);
+    CHECK(!pthread_kill(thread, SIGUSR1));
 }
