@@ -165,11 +165,10 @@ static void release_carriers(tenure_pipeline *pipeline) {
     }
 }
 
-/* A pipeline that an earlier call has abandoned has had its wait. */
 static void stop_all(bool abandon) {
     sigset_t signals = lock_running();
     for (tenure_pipeline *each = running; each; each = each->next) {
-        each->awaited_by_exit = !each->abandoned;
+        each->awaited_by_exit = true;
         each->abandoned |= abandon;
         ask_to_stop(each);
     }
@@ -198,7 +197,9 @@ static void halt_all(void) {
     if (driver_was_forked())
         return;
     bool stuck = this_thread_holds_a_lock();
-    uint64_t deadline = stuck ? clock_milliseconds() + EXIT_PATIENCE_MILLISECONDS : UINT64_MAX;
+    static _Atomic uint64_t deadline = UINT64_MAX; /* one for both calls */
+    if (stuck && deadline == UINT64_MAX)
+        deadline = clock_milliseconds() + EXIT_PATIENCE_MILLISECONDS;
     stop_all(stuck);
     for (unsigned round = 0; !release_awaited(clock_milliseconds() > deadline);)
         back_off(&round);
@@ -243,6 +244,7 @@ void relay_stop(tenure_pipeline *pipeline) {
     release_carriers(pipeline);
     if (pipeline->link && (*pipeline->link = pipeline->next))
         pipeline->next->link = pipeline->link;
+    pipeline->link = NULL;
     unlock_running(&signals);
     /* The caller has returned a chunk after an exit had ended the downloader. */
     if (!pipeline->status && pipeline->finishes < pipeline->returns)

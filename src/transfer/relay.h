@@ -36,7 +36,7 @@ struct tenure_pipeline {
     bool awaited_by_exit;          /* under the mutex of those */
 
     _Atomic uint32_t carrying; /* threads that have not left the arrays for good */
-    _Atomic bool abandoned;    /* by an exit: no more copies may be queued */
+    _Atomic bool abandoned;    /* by an exit: no copy may begin */
 
     _Atomic uint32_t changes;                  /* to the rest: the word that waiters sleep on */
     _Atomic size_t uploads, returns, finishes; /* chunks that each hand has passed on */

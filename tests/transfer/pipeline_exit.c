@@ -100,30 +100,22 @@ static void find_it_home_and_destroy(void) {
     CHECK_OK(tenure_pipeline_destroy(pipeline));
 }
 
-static void be_interrupted_in_the_exit(void *unused) {
-    (void)unused;
+TEST(exit_that_interrupts_an_exit_still_waits) {
+#ifdef __SANITIZE_THREAD__
+    skip("it destroys the pipeline in a signal handler, which the sanitizer forbids");
+#endif
     prepare(find_it_home_and_destroy);
     start_a_slow_download(GATE_BRIEF);
     interrupt_soon();
-    exit(EXIT_SUCCESS);
 }
 
-TEST(exit_that_interrupts_an_exit_still_waits) {
-    CHECK_EQUAL(run_in_child(be_interrupted_in_the_exit, NULL), 0);
-}
-
-static void be_interrupted_in_the_wait(void *unused) {
-    (void)unused;
+TEST(exit_from_a_signal_handler_ends_the_wait_for_a_chunk) {
     prepare(unmap_and_linger);
     gate_close(start(1).stream, GATE_BRIEF);
     interrupt_soon();
     next_chunk();
     sleep_milliseconds(GATE_LONG);
     FAIL("no signal came");
-}
-
-TEST(exit_from_a_signal_handler_ends_the_wait_for_a_chunk) {
-    CHECK_EQUAL(run_in_child(be_interrupted_in_the_wait, NULL), 0);
 }
 
 /* Checking then holds the lock of that kind's account nearly all the time. */
@@ -138,21 +130,18 @@ static void check_for_ever(void) {
         CHECK_OK(tenure_check());
 }
 
-static void be_interrupted_under_a_lock(tenure_kind kind, unsigned kernel_milliseconds) {
-    make_checks_slow(kind);
-    start_a_slow_download(kernel_milliseconds);
+static void outlast_the_kernel(void) {
+    sleep_milliseconds(2 * GATE_BRIEF);
+}
+
+/* The downloader is waiting for the lock by the time that Tenure's handler runs. */
+TEST(exit_under_a_lock_gives_up_on_a_download_that_needs_it) {
+    prepare(unmap_and_linger);
+    make_checks_slow(TENURE_DEVICE);
+    start_a_slow_download(GATE_BRIEF);
+    CHECK(atexit(outlast_the_kernel) == 0);
     interrupt_soon();
     check_for_ever();
-}
-
-static void hold_up_the_download(void *unused) {
-    (void)unused;
-    prepare(unmap_and_linger);
-    be_interrupted_under_a_lock(TENURE_DEVICE, GATE_BRIEF);
-}
-
-TEST(exit_under_a_lock_does_not_wait_for_a_download_that_needs_it) {
-    CHECK_EQUAL(run_in_child(hold_up_the_download, NULL), 0);
 }
 
 enum { PAST_THE_EXITS_PATIENCE = 1500 };
@@ -163,24 +152,25 @@ static void reuse_and_outlast_the_kernel(void) {
     CHECK_EQUAL(*(const uint8_t *)mapped, OLD);
 }
 
-static void leave_a_download_behind(void *unused) {
-    (void)unused;
-    prepare(reuse_and_outlast_the_kernel);
-    be_interrupted_under_a_lock(TENURE_HOST, PAST_THE_EXITS_PATIENCE);
-}
-
 TEST(download_that_an_exit_has_left_behind_does_not_begin) {
-    CHECK_EQUAL(run_in_child(leave_a_download_behind, NULL), 0);
-}
-
-static void stop_here(int number) {
-    (void)number;
-    for (;;)
-        pause();
-}
-
-static void *run_checks(void *unused) {
+    prepare(reuse_and_outlast_the_kernel);
+    make_checks_slow(TENURE_HOST);
+    start_a_slow_download(PAST_THE_EXITS_PATIENCE);
+    interrupt_soon();
     check_for_ever();
+}
+
+static atomic_bool has_stalled;
+
+static void stall(int number) {
+    (void)number;
+    sleep(3);
+    has_stalled = true;
+}
+
+static void *check_until_stalled(void *unused) {
+    while (!has_stalled)
+        CHECK_OK(tenure_check());
     return unused;
 }
 
@@ -189,8 +179,8 @@ TEST(exit_waits_for_the_download_while_another_thread_holds_a_lock) {
     make_checks_slow(TENURE_HOST);
     start_a_slow_download(2 * PAST_THE_EXITS_PATIENCE);
     pthread_t thread;
-    signal(SIGUSR1, stop_here);
-    CHECK(!pthread_create(&thread, NULL, run_checks, NULL) && !pthread_detach(thread));
+    signal(SIGUSR1, stall);
+    CHECK(!pthread_create(&thread, NULL, check_until_stalled, NULL) && !pthread_detach(thread));
     sleep_milliseconds(GATE_BRIEF / 4);
     CHECK(!pthread_kill(thread, SIGUSR1));
 }
