@@ -71,6 +71,7 @@ enum { EXIT_PATIENCE_MILLISECONDS = 1000 };
 /* For exit handlers, since a program may call exit() from a signal handler while its thread holds a
  * lock. Says whether each lock from that rank on has come free, which it waits a while for. */
 bool locks_come_free(enum lock_rank first);
+/* For the same case, where another thread's lock has to be waited for however long it takes. */
 bool this_thread_holds_a_lock(void);
 
 /* One pause in a polling loop. `round` starts at zero; the pauses grow with it, to 100 us. */

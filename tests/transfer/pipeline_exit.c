@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 enum { ROWS = 64 };
@@ -43,11 +43,9 @@ static tenure_chunk start(size_t budget_rows) {
 }
 
 static void interrupt_soon(void) {
-    exit_on_signal(SIGINT);
-    timer_t timer;
-    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGINT};
-    struct itimerspec when = {.it_value.tv_nsec = GATE_BRIEF / 4 * 1000000L};
-    CHECK(!timer_create(CLOCK_MONOTONIC, &event, &timer) && !timer_settime(timer, 0, &when, NULL));
+    exit_on_signal(SIGALRM);
+    struct itimerval when = {.it_value.tv_usec = GATE_BRIEF / 4 * 1000L};
+    CHECK(!setitimer(ITIMER_REAL, &when, NULL));
 }
 
 TEST(exit_stops_the_uploads_before_the_program_frees_its_arrays) {
@@ -55,10 +53,14 @@ TEST(exit_stops_the_uploads_before_the_program_frees_its_arrays) {
     start(ROWS);
 }
 
-static void end_it_and_run_another(void) {
+static void check_next_is_refused(const char *text) {
     CHECK_STATUS(tenure_pipeline_next(pipeline, &(tenure_chunk){.size = sizeof(tenure_chunk)}),
                  TENURE_SYSTEM_ERROR);
-    CHECK_CONTAINS(tenure_last_error(), "the process is exiting");
+    CHECK_CONTAINS(tenure_last_error(), text);
+}
+
+static void end_it_and_run_another(void) {
+    check_next_is_refused("the process is exiting");
     CHECK_OK(tenure_pipeline_destroy(pipeline));
     for (tenure_chunk chunk = start(ROWS); chunk.rows; chunk = next_chunk())
         fill(chunk.arrays[0], chunk.rows * MIB, NEW, chunk.stream);
@@ -72,9 +74,7 @@ TEST(later_exit_handler_can_end_it_and_run_another) {
 }
 
 static void return_the_last_chunk(void) {
-    CHECK_STATUS(tenure_pipeline_next(pipeline, &(tenure_chunk){.size = sizeof(tenure_chunk)}),
-                 TENURE_SYSTEM_ERROR);
-    CHECK_CONTAINS(tenure_last_error(), "exiting. The first 3 of 4 chunks were finished");
+    check_next_is_refused("exiting. The first 3 of 4 chunks were finished");
 }
 
 TEST(last_chunk_that_is_returned_after_the_exit_is_an_error) {
@@ -125,7 +125,8 @@ static void make_checks_slow(tenure_kind kind) {
         new_block(1, kind, NULL);
 }
 
-static void check_for_ever(void) {
+static void be_interrupted_in_a_check(void) {
+    interrupt_soon();
     for (;;)
         CHECK_OK(tenure_check());
 }
@@ -140,8 +141,7 @@ TEST(exit_under_a_lock_gives_up_on_a_download_that_needs_it) {
     make_checks_slow(TENURE_DEVICE);
     start_a_slow_download(GATE_BRIEF);
     CHECK(atexit(outlast_the_kernel) == 0);
-    interrupt_soon();
-    check_for_ever();
+    be_interrupted_in_a_check();
 }
 
 enum { PAST_THE_EXITS_PATIENCE = 1500 };
@@ -156,8 +156,7 @@ TEST(download_that_an_exit_has_left_behind_does_not_begin) {
     prepare(reuse_and_outlast_the_kernel);
     make_checks_slow(TENURE_HOST);
     start_a_slow_download(PAST_THE_EXITS_PATIENCE);
-    interrupt_soon();
-    check_for_ever();
+    be_interrupted_in_a_check();
 }
 
 static atomic_bool has_stalled;
