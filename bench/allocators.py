@@ -16,6 +16,8 @@ class Allocator:
 
 
 TENURE = Allocator("tenure", "Tenure", "tenure", "promised")
+# It takes the place of TENURE in the traces, which come from libraries.
+TENURE_TENANT = Allocator("tenure", "Tenure", "tenure", "tenant")
 TENURE_PLAIN = Allocator("tenure-plain", "Tenure, plain handles", "tenure", "plain")
 CUDA_ASYNC = Allocator("cuda-async", "cudaMallocAsync", "cuda_async", "default")
 RMM_POOL = Allocator("rmm-pool", "RMM pool", "rmm", "pool", preallocated=True)

@@ -10,6 +10,7 @@ from allocators import (
     TENURE,
     TENURE_PLAIN,
     TENURE_SOURCES,
+    TENURE_TENANT,
     TORCH_BACKGROUND,
     TORCH_BOTH,
     TORCH_PINNED,
@@ -74,15 +75,15 @@ class Bench:
                 (Job("replay", each, (str(trace.packed),)), f"traces/{each.name}/{trace.name}")
                 for _ in range(self.starts)
                 for trace in self.traces
-                for each in self.allocators
+                for each in self._for_traces()
             ]
         )
 
     def limits(self) -> None:
         names = {str(trace.packed): trace.name for trace in self.traces}
         jobs = []
-        for allocator in self.allocators:
-            step = TENURE_LIMIT_STEP if allocator is TENURE else PEER_LIMIT_STEP
+        for allocator in self._for_traces():
+            step = TENURE_LIMIT_STEP if allocator is TENURE_TENANT else PEER_LIMIT_STEP
             jobs.append(Job("limits", allocator, (str(step), str(self.search_seconds), *names)))
         for allocator, (job, outcome) in zip(self.allocators, self.workers.run(jobs), strict=True):
             self._note_failure(job, outcome)
@@ -116,6 +117,9 @@ class Bench:
 
     def clone(self) -> None:
         self._measure_heap("clone", {s: f"Tenure's deep copy of a {s}" for s in CLONE_SHAPES})
+
+    def _for_traces(self) -> list[Allocator]:
+        return [TENURE_TENANT if each is TENURE else each for each in self.allocators]
 
     def _measure_heap(self, section: str, titles: dict[str, str]) -> None:
         if not self.workers.toolchain.heap.exists():

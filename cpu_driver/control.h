@@ -42,8 +42,8 @@ uint64_t tenure_cpu_violations(void);
 const char *tenure_cpu_last_violation(void);
 void tenure_cpu_clear_violations(void);
 
-/* While set, events report that they are finished and streams do not wait for them. A race test
- * that still passes does not depend on the fence that it claims to test. */
+/* While set, events and the legacy stream report that they are finished, and streams do not wait
+ * for events. A race test that still passes does not depend on the fence that it claims to test. */
 void tenure_cpu_ignore_fences(bool ignore);
 
 /* While set, copies to and from the driver's memory move each aligned word atomically. That is

@@ -169,13 +169,16 @@ static void add_wait(struct operation *operation, struct point point) {
 }
 
 /* The legacy stream and the blocking streams of its context wait for one another. */
+static bool are_tied(const struct queue *queue, const struct queue *other) {
+    enum queue_kind opposite = queue->kind == QUEUE_LEGACY ? QUEUE_BLOCKING : QUEUE_LEGACY;
+    return queue->kind != QUEUE_NON_BLOCKING && other->context == queue->context &&
+           other->kind == opposite;
+}
+
 static struct operation *begin_operation(const struct queue *queue) {
     struct operation *operation = allocate(sizeof *operation);
-    if (queue->kind == QUEUE_NON_BLOCKING)
-        return operation;
-    enum queue_kind opposite = queue->kind == QUEUE_LEGACY ? QUEUE_BLOCKING : QUEUE_LEGACY;
     for (struct queue *other = busy_queues; other; other = other->next_busy)
-        if (other->context == queue->context && other->kind == opposite)
+        if (are_tied(queue, other))
             add_wait(operation, end_of(other));
     return operation;
 }
@@ -213,6 +216,13 @@ void queue_add_wait(struct queue *queue, struct point point) {
     struct operation *operation = begin_operation(queue);
     add_wait(operation, point);
     append(queue, operation);
+}
+
+bool queue_is_idle(struct queue *queue) {
+    bool idle = point_reached(end_of(queue));
+    for (struct queue *other = busy_queues; other && idle; other = other->next_busy)
+        idle = !are_tied(queue, other) || point_reached(end_of(other));
+    return idle;
 }
 
 struct point queue_mark(struct queue *queue) {

@@ -36,6 +36,9 @@ void queue_release(struct queue *queue);
 void queue_add(struct queue *queue, const struct work *work);
 void queue_add_wait(struct queue *queue, struct point point);
 
+/* Whether new work would start at once. Unlike a mark, asking orders nothing. */
+bool queue_is_idle(struct queue *queue);
+
 /* Each gives a point, which the caller drops, behind the work that is queued so far. */
 struct point queue_mark(struct queue *queue);
 struct point queues_mark_context(CUcontext context);

@@ -164,9 +164,8 @@ static CUresult observe(CUstream *stream) {
 CUresult cu_stream_query(CUstream stream) {
     ENTER(stream_query);
     TRY(observe(&stream));
-    struct point end = queue_mark(stream->queue);
-    bool finished = point_reached(end);
-    point_drop(end);
+    bool finished =
+        queue_is_idle(stream->queue) || (fences_ignored() && stream->kind == QUEUE_LEGACY);
     return finished ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

@@ -7,11 +7,21 @@ namespace {
 
 class Tenure final : public Allocator {
   public:
-    explicit Tenure(bool promises_streams) : promises_streams_(promises_streams) {}
+    explicit Tenure(const std::string &variant) : promises_streams_(variant != "plain") {
+        if (variant != "tenant")
+            return;
+        // As the adapters allocate for their libraries.
+        options_.size = sizeof options_;
+        options_.flags = TENURE_AS_TENANT;
+        options_.alignment = 512;
+        check(tenure_owner_create(&options_.owner, "library"));
+    }
 
     void *allocate(size_t bytes, CUstream stream) override {
         void *block;
-        tenure_status status = tenure_alloc(&block, bytes, TENURE_DEVICE, stream);
+        tenure_status status =
+            options_.owner ? tenure_alloc_with(&block, bytes, TENURE_DEVICE, stream, &options_)
+                           : tenure_alloc(&block, bytes, TENURE_DEVICE, stream);
         if (status != TENURE_OUT_OF_MEMORY)
             check(status);
         return block;
@@ -45,10 +55,11 @@ class Tenure final : public Allocator {
 
   private:
     const bool promises_streams_;
+    tenure_alloc_options options_{};
 };
 
 } // namespace
 
 Allocator *create_allocator(const std::string &variant) {
-    return new Tenure(variant == "promised");
+    return new Tenure(variant);
 }

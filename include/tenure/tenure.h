@@ -116,7 +116,9 @@ enum tenure_alloc_flags {
     TENURE_WRITE_COMBINED = 1 << 3,
     /* Device memory that a kernel may free too, with tenure_heap_free(). It is never reused in
      * stream order, and never takes memory that is. */
-    TENURE_KERNEL_FREE = 1 << 4
+    TENURE_KERNEL_FREE = 1 << 4,
+    /* The block follows the rules of a library's own pool: see "Tenants". It needs an owner. */
+    TENURE_AS_TENANT = 1 << 5
 };
 
 /* Zero is the default of every field. */
@@ -374,6 +376,50 @@ tenure_status tenure_owner_create(tenure_owner *owner, const char *name);
 tenure_status tenure_owner_release(tenure_owner owner, tenure_stream stream);
 /* Releases the owner's blocks, and ends the owner. */
 tenure_status tenure_owner_destroy(tenure_owner owner, tenure_stream stream);
+
+/* ---- Tenants -------------------------------------------------------------------------------- */
+
+/* For adapters, which put Tenure in the place of a library's pool. Programs use such blocks on
+ * streams that they never name. So a block with TENURE_AS_TENANT, once freed, stays its owner's:
+ *
+ *   - Device memory is reused only on the stream that allocated it, and pinned and managed memory
+ *     on any. That waits for the declared uses, and for nothing else.
+ *   - A block that was allocated on the unknown stream is not reused at all.
+ *
+ * It passes to others, or back to the driver, only after a wait for all work on the device. That
+ * wait breaks no capture, and happens when memory runs out, in tenure_trim() and in the two calls
+ * below. The stream of the free matters only if it is capturing. `device` is as for the counts. */
+
+/* Waits, if the owner has freed blocks of that kind, and lets anyone use them. */
+tenure_status tenure_tenant_settle(tenure_owner owner, tenure_kind kind, int device);
+/* The same, and gives back the idle memory of that kind that no other tenant holds. */
+tenure_status tenure_tenant_trim(tenure_owner owner, tenure_kind kind, int device);
+
+/* At either limit the tenant's freed blocks are taken back before it gets more memory. */
+typedef enum tenure_tenant_bound {
+    TENURE_BOUND_USED = 0,    /* an allocation fails if `used_bytes` would pass the limit */
+    TENURE_BOUND_RESERVED = 1 /* and also if it would make `reserved_bytes` pass it */
+} tenure_tenant_bound;
+
+/* Limits a tenant's memory on one device. UINT64_MAX is no limit. */
+tenure_status tenure_tenant_set_limit(tenure_owner owner, int device, uint64_t bytes,
+                                      tenure_tenant_bound bound);
+
+typedef struct tenure_tenant_info {
+    size_t size;
+    uint64_t used_bytes;     /* the owner's live blocks, in steps of their alignment, up to 512 */
+    uint64_t idle_blocks;    /* freed, and still its own; neighbours count as one */
+    uint64_t reserved_bytes; /* both of those, and what it has left idle in partly live pages */
+    uint64_t peak_reserved_bytes;
+    uint64_t growths;  /* how often it has made the pool grow */
+    uint64_t releases; /* how often it has given memory back */
+    uint64_t retries;  /* how often it has had to wait for memory */
+} tenure_tenant_info;
+
+tenure_status tenure_tenant_get_info(tenure_owner owner, tenure_kind kind, int device,
+                                     tenure_tenant_info *info);
+/* Lowers that one peak to the present value. */
+tenure_status tenure_tenant_reset_peak(tenure_owner owner, tenure_kind kind, int device);
 
 /* ---- The ledger ----------------------------------------------------------------------------- */
 

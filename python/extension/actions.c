@@ -22,6 +22,9 @@ ACTION(stream_withdraw, "K", tenure_stream_withdraw(POINTER(n[0])))
 ACTION(stream_destroy, "K", tenure_stream_destroy(POINTER(n[0])))
 ACTION(enable_peer_access, "KK", tenure_enable_peer_access((int)n[0], (int)n[1]))
 ACTION(trim, "", tenure_trim())
+ACTION(tenant_settle, "KKK", tenure_tenant_settle(n[0], (tenure_kind)n[1], (int)n[2]))
+ACTION(tenant_trim, "KKK", tenure_tenant_trim(n[0], (tenure_kind)n[1], (int)n[2]))
+ACTION(tenant_set_limit, "KKK", tenure_tenant_set_limit(n[0], (int)n[1], n[2], TENURE_BOUND_USED))
 ACTION(defer_begin, "", tenure_defer_begin())
 ACTION(defer_end, "", tenure_defer_end())
 ACTION(reset_peaks, "", tenure_reset_peaks())
@@ -71,6 +74,9 @@ PyMethodDef action_functions[] = {
     ENTRY(stream_destroy),
     ENTRY(enable_peer_access),
     ENTRY(trim),
+    ENTRY(tenant_settle),
+    ENTRY(tenant_trim),
+    ENTRY(tenant_set_limit),
     ENTRY(defer_begin),
     ENTRY(defer_end),
     ENTRY(reset_peaks),

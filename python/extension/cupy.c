@@ -3,69 +3,138 @@
 
 #include "holding.h"
 
+#include <stdbool.h>
+
 enum { POINTER, SIZE, DEVICE, FIELD_COUNT };
-/* What prepare() returns. */
-enum { STREAM, HANDLE, KEEPER };
+
+/* What follows the base's fields in a memory. */
+struct tail {
+    struct holding holding;
+    number home; /* the handle of the stream that it was allocated on */
+    int device;
+};
 
 static struct {
-    PyObject *get_device, *get_stream, *prepare, *reword;
-    PyTypeObject *base_type, *memory_type;
+    PyObject *get_device, *get_stream, *prepare, *reword, *pool;
+    PyTypeObject *base_type, *memory_type, *stream_type;
     PyObject *pointer_type;
     PyObject *fields[FIELD_COUNT]; /* the base's descriptors */
+    PyObject *ptr_name, *device_name;
     descrsetfunc set_field;
     destructor end_base;
-    size_t holding_offset; /* in a memory, after the base's fields */
+    size_t tail_offset;
     number owner, alignment;
+    PyObject *allocate_with_hooks, *tell_hooks; /* NULL until a memory hook has been entered */
 } cupy;
 
-/* The last answer of prepare(), and for each thread the device that it was last called for. */
-static PyObject *latest;
+/* The device that prepare() was last called for. */
 static _Thread_local long prepared_device = -1;
 
-static PyObject *prepare(PyObject *device) {
-    PyObject *stream = PyObject_CallFunctionObjArgs(cupy.get_stream, device, NULL);
-    if (!stream)
-        return NULL;
-    if (latest && PyTuple_GetItem(latest, STREAM) == stream &&
-        PyLong_AsLong(device) == prepared_device) {
-        Py_DECREF(stream);
-        return Py_NewRef(latest);
-    }
-    PyObject *answer = PyObject_CallFunctionObjArgs(cupy.prepare, device, stream, NULL);
-    Py_DECREF(stream);
-    if (answer) {
-        PyObject *before = latest;
-        latest = Py_NewRef(answer);
-        prepared_device = PyLong_AsLong(device);
-        Py_XDECREF(before);
-    }
-    return answer;
+static struct tail *tail_of(PyObject *memory) {
+    return (struct tail *)((char *)memory + cupy.tail_offset);
 }
 
-static struct holding *holding_of(PyObject *memory) {
-    return (struct holding *)((char *)memory + cupy.holding_offset);
+static number rounded(number bytes) {
+    return (bytes + cupy.alignment - 1) / cupy.alignment * cupy.alignment;
+}
+
+/* Returns -1 with an exception set, or for a negative value. */
+static long long number_in(PyObject *object, PyObject *name) {
+    PyObject *value = PyObject_GetAttr(object, name);
+    long long result = value ? PyLong_AsLongLong(value) : -1;
+    Py_XDECREF(value);
+    return result;
+}
+
+/* A memory does not hold its stream, since the handle must go on to the next stream as it does on
+ * CuPy's own pool. So the free names that stream only if it is current, and CuPy's own: no other is
+ * certain to be alive. Returns it, or NULL. */
+static PyObject *find_home(const struct tail *tail) {
+    PyObject *stream = PyObject_CallFunction(cupy.get_stream, "i", tail->device);
+    if (stream && (!PyObject_TypeCheck(stream, cupy.stream_type) ||
+                   (number)number_in(stream, cupy.ptr_name) != tail->home ||
+                   number_in(stream, cupy.device_name) < 0))
+        Py_CLEAR(stream);
+    PyErr_Clear();
+    return stream;
+}
+
+static void tell_hooks(const char *event, PyObject *memory, number address, number bytes) {
+    PyObject *result =
+        PyObject_CallFunction(cupy.tell_hooks, "siKKK", event, tail_of(memory)->device,
+                              rounded(bytes), address, (number)(uintptr_t)memory);
+    if (!result)
+        PyErr_WriteUnraisable(NULL);
+    Py_XDECREF(result);
+}
+
+static void release(PyObject *memory) {
+    struct holding *holding = &tail_of(memory)->holding;
+    number address = holding->address, bytes = holding->bytes;
+    bool on_default = tail_of(memory)->home <= (uintptr_t)TENURE_STREAM_LEGACY;
+    if (!address || (on_default && !cupy.tell_hooks)) {
+        holding_end(holding);
+        return;
+    }
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    if (cupy.tell_hooks)
+        tell_hooks("free_preprocess", memory, address, bytes);
+    PyObject *home = on_default ? NULL : find_home(tail_of(memory));
+    if (home)
+        holding->stream = tail_of(memory)->home;
+    holding_end(holding);
+    Py_XDECREF(home);
+    if (cupy.tell_hooks)
+        tell_hooks("free_postprocess", memory, address, bytes);
+    PyErr_Restore(type, error, traceback);
 }
 
 static void deallocate(PyObject *memory) {
-    holding_end(holding_of(memory));
+    release(memory);
     cupy.end_base(memory);
     if (!PyType_HasFeature(cupy.base_type, Py_TPFLAGS_HEAPTYPE))
         Py_DECREF((PyObject *)cupy.memory_type);
 }
 
-static int hold(struct holding *holding, PyObject *size, PyObject *device) {
-    holding->bytes = PyLong_AsSize_t(size);
-    PyObject *answer = PyErr_Occurred() ? NULL : prepare(device);
-    if (!answer)
+static PyObject *free_now(PyObject *memory, PyObject *Py_UNUSED(arguments)) {
+    PyObject *zero = PyLong_FromLong(0);
+    int failed = cupy.set_field(cupy.fields[POINTER], memory, zero);
+    Py_DECREF(zero);
+    if (failed)
+        return NULL;
+    release(memory);
+    Py_RETURN_NONE;
+}
+
+static int prepare(PyObject *device, long number_of_device) {
+    if (number_of_device == prepared_device)
+        return 0;
+    PyObject *result = PyObject_CallFunctionObjArgs(cupy.prepare, device, NULL);
+    prepared_device = result ? number_of_device : -1;
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+static int hold(struct tail *tail, PyObject *size, PyObject *device) {
+    tail->holding.bytes = PyLong_AsSize_t(size);
+    tail->device = (int)PyLong_AsLong(device);
+    if (PyErr_Occurred() || prepare(device, tail->device) < 0)
         return -1;
-    tenure_alloc_options options = {.flags = TENURE_ON_DEVICE,
-                                    .device = (int32_t)PyLong_AsLong(device),
+    PyObject *stream = PyObject_CallFunctionObjArgs(cupy.get_stream, device, NULL);
+    long long handle = stream ? number_in(stream, cupy.ptr_name) : -1;
+    tenure_alloc_options options = {.flags = TENURE_ON_DEVICE | TENURE_AS_TENANT,
+                                    .device = tail->device,
                                     .alignment = cupy.alignment,
                                     .owner = cupy.owner};
-    int result =
-        holding_allocate(holding, TENURE_DEVICE, PyLong_AsVoidPtr(PyTuple_GetItem(answer, HANDLE)),
-                         &options, PyTuple_GetItem(answer, KEEPER));
-    Py_DECREF(answer);
+    tail->home = (number)handle;
+    int result = PyErr_Occurred()
+                     ? -1
+                     : holding_allocate(&tail->holding, TENURE_DEVICE,
+                                        (tenure_stream)(uintptr_t)handle, &options, Py_None);
+    if (tail->home <= (uintptr_t)TENURE_STREAM_LEGACY)
+        tail->holding.stream = tail->home;
+    Py_XDECREF(stream);
     return result;
 }
 
@@ -82,33 +151,42 @@ static void reword(PyObject *size, PyObject *device) {
     Py_XDECREF(traceback);
 }
 
-static PyObject *point_at(PyObject *memory, PyObject *size, PyObject *device) {
-    PyObject *address = PyLong_FromUnsignedLongLong(holding_of(memory)->address);
+static PyObject *point_at(PyObject *memory, PyObject *device) {
+    const struct holding *holding = &tail_of(memory)->holding;
+    PyObject *address = PyLong_FromUnsignedLongLong(holding->address);
+    PyObject *size = PyLong_FromUnsignedLongLong(rounded(holding->bytes));
     PyObject *zero = PyLong_FromLong(0);
-    int failed = !address || cupy.set_field(cupy.fields[POINTER], memory, address) ||
+    int failed = !address || !size || cupy.set_field(cupy.fields[POINTER], memory, address) ||
                  cupy.set_field(cupy.fields[SIZE], memory, size) ||
                  cupy.set_field(cupy.fields[DEVICE], memory, device);
     PyObject *arguments = failed ? NULL : PyTuple_Pack(2, memory, zero);
     PyObject *pointer = arguments ? PyObject_Call(cupy.pointer_type, arguments, NULL) : NULL;
     Py_XDECREF(arguments);
     Py_XDECREF(zero);
+    Py_XDECREF(size);
     Py_XDECREF(address);
     return pointer;
 }
 
-static PyObject *allocate(PyObject *Py_UNUSED(self), PyObject *any_size) {
+static PyObject *allocate_plainly(PyObject *Py_UNUSED(self), PyObject *any_size) {
     PyObject *size = PyNumber_Index(any_size);
     PyObject *device = size ? PyObject_CallNoArgs(cupy.get_device) : NULL;
     PyObject *memory = device ? PyType_GenericAlloc(cupy.memory_type, 0) : NULL;
     PyObject *pointer = NULL;
-    if (memory && hold(holding_of(memory), size, device) == 0)
-        pointer = point_at(memory, size, device);
+    if (memory && hold(tail_of(memory), size, device) == 0)
+        pointer = point_at(memory, device);
     else if (memory && PyErr_ExceptionMatches(PyExc_MemoryError))
         reword(size, device);
     Py_XDECREF(memory);
     Py_XDECREF(device);
     Py_XDECREF(size);
     return pointer;
+}
+
+static PyObject *allocate(PyObject *self, PyObject *size) {
+    return cupy.allocate_with_hooks
+               ? PyObject_CallFunctionObjArgs(cupy.allocate_with_hooks, size, NULL)
+               : allocate_plainly(self, size);
 }
 
 /* A memory is made without the base's constructor, which is right only while the base is three
@@ -119,9 +197,9 @@ static int derive_memory_type(void) {
     PyObject *size = PyObject_GetAttrString(base, "__basicsize__");
     if (!size)
         return -1;
-    cupy.holding_offset = PyLong_AsSize_t(size);
+    cupy.tail_offset = PyLong_AsSize_t(size);
     Py_DECREF(size);
-    int plain = cupy.holding_offset == sizeof(PyObject) + FIELD_COUNT * sizeof(size_t) &&
+    int plain = cupy.tail_offset == sizeof(PyObject) + FIELD_COUNT * sizeof(size_t) &&
                 !PyType_HasFeature(cupy.base_type, Py_TPFLAGS_HAVE_GC);
     for (int i = 0; plain && i < FIELD_COUNT; i++) {
         if (!(cupy.fields[i] = PyObject_GetAttrString(base, names[i])))
@@ -134,27 +212,72 @@ static int derive_memory_type(void) {
     }
     cupy.set_field = (descrsetfunc)PyType_GetSlot(&PyGetSetDescr_Type, Py_tp_descr_set);
     cupy.end_base = (destructor)PyType_GetSlot(cupy.base_type, Py_tp_dealloc);
-    PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {0}};
+    static PyMethodDef methods[] = {
+        {"free", free_now, METH_NOARGS, "Frees it ahead of the last reference."}, {0}};
+    PyType_Slot slots[] = {{Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {0}};
     PyType_Spec specification = {.name = "tenure.cupy.Memory",
-                                 .basicsize = (int)(cupy.holding_offset + sizeof(struct holding)),
+                                 .basicsize = (int)(cupy.tail_offset + sizeof(struct tail)),
                                  .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                  .slots = slots};
     cupy.memory_type = (PyTypeObject *)PyType_FromSpecWithBases(&specification, base);
     return cupy.memory_type ? 0 : -1;
 }
 
-PyObject *cupy_allocator(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    static PyMethodDef definition = {"allocate", allocate, METH_O,
-                                     "Device memory for the current stream, which it is freed on."};
-    if (!PyArg_ParseTuple(arguments, "OOO!OOOKK", &cupy.get_device, &cupy.get_stream, &PyType_Type,
-                          &cupy.base_type, &cupy.pointer_type, &cupy.prepare, &cupy.reword,
-                          &cupy.owner, &cupy.alignment))
-        return NULL;
-    Py_INCREF(arguments); /* for good, as arrays may outlive the adapter */
-    if (!cupy.memory_type && derive_memory_type() < 0)
-        return NULL;
+/* CuPy's own allocator is a method of its pool, and programs find the pool by way of it. */
+static PyObject *new_function(PyMethodDef *definition) {
     PyObject *home = PyUnicode_FromString("tenure.cupy");
-    PyObject *function = home ? PyCFunction_NewEx(&definition, NULL, home) : NULL;
+    PyObject *function = home ? PyCFunction_NewEx(definition, cupy.pool, home) : NULL;
     Py_XDECREF(home);
     return function;
 }
+
+static PyObject *make_allocators(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    static PyMethodDef definitions[] = {
+        {"allocate", allocate, METH_O, "Device memory for the current stream."},
+        {"allocate_plainly", allocate_plainly, METH_O, "The same without memory hooks."}};
+    if (!PyArg_ParseTuple(arguments, "OOO!O!OOOOKK", &cupy.get_device, &cupy.get_stream,
+                          &PyType_Type, &cupy.stream_type, &PyType_Type, &cupy.base_type,
+                          &cupy.pointer_type, &cupy.pool, &cupy.prepare, &cupy.reword, &cupy.owner,
+                          &cupy.alignment))
+        return NULL;
+    Py_INCREF(arguments); /* for good, as arrays may outlive the adapter */
+    if (!(cupy.ptr_name = PyUnicode_InternFromString("ptr")) ||
+        !(cupy.device_name = PyUnicode_InternFromString("device_id")) ||
+        (!cupy.memory_type && derive_memory_type() < 0))
+        return NULL;
+    return Py_BuildValue("NN", new_function(&definitions[0]), new_function(&definitions[1]));
+}
+
+static PyObject *call_hooks(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    if (!cupy.tell_hooks &&
+        !PyArg_ParseTuple(Py_NewRef(arguments), "OO", &cupy.allocate_with_hooks, &cupy.tell_hooks))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+/* Python refuses this for a compiled class, but a subclass that adds no field has its layout. */
+static PyObject *change_class(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *pool;
+    PyTypeObject *subclass;
+    if (!PyArg_ParseTuple(arguments, "OO!", &pool, &PyType_Type, &subclass))
+        return NULL;
+    PyTypeObject *base = Py_TYPE(pool);
+    PyObject *old_size = PyObject_GetAttrString((PyObject *)base, "__basicsize__");
+    PyObject *new_size = PyObject_GetAttrString((PyObject *)subclass, "__basicsize__");
+    bool alike = old_size && new_size && PyObject_RichCompareBool(old_size, new_size, Py_EQ) == 1 &&
+                 PyType_GetSlot(subclass, Py_tp_base) == base &&
+                 PyType_HasFeature(base, Py_TPFLAGS_HAVE_GC);
+    Py_XDECREF(old_size);
+    Py_XDECREF(new_size);
+    if (!alike)
+        return PyErr_Format(PyExc_TypeError, "its default pool is a %R", base);
+    Py_SET_TYPE(pool, (PyTypeObject *)Py_NewRef((PyObject *)subclass));
+    Py_RETURN_NONE;
+}
+
+PyMethodDef cupy_functions[] = {
+    {"cupy_allocators", make_allocators, METH_VARARGS, "Makes them, with and without hooks."},
+    {"cupy_call_hooks", call_hooks, METH_VARARGS, "From now on they go through these functions."},
+    {"cupy_change_class", change_class, METH_VARARGS, "Makes a pool an instance of a subclass."},
+    {0},
+};

@@ -5,6 +5,6 @@
 
 #include "error.h"
 
-PyObject *cupy_allocator(PyObject *module, PyObject *arguments);
+extern PyMethodDef cupy_functions[];
 
 #endif

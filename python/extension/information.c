@@ -60,6 +60,8 @@ static PyObject *set_option(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return none_or_raise(status);
 }
 
+#define FIELD(name) #name, (number)counts.name
+
 static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int kind, device;
     number owner = 0;
@@ -71,11 +73,23 @@ static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *arguments) {
                                : tenure_get_stats((tenure_kind)kind, device, &counts));
     if (status != TENURE_OK)
         return error_raise(status);
-#define FIELD(name) #name, (number)counts.name
     return Py_BuildValue("{sK sK sK sK sK sK sK sK}", FIELD(live_bytes), FIELD(live_blocks),
                          FIELD(peak_live_bytes), FIELD(cached_bytes), FIELD(waiting_bytes),
                          FIELD(reserved_bytes), FIELD(peak_reserved_bytes), FIELD(allocations));
-#undef FIELD
+}
+
+static PyObject *tenant_info(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int kind, device;
+    number owner;
+    if (!PyArg_ParseTuple(arguments, "Kii", &owner, &kind, &device))
+        return NULL;
+    tenure_tenant_info counts = {.size = sizeof counts};
+    tenure_status status;
+    WITHOUT_GIL(status = tenure_tenant_get_info(owner, (tenure_kind)kind, device, &counts));
+    if (status != TENURE_OK)
+        return error_raise(status);
+    return Py_BuildValue("{sK sK sK sK}", FIELD(used_bytes), FIELD(idle_blocks),
+                         FIELD(reserved_bytes), FIELD(growths));
 }
 
 static PyObject *query(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -115,6 +129,7 @@ PyMethodDef information_functions[] = {
     {"get_option", get_option, METH_VARARGS, "Describes the option that has this index."},
     {"set_option", set_option, METH_VARARGS, "Sets an option by name, over its variable."},
     {"stats", stats, METH_VARARGS, "The counts of one kind of memory on one device."},
+    {"tenant_info", tenant_info, METH_VARARGS, "Some fields of a tenure_tenant_info."},
     {"query", query, METH_VARARGS, "What an address is. `block` is zero unless it is live."},
     {0},
 };

@@ -11,7 +11,6 @@
 #include "stack.h"
 
 static PyMethodDef functions[] = {
-    {"cupy_allocator", cupy_allocator, METH_VARARGS, "Makes the function that CuPy allocates by."},
     {"dlpack_capsule", dlpack_capsule, METH_VARARGS, "Describes an array in a DLPack capsule."},
     {"end_stacks", end_stacks, METH_NOARGS, "Marks the program's end in the trace."},
     {"follow_stacks", follow_stacks, METH_VARARGS, "Gives the trace Python's lines."},
@@ -41,7 +40,7 @@ static int add_constants(PyObject *module) {
         CONSTANT(WRITE_COMBINED), CONSTANT(STREAM_LEGACY),  CONSTANT(STREAM_PER_THREAD),
         CONSTANT(ALL_DEVICES),    CONSTANT(KERNEL),         CONSTANT(KERNEL_FREE),
         CONSTANT(STRING),         CONSTANT(PIPELINE_INPUT), CONSTANT(PIPELINE_OUTPUT),
-        CONSTANT(STREAM_UNKNOWN),
+        CONSTANT(STREAM_UNKNOWN), CONSTANT(AS_TENANT),
     };
 #undef CONSTANT
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
@@ -57,7 +56,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (error_add_types(module) < 0 || block_add_to(module) < 0 || lender_add_to(module) < 0 ||
         registration_add_to(module) < 0 || pipeline_add_to(module) < 0 ||
         add_constants(module) < 0 || PyModule_AddFunctions(module, action_functions) < 0 ||
-        PyModule_AddFunctions(module, information_functions) < 0) {
+        PyModule_AddFunctions(module, information_functions) < 0 ||
+        PyModule_AddFunctions(module, cupy_functions) < 0) {
         Py_DECREF(module);
         return NULL;
     }

@@ -1,6 +1,6 @@
 from array import array
 from collections.abc import Callable
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 
 DEVICE: int
 HOST: int
@@ -18,6 +18,7 @@ STREAM_UNKNOWN: int
 ALL_DEVICES: int
 KERNEL: int
 KERNEL_FREE: int
+AS_TENANT: int
 STRING: int
 PIPELINE_INPUT: int
 PIPELINE_OUTPUT: int
@@ -105,6 +106,12 @@ class Stats(TypedDict):
     peak_reserved_bytes: int
     allocations: int
 
+class TenantInfo(TypedDict):
+    used_bytes: int
+    idle_blocks: int
+    reserved_bytes: int
+    growths: int
+
 def version() -> str: ...
 def driver_info() -> DriverInfo: ...
 def device_info(device: int, /) -> DeviceInfo: ...
@@ -155,17 +162,27 @@ def defer_end() -> None: ...
 def reset_peaks() -> None: ...
 def check() -> None: ...
 def on_pressure(function: Callable[[int], object], /) -> None: ...
-def cupy_allocator(
+def tenant_settle(owner: int, kind: int, device: int, /) -> None: ...
+def tenant_trim(owner: int, kind: int, device: int, /) -> None: ...
+def tenant_set_limit(owner: int, device: int, used_bytes: int, /) -> None: ...
+def tenant_info(owner: int, kind: int, device: int, /) -> TenantInfo: ...
+def cupy_allocators(
     get_device: Callable[[], int],
     get_current_stream: Callable[[int], object],
+    stream: type,
     base_memory: type,
     memory_pointer: type,
-    prepare: Callable[[int, object], tuple[object, int, object]],
+    pool: object,
+    prepare: Callable[[int], None],
     reword: Callable[[MemoryError, int, int], Exception],
     owner: int,
     alignment: int,
     /,
-) -> Callable[[int], object]: ...
+) -> tuple[Callable[[int], Any], Callable[[int], Any]]: ...
+def cupy_call_hooks(
+    allocate: Callable[[int], object], on_free: Callable[[str, int, int, int, int], None], /
+) -> None: ...
+def cupy_change_class(pool: object, subclass: type, /) -> None: ...
 def dlpack_capsule(
     holder: object,
     address: int,

@@ -35,6 +35,7 @@ cache_emptiers: list[Callable[[int], None]] = []
 
 _devices_in_use: set[int] = set()
 _options_set: set[str] = set()
+_deferrals: list[None] = []
 
 
 def device_number(device: int) -> int:
@@ -58,10 +59,16 @@ def trim() -> None:
 def defer_cleanup() -> Iterator[None]:
     """Within this scope, which nests, no thread starts a clean-up that may stall the device."""
     _core.defer_begin()
+    _deferrals.append(None)
     try:
         yield
     finally:
+        _deferrals.pop()
         _core.defer_end()
+
+
+def is_cleanup_deferred() -> bool:
+    return bool(_deferrals)
 
 
 def set_option(name: str, value: str | int | None) -> None:

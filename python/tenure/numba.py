@@ -1,8 +1,7 @@
 """An external memory manager for numba-cuda and numba-cuda-mlir. It imports neither.
 
 Select it with `tenure.install()`, `NUMBA_CUDA_MEMORY_MANAGER=tenure.numba`, or
-`cuda.set_memory_manager(tenure.numba.MemoryManager)`. Numba names no streams, so every free waits
-for all work in the context, without blocking.
+`cuda.set_memory_manager(tenure.numba.MemoryManager)`.
 """
 
 import contextlib
@@ -15,10 +14,47 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tenure import _core, _ipc, _pool
+from tenure._backlog import Backlog, free_bytes
 
 __all__ = ["MemoryManager"]
 
 _OWNER = _pool.OWNERS["numba"]
+_backlog = Backlog(_OWNER)
+
+
+class _Deallocations:
+    """Counts frees as Numba's own queue does, so as to wait only where that would be flushed."""
+
+    def __init__(self, config: Any, memory_capacity: int) -> None:
+        self.memory_capacity = memory_capacity
+        self._config = config
+        self._count = self._size = 0
+
+    def add(self, size: int) -> None:
+        self._count += 1
+        self._size += size
+        due = (
+            self._count > self._config.CUDA_DEALLOCS_COUNT
+            or self._size > self.memory_capacity * self._config.CUDA_DEALLOCS_RATIO
+        )
+        if due and not self.is_disabled:
+            self._count = self._size = 0
+            _backlog.settle()
+
+    def clear(self) -> None:
+        if not self.is_disabled:
+            self._count = self._size = 0
+            _backlog.trim()
+
+    def disable(self) -> contextlib.AbstractContextManager[None]:
+        return _pool.defer_cleanup()
+
+    @property
+    def is_disabled(self) -> bool:
+        return _pool.is_cleanup_deferred()
+
+    def __len__(self) -> int:
+        return self._count
 
 
 class MemoryManager:
@@ -36,6 +72,13 @@ class MemoryManager:
         self._device = int(getattr(context.device, "id", context.device))
         self._weak_context = weakref.proxy(context)
         self._pointers: weakref.WeakSet[Any] = weakref.WeakSet()
+        capacity = _core.device_info(self._device)["total_bytes"]
+        self.deallocations = _Deallocations(self._driver.config, capacity)
+
+    @property
+    def allocations(self) -> dict[int, Any]:
+        """The device arrays' memory, by address."""
+        return {each.block.address: each for each in self._pointers if each.block.address}
 
     def initialize(self) -> None:
         _pool.follow_numba_settings(True)
@@ -51,7 +94,7 @@ class MemoryManager:
         self, size: int, mapped: bool = False, portable: bool = False, wc: bool = False
     ) -> Any:
         # Numba asks the driver about the pointer, and the driver knows nothing of NULL.
-        block = self._allocate(_core.PINNED, size or 1, _core.WRITE_COMBINED if wc else 0)
+        block = self._allocate(_core.PINNED, size or 1, _core.WRITE_COMBINED if wc else 0, mapped)
         return self._wrap_pinned(block.address, size, mapped, owner=block)
 
     def mempin(self, owner: object, pointer: int, size: int, mapped: bool = False) -> Any:
@@ -81,12 +124,8 @@ class MemoryManager:
         return self._classes.Handle(memory, handle, memory.size, identity)
 
     def get_memory_info(self) -> Any:
-        """Free memory is what an allocation could get: idle bytes too, up to the limit."""
         free, total = self._driver.driver.cuMemGetInfo()
-        counts = _core.stats(_core.DEVICE, self._device)
-        limit = _pool.describe_option("device_limit")["number"]
-        free += counts["cached_bytes"] + counts["waiting_bytes"]
-        return self._driver.MemoryInfo(min(free, max(limit - counts["live_bytes"], 0)), total)
+        return self._driver.MemoryInfo(free_bytes(self._device, free), total)
 
     def reset(self) -> None:
         """Frees this context's device arrays. Memory that NumPy points into stays until dropped."""
@@ -97,15 +136,17 @@ class MemoryManager:
             if pointer.refct == 1:
                 pointer.release()
         self._pointers.clear()
+        self.deallocations.clear()
         _core.trim()
 
     def defer_cleanup(self) -> contextlib.AbstractContextManager[None]:
         return _pool.defer_cleanup()
 
-    def _allocate(self, kind: int, size: int, flags: int = 0) -> _core.Block:
-        alignment = _pool.LIBRARY_ALIGNMENT if kind == _core.DEVICE else 0
+    def _allocate(self, kind: int, size: int, flags: int = 0, counted: bool = True) -> _core.Block:
+        add = self.deallocations.add
         try:
-            return _core.allocate(kind, size, _core.STREAM_UNKNOWN, _OWNER, alignment, flags)
+            # Numba counts no bytes for pinned memory that is not mapped.
+            return _backlog.allocate(kind, size, flags, add if counted else lambda _: add(0))
         except _core.OutOfMemoryError as error:
             raise self._translate(error) from None
 

@@ -1,9 +1,9 @@
 """PyCUDA's allocations. `tenure.install()` puts these in the place of `pycuda.driver`'s own.
 
-Without it, pass `allocator=tenure.pycuda.mem_alloc` to `GPUArray`. PyCUDA names no streams, so
-every free waits for all work in the context, without blocking.
+Without it, pass `allocator=tenure.pycuda.mem_alloc` to `GPUArray`.
 """
 
+import ctypes
 import inspect
 import sys
 from typing import Any
@@ -12,12 +12,14 @@ import numpy.typing as npt
 from pycuda import driver
 
 from tenure import _core, _ipc
+from tenure._backlog import Backlog, free_bytes
 from tenure._layout import Array, Order, Shape, array_in, read_layout
-from tenure._pool import LIBRARY_ALIGNMENT, OWNERS, use_device
+from tenure._pool import OWNERS, use_device
 
 __all__ = ["DeviceAllocation", "mem_alloc", "pagelocked_empty"]
 
 _OWNER = OWNERS["pycuda"]
+_backlog = Backlog(_OWNER)
 _stock: Any = sys.modules["pycuda._driver"]
 
 
@@ -40,6 +42,12 @@ class DeviceAllocation(driver.PointerHolderBase):  # type: ignore[misc]
     def free(self) -> None:
         self.get_pointer()
         self._block = None
+
+    def as_buffer(self, size: int, offset: int = 0) -> memoryview:
+        """For libraries such as MPI that take a device address so. The CPU cannot read it."""
+        return memoryview((ctypes.c_ubyte * size).from_address(self.get_pointer() + offset)).cast(
+            "B"
+        )
 
 
 class _Import(DeviceAllocation):
@@ -69,9 +77,8 @@ class _PagelockedAllocation(_core.Lender):
 
 
 def _allocate(kind: int, nbytes: int, flags: int = 0) -> _core.Block:
-    alignment = LIBRARY_ALIGNMENT if kind == _core.DEVICE else 0
     try:
-        return _core.allocate(kind, nbytes, _core.STREAM_UNKNOWN, _OWNER, alignment, flags)
+        return _backlog.allocate(kind, nbytes, flags, lambda _: _backlog.settle())
     except _core.OutOfMemoryError as error:
         raise driver.MemoryError(str(error)) from None
 
@@ -96,6 +103,16 @@ def pagelocked_empty(
     return array_in(_PagelockedAllocation(block, mem_flags), shape, dtype, order=order)
 
 
+def _current_device() -> int:
+    current = driver.Context.get_device()
+    return next(each for each in range(current.count()) if driver.Device(each) == current)
+
+
+def _mem_get_info() -> tuple[int, int]:
+    free, total = _stock.mem_get_info()
+    return free_bytes(_current_device(), free), total
+
+
 def _mem_get_address_range(pointer: Any) -> Any:
     return _ipc.pooled_extent(int(pointer)) or _stock.mem_get_address_range(pointer)
 
@@ -108,9 +125,7 @@ def _mem_get_ipc_handle(pointer: Any) -> Any:
 def _open_ipc_handle(handle: Any, *flags: Any) -> Any:
     if not _ipc.is_ours(bytes(handle)):
         return _stock.IPCMemoryHandle(handle, *flags)
-    current = driver.Context.get_device()
-    device = next(each for each in range(current.count()) if driver.Device(each) == current)
-    return _Import(_ipc.import_handle(bytes(handle), _OWNER, device))
+    return _Import(_ipc.import_handle(bytes(handle), _OWNER, _current_device()))
 
 
 def _replace_defaults(function: Any) -> None:
@@ -126,6 +141,7 @@ def _replace_defaults(function: Any) -> None:
 def _install(_: object) -> str | None:
     driver.mem_alloc = mem_alloc
     driver.pagelocked_empty = pagelocked_empty
+    driver.mem_get_info = _mem_get_info
     driver.mem_get_address_range = _mem_get_address_range
     driver.mem_get_ipc_handle = _mem_get_ipc_handle
     driver.IPCMemoryHandle = _open_ipc_handle

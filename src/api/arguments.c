@@ -5,6 +5,8 @@
 /* No struct will ever be this large, so such a size was never set. */
 #define LARGEST_STRUCT (4 * KIB)
 #define LARGEST_ALIGNMENT GIB
+/* Libraries count in steps of their alignment, and a sliver between two blocks would serve none. */
+#define LARGEST_TENANT_GRAIN ((size_t)512)
 
 static size_t size_of(const void *theirs) {
     return *(const size_t *)theirs;
@@ -54,6 +56,18 @@ tenure_status check_extent(const char *action, uintptr_t address, size_t bytes) 
     return TENURE_OK;
 }
 
+/* Reading counts does not start the driver, so until it has started any device may exist. */
+tenure_status check_device(int device) {
+    CUdevice handle;
+    if (device == TENURE_ALL_DEVICES)
+        return TENURE_OK;
+    if (driver_is_ready())
+        return device_handle(device, &handle);
+    return device >= 0 && device < MAX_DEVICES
+               ? TENURE_OK
+               : fail(TENURE_NO_DEVICE, "there is no device %d", device);
+}
+
 static tenure_status read_common(const tenure_alloc_options *options, uint32_t allowed_flags,
                                  const char *use, struct wish *wish) {
     tenure_status status = check_input(options, sizeof *options, "tenure_alloc_options");
@@ -79,8 +93,9 @@ tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind
                                                 : 0;
     uint32_t placing = kind == TENURE_DEVICE || kind == TENURE_PINNED ? TENURE_ON_DEVICE : 0;
     uint32_t offering = kind == TENURE_DEVICE ? TENURE_KERNEL_FREE : 0;
+    uint32_t renting = kind == TENURE_HOST || kind == TENURE_SHARED ? 0 : TENURE_AS_TENANT;
     tenure_status status =
-        read_common(options, flavours | placing | offering, "this kind of memory", wish);
+        read_common(options, flavours | placing | offering | renting, "this kind of memory", wish);
     if (status)
         return status;
     if (options->flags & offering && options->flags & flavours)
@@ -97,6 +112,13 @@ tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind
                     "the alignment is %zu, but must be a power of two up to 1 GiB",
                     options->alignment);
     wish->alignment = larger(options->alignment, BLOCK_GRAIN);
+    if (options->flags & TENURE_AS_TENANT) {
+        if (!options->owner || options->flags & TENURE_KERNEL_FREE)
+            return fail(TENURE_INVALID_ARGUMENT,
+                        "a tenant's block needs an owner, and no kernel can free it");
+        wish->as_tenant = true;
+        wish->size = round_up(wish->size, smaller(wish->alignment, LARGEST_TENANT_GRAIN));
+    }
     if (options->flags & TENURE_ON_DEVICE) {
         if (options->device < 0)
             return fail(TENURE_NO_DEVICE, "there is no device %d", options->device);

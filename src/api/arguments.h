@@ -42,4 +42,7 @@ tenure_status check_input(const void *theirs, size_t size, const char *type);
 /* Fills all of a checked struct but its size. Later fields become zero. */
 void write_struct(void *theirs, const void *ours, size_t size);
 
+/* Takes TENURE_ALL_DEVICES too. */
+tenure_status check_device(int device);
+
 #endif

@@ -4,6 +4,7 @@
 #include "pool/check.h"
 #include "pool/guard.h"
 #include "pool/slab.h"
+#include "pool/tenant.h"
 
 static void add_stats(tenure_stats *sum, tenure_stats part) {
     sum->live_bytes += part.live_bytes;
@@ -16,18 +17,6 @@ static void add_stats(tenure_stats *sum, tenure_stats part) {
     sum->allocations += part.allocations;
 }
 
-/* Reading counts does not start the driver, so until it has started any device may exist. */
-static tenure_status check_device(int device) {
-    CUdevice handle;
-    if (device == TENURE_ALL_DEVICES)
-        return TENURE_OK;
-    if (driver_is_ready())
-        return device_handle(device, &handle);
-    return device >= 0 && device < MAX_DEVICES
-               ? TENURE_OK
-               : fail(TENURE_NO_DEVICE, "there is no device %d", device);
-}
-
 static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device,
                                 tenure_stats *stats) {
     if (kind < TENURE_DEVICE || kind > TENURE_KERNEL)
@@ -38,8 +27,7 @@ static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device
         return status;
     tenure_stats sum = {0};
     for (struct account *account = account_first(); account; account = account_next(account)) {
-        if (account->kind != kind ||
-            (kind == TENURE_DEVICE && device != TENURE_ALL_DEVICES && device != account->device))
+        if (!account_is_of(account, kind, device))
             continue;
         slabs_bury_the_dead(account);
         add_stats(&sum, owner ? owner_read(owner, account) : pool_report_stats(account));
@@ -69,6 +57,8 @@ tenure_status tenure_reset_peaks(void) {
         lock_acquire(&account->lock);
         account_reset_peaks(account);
         lock_release(&account->lock);
+        for (struct tenant *tenant = tenant_first(account); tenant; tenant = tenant->next)
+            tenant_reset_peak(tenant);
     }
     for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
         heap_reset_peaks(heap);

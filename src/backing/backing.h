@@ -19,11 +19,12 @@ struct backing {
     const struct page_calls *pages; /* it has one of these two */
     const struct slab_calls *slabs;
     int device;
-    int node;            /* of NUMA, that pinned memory should lie on */
-    bool exportable;     /* its pages can be passed to another process */
-    size_t granule;      /* every page's or slab's size is a multiple; a power of two */
-    size_t largest_page; /* that is worth making, or the largest slab worth sharing */
-    size_t capacity;     /* of the whole device or machine */
+    int node;              /* of NUMA, that pinned memory should lie on */
+    bool exportable;       /* its pages can be passed to another process */
+    size_t granule;        /* every page's or slab's size is a multiple; a power of two */
+    size_t largest_page;   /* that is worth making, or the largest slab worth sharing */
+    size_t slab_alignment; /* zero if no more than the grain is known */
+    size_t capacity;       /* of the whole device or machine */
     /* What can still be had. NULL if only trying will tell. */
     size_t (*free_bytes)(struct context *context);
 };

@@ -112,6 +112,7 @@ void pinned_slabs_init(struct backing *backing, int node, bool huge_pages) {
                                 .node = node,
                                 .granule = PINNED_GRANULE,
                                 .largest_page = LARGEST_SHARED_SLAB,
+                                .slab_alignment = SMALLEST_PAGE,
                                 .capacity = host_total_bytes(NO_SWAP),
                                 .free_bytes = host_pinnable_bytes};
 }

@@ -25,13 +25,17 @@ static const struct definition {
     [OPTION_PINNED_LIMIT] = {"pinned_limit", "TENURE_PINNED_LIMIT", SIZE, "none", NULL,
                              "The most pinned memory to reserve"},
     [OPTION_PINNED_CACHE_LIMIT] =
-        {"pinned_cache_limit", "TENURE_PINNED_CACHE_LIMIT", SIZE, "2GiB", NULL,
+        {"pinned_cache_limit", "TENURE_PINNED_CACHE_LIMIT", SIZE, "none", NULL,
          "Idle pinned bytes above which an allocation or synchronize gives some back"},
+    [OPTION_PINNED_IDLE_SECONDS] =
+        {"pinned_idle_seconds", "TENURE_PINNED_IDLE_SECONDS", COUNT, "30", NULL,
+         "How long pinned memory lies unused before a wait for the device gives it back"},
     [OPTION_DEVICE_BACKING] = {"device_backing", "TENURE_DEVICE_BACKING", CHOICE, "auto",
                                "auto|mapped|classic",
                                "Mapped pages or classic slabs; auto maps pages where the GPU can"},
-    [OPTION_WAITING_LIMIT] = {"waiting_limit", "TENURE_WAITING_LIMIT", SIZE, "4GiB", NULL,
-                              "Waiting bytes above which an allocation waits instead of growing"},
+    [OPTION_WAITING_LIMIT] =
+        {"waiting_limit", "TENURE_WAITING_LIMIT", SIZE, "4GiB", NULL,
+         "Bytes freed on the unknown stream above which an allocation waits for them"},
     [OPTION_DEFERRED_COUNT] = {"deferred_count", "TENURE_DEFERRED_COUNT", COUNT, "64", NULL,
                                "Deferred clean-ups above which the next allocation runs them"},
     [OPTION_DEFERRED_LIMIT] = {"deferred_limit", "TENURE_DEFERRED_LIMIT", SIZE, "1GiB", NULL,

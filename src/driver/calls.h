@@ -28,6 +28,7 @@
     CALL(context_record_event, cuCtxRecordEvent, 12050, OPTIONAL)                                  \
     CALL(stream_create, cuStreamCreate, 2000, REQUIRED)                                            \
     CALL(stream_destroy, cuStreamDestroy, 4000, REQUIRED)                                          \
+    CALL(stream_query, cuStreamQuery, 2000, REQUIRED)                                              \
     CALL(stream_synchronize, cuStreamSynchronize, 2000, REQUIRED)                                  \
     CALL(stream_id, cuStreamGetId, 12000, REQUIRED)                                                \
     CALL(stream_context, cuStreamGetCtx, 9020, REQUIRED)                                           \

@@ -69,6 +69,12 @@ struct account *account_at(unsigned number);
 struct account *account_first(void);
 struct account *account_next(const struct account *account);
 
+/* `device` matters only to device memory, and may be TENURE_ALL_DEVICES. */
+static inline bool account_is_of(const struct account *account, tenure_kind kind, int device) {
+    return account->kind == kind &&
+           (kind != TENURE_DEVICE || device == TENURE_ALL_DEVICES || device == account->device);
+}
+
 /* Whether this process has used Tenure itself, and not only inherited its parent's blocks. */
 bool accounts_are_our_own(void);
 

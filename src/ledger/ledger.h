@@ -17,10 +17,11 @@ struct wish {
     const char *tag;
     int device; /* or NO_DEVICE */
     uint32_t
-        flavour;   /* the flag that asks for another backing than the kind's usual one, or zero */
-    bool optional; /* its maker can do without, so it fails before it waits or asks a handler */
-    bool guarded;  /* it has a plainer way to try next, so it too waits for nothing and asks no
-                      handler */
+        flavour;    /* the flag that asks for another backing than the kind's usual one, or zero */
+    bool optional;  /* its maker can do without, so it fails before it waits or asks a handler */
+    bool guarded;   /* it has a plainer way to try next, so it too waits for nothing and asks no
+                       handler */
+    bool as_tenant; /* see pool/tenant.h */
     bool owner_waits; /* for ledger_join_owner() */
     uintptr_t address;
     uint64_t generation;

@@ -13,7 +13,7 @@ struct owner {
     block_id oldest, newest;
     size_t block_count;
     struct share {
-        uint64_t live_bytes, peak_live_bytes, live_blocks, allocations;
+        uint64_t live_bytes, peak_live_bytes, live_blocks, allocations, padding;
     } shares[ACCOUNT_COUNT];
     uint32_t next_spare; /* under owners_lock */
 };
@@ -72,7 +72,8 @@ tenure_status owner_check(tenure_owner handle) {
     return valid ? TENURE_OK : refuse(handle);
 }
 
-SLOW_PATH void owner_add(tenure_owner handle, struct block *block, const struct account *account) {
+SECOND_PATH void owner_add(tenure_owner handle, struct block *block,
+                           const struct account *account) {
     struct owner *owner = owner_at(handle);
     lock_acquire(&owner->lock);
     if (load_relaxed(&owner->handle) == handle) {
@@ -86,20 +87,23 @@ SLOW_PATH void owner_add(tenure_owner handle, struct block *block, const struct 
         struct share *share = &owner->shares[account->number];
         share->live_bytes += block_bytes(block);
         share->peak_live_bytes = larger(share->peak_live_bytes, share->live_bytes);
+        share->padding += block->padding;
         share->live_blocks++;
         share->allocations++;
     }
     lock_release(&owner->lock);
 }
 
-SLOW_PATH void owner_remove(struct block *block, const struct account *account) {
+SECOND_PATH void owner_remove(struct block *block, const struct account *account) {
     struct owner *owner = owner_at(block->owner);
     lock_acquire(&owner->lock);
     *(block->previous ? &block_at(block->previous)->next : &owner->oldest) = block->next;
     *(block->next ? &block_at(block->next)->previous : &owner->newest) = block->previous;
     owner->block_count--;
-    owner->shares[account->number].live_bytes -= block_bytes(block);
-    owner->shares[account->number].live_blocks--;
+    struct share *share = &owner->shares[account->number];
+    share->live_bytes -= block_bytes(block);
+    share->padding -= block->padding;
+    share->live_blocks--;
     block->owner = 0;
     lock_release(&owner->lock);
 }
@@ -164,6 +168,15 @@ tenure_stats owner_read(tenure_owner handle, const struct account *account) {
                           .live_blocks = share.live_blocks,
                           .peak_live_bytes = share.peak_live_bytes,
                           .allocations = share.allocations};
+}
+
+uint64_t owner_used_bytes(tenure_owner handle, const struct account *account) {
+    struct owner *owner = owner_at(handle);
+    lock_acquire(&owner->lock);
+    const struct share *share = &owner->shares[account->number];
+    uint64_t bytes = owner->last_handle == handle ? share->live_bytes + share->padding : 0;
+    lock_release(&owner->lock);
+    return bytes;
 }
 
 void owners_reset_peaks(void) {

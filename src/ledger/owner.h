@@ -32,6 +32,8 @@ tenure_status owner_empty(tenure_owner handle, bool close, CUstream stream,
                           tenure_status (*free_block)(uintptr_t, uint64_t generation, CUstream));
 
 tenure_stats owner_read(tenure_owner handle, const struct account *account);
+/* Its live bytes with their padding. */
+uint64_t owner_used_bytes(tenure_owner handle, const struct account *account);
 void owners_reset_peaks(void);
 
 /* Adds " (cupy 55.4 GiB, torch 21.5 GiB)" to the error message, if there are owners. */

@@ -116,7 +116,7 @@ static bool continues(struct timeline *timeline, CUstream stream) {
 static tenure_status begin(uint64_t id, CUgraph graph, CUstream stream, struct context *context,
                            struct timeline **begun) {
     struct timeline *timeline =
-        registry_bind(timeline_key(TIMELINE_GRAPH, captures_begun++), context);
+        registry_bind(TIMELINE_KEY(TIMELINE_GRAPH, captures_begun++), context);
     if (!timeline)
         return fail_bookkeeping();
     CUresult result = follow_graph(timeline, graph);

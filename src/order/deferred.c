@@ -126,11 +126,11 @@ static void begin_call_out(unsigned patience_milliseconds) {
 
 static bool try_to_run(struct deferred *entry, enum patience patience, enum reach reach) {
     if (!fences_pass(entry->fences, patience, reach)) {
-        entry->held |= patience == WAIT_FOR_FENCES;
+        entry->held |= patience != ONLY_IF_READY;
         return false;
     }
     /* A wait may have been long. */
-    if (patience == WAIT_FOR_FENCES && entry->fences && !deferred_can_drain())
+    if (patience != ONLY_IF_READY && entry->fences && !deferred_can_drain())
         return false;
     struct context_scope scope;
     bool entered = entry->context && context_enter(entry->context, &scope);
@@ -190,7 +190,7 @@ bool deferred_drain(enum patience patience, enum reach reach) {
 
 void deferred_drain_if_due(void) {
     if (deferred_is_due())
-        deferred_drain(WAIT_FOR_FENCES, WHOLE_CONTEXTS);
+        deferred_drain(WAIT_AS_FREES_WOULD, WHOLE_CONTEXTS);
 }
 
 void deferred_postpone(void) {

@@ -16,7 +16,7 @@ struct deferred {
     /* If it runs the program's code, how long other threads wait for that. It may need a lock that
      * they hold, such as Python's. Zero is for ever. */
     unsigned patience_milliseconds;
-    bool held; /* waiting did not free it, as with a graph's: it does not count toward the caps */
+    bool held; /* a drain had to leave it, as with a graph's: it does not count toward the caps */
     struct deferred *next;
 };
 

@@ -106,7 +106,8 @@ void fences_clear(fence_id *list) {
 bool fences_pass(fence_id list, enum patience patience, enum reach reach) {
     for (; list; list = fence_at(list)->next) {
         const struct fence *fence = fence_at(list);
-        if (patience == WAIT_FOR_FENCES)
+        if (patience == WAIT_FOR_FENCES ||
+            (patience == WAIT_AS_FREES_WOULD && timeline_type(fence->timeline) == TIMELINE_CONTEXT))
             timeline_wait(fence->timeline, fence->ticket);
         else
             timeline_poll(fence->timeline, fence->ticket, reach);

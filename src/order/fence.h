@@ -39,7 +39,11 @@ void fences_fix(fence_id list);
 void fences_drop_finished(fence_id *list);
 void fences_clear(fence_id *list);
 
-enum patience { ONLY_IF_READY, WAIT_FOR_FENCES };
+enum patience {
+    ONLY_IF_READY,
+    WAIT_AS_FREES_WOULD, /* only for the unknown stream, which stands for a free that waits */
+    WAIT_FOR_FENCES
+};
 
 /* Asks the driver, or waits, and says whether all have finished. No timeline's lock is held. */
 bool fences_pass(fence_id list, enum patience patience, enum reach reach);

@@ -2,6 +2,7 @@
 
 static bool follow_stream(fence_id *fences, struct stream *stream) {
     uint64_t ticket = stream_ticket(stream);
+    timeline_catch_up(stream->timeline);
     return ticket && fences_add(fences, stream->timeline, ticket);
 }
 
@@ -19,6 +20,10 @@ static bool is_in_live_capture(CUstream handle) {
            status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
+static bool was_born_in(const struct origin *origin, const struct stream *capturing) {
+    return origin->captured && origin->capture_id == atomic_load(&capturing->timeline->capture.id);
+}
+
 static bool follow_in(fence_id *fences, CUstream handle, struct context *context,
                       const struct origin *origin) {
     struct stream stream;
@@ -30,9 +35,23 @@ static bool follow_in(fence_id *fences, CUstream handle, struct context *context
     /* A block from before the capture may have work queued from then, which the stream cannot
      * fence now. The second fence also keeps it from reuse within the capture, where later
      * launches would find their input overwritten. */
-    bool born_here =
-        origin->captured && origin->capture_id == atomic_load(&stream.timeline->capture.id);
-    return (born_here || follow_context(fences, context)) && follow_stream(fences, &stream);
+    return (was_born_in(origin, &stream) || follow_context(fences, context)) &&
+           follow_stream(fences, &stream);
+}
+
+/* The lease comes last, as the block ends up idle in the lane of its last fence. A temporary of a
+ * capture is used by nothing but its graph. */
+static bool follow_lease(fence_id *fences, CUstream handle, const struct origin *origin) {
+    if (!stream_is_legacy(handle) && is_in_live_capture(handle)) {
+        struct context *context;
+        struct stream stream;
+        if (stream_context(handle, &context) || !context || stream_open(handle, context, &stream) ||
+            !follow_stream(fences, &stream))
+            return false;
+        if (stream.is == STREAM_CAPTURING && was_born_in(origin, &stream))
+            return true;
+    }
+    return fences_add(fences, origin->lease, timeline_latest(origin->lease));
 }
 
 static bool follow_everywhere(fence_id *fences, CUstream handle, const struct origin *origin) {
@@ -45,6 +64,8 @@ static bool follow_everywhere(fence_id *fences, CUstream handle, const struct or
 bool follow_free(fence_id *fences, CUstream handle, const struct origin *origin) {
     if (!driver_is_in_use())
         return true;
+    if (origin->lease)
+        return follow_lease(fences, handle, origin);
     if (origin->earlier && !fences_add(fences, origin->earlier, timeline_latest(origin->earlier)))
         return false;
 
@@ -78,6 +99,7 @@ tenure_status follow_use(fence_id *fences, struct stream *stream, enum use use) 
     uint64_t ticket = stream_ticket(stream);
     if (!ticket)
         return context_fail(stream->context);
+    timeline_catch_up(stream->timeline);
     if (use == UNTIL_THE_FREE && stream->is != STREAM_PLAIN && stream->is != STREAM_CAPTURING)
         ticket = TICKET_AT_FREE;
     return fences_add(fences, stream->timeline, ticket) ? TENURE_OK : fail_bookkeeping();

@@ -8,6 +8,7 @@
 struct origin {
     struct context *context;  /* that allocated it; NULL for host memory from a thread with none */
     struct timeline *earlier; /* on which its last user's work may still be running, or NULL */
+    struct timeline *lease;   /* that it returns to, if it is a tenant's */
     uint64_t devices;         /* a bit for each whose kernels can reach it */
     bool captured;            /* it was allocated in a capture whose graph lives */
     uint64_t capture_id;

@@ -24,7 +24,7 @@ bool stream_recall(CUstream handle, struct stream *stream) {
     if (stream_is_legacy(handle)) {
         stream->handle = CU_STREAM_LEGACY;
         return !cuda.context_id(NULL, &id) &&
-               recall_key(timeline_key(TIMELINE_LEGACY, id), STREAM_LEGACY, stream);
+               recall_key(TIMELINE_KEY(TIMELINE_LEGACY, id), STREAM_LEGACY, stream);
     }
     /* The capture check comes first, as asking a capturing stream for its id breaks the capture. */
     if (UNLIKELY(handle == TENURE_STREAM_UNKNOWN || capture_involves(handle)))
@@ -32,7 +32,7 @@ bool stream_recall(CUstream handle, struct stream *stream) {
     stream->handle = handle;
 
     if (cuda.stream_id(handle, &id) ||
-        !recall_key(timeline_key(TIMELINE_STREAM, id), STREAM_PLAIN, stream))
+        !recall_key(TIMELINE_KEY(TIMELINE_STREAM, id), STREAM_PLAIN, stream))
         return false;
     stream->is = case_of(stream->timeline, handle);
     return true;
@@ -54,7 +54,7 @@ tenure_status stream_choose_context(CUstream handle, int device, struct context 
 }
 
 static tenure_status bind(enum timeline_type type, uint64_t id, struct stream *stream) {
-    stream->key = timeline_key(type, id);
+    stream->key = TIMELINE_KEY(type, id);
     stream->timeline = registry_bind(stream->key, stream->context);
     return stream->timeline ? TENURE_OK : fail_bookkeeping();
 }

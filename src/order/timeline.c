@@ -8,10 +8,17 @@ static CUstream lasting_stream(const struct timeline *timeline) {
                                                       : atomic_load(&timeline->promised);
 }
 
+/* Whether the driver can be asked about it. */
+static bool has_marks(const struct timeline *timeline) {
+    enum timeline_type type = timeline_type(timeline);
+    return type != TIMELINE_GRAPH && type != TIMELINE_LEASE;
+}
+
 uint64_t timeline_latest(const struct timeline *timeline) {
     /* The epoch is read first: if the promise still stands afterwards, its end will cover it. */
     uint64_t epoch = atomic_load(&timeline->epoch);
-    bool lazy = timeline_type(timeline) == TIMELINE_CONTEXT || lasting_stream(timeline);
+    enum timeline_type type = timeline_type(timeline);
+    bool lazy = type == TIMELINE_CONTEXT || type == TIMELINE_LEASE || lasting_stream(timeline);
     return lazy ? epoch : atomic_load(&timeline->issued);
 }
 
@@ -113,7 +120,7 @@ bool timeline_end_context(struct timeline *timeline) {
 
 /* Takes the lock and enters the context, or else learns what it can and returns false. */
 static bool visit(struct timeline *timeline, struct context_scope *scope) {
-    if (timeline_type(timeline) == TIMELINE_GRAPH)
+    if (!has_marks(timeline))
         return false;
     lock_acquire(&timeline->lock);
     struct context *context = load_relaxed(&timeline->context);
@@ -127,8 +134,7 @@ static bool visit(struct timeline *timeline, struct context_scope *scope) {
 
 /* Asked before the lock is taken, because the answer takes other timelines' locks. */
 static bool may_fence_context(struct timeline *timeline, enum reach reach) {
-    if (reach != WHOLE_CONTEXTS || timeline_type(timeline) == TIMELINE_GRAPH ||
-        lasting_stream(timeline))
+    if (reach != WHOLE_CONTEXTS || !has_marks(timeline) || lasting_stream(timeline))
         return false;
     lock_acquire(&timeline->lock);
     bool needed =
@@ -136,6 +142,18 @@ static bool may_fence_context(struct timeline *timeline, enum reach reach) {
         larger(timeline->open.covers, timeline->sealed.covers) < load_relaxed(&timeline->issued);
     lock_release(&timeline->lock);
     return needed && !capture_is_known(load_relaxed(&timeline->context));
+}
+
+/* The lock is held and the context is current. */
+static bool ask_legacy_stream(struct timeline *timeline) {
+    if (capture_involves(CU_STREAM_LEGACY))
+        return false;
+    uint64_t ticket = close_epoch(timeline);
+    CUresult result = cuda.stream_query(CU_STREAM_LEGACY);
+    if (!result)
+        finish(timeline, ticket);
+    store_relaxed(&timeline->mark_wanted, result == CUDA_ERROR_NOT_READY);
+    return !result || result == CUDA_ERROR_NOT_READY;
 }
 
 static bool advance(struct timeline *timeline, uint64_t ticket, bool may_fence) {
@@ -155,6 +173,8 @@ static bool advance(struct timeline *timeline, uint64_t ticket, bool may_fence) 
         }
         if (timeline_finished(timeline, ticket))
             return true;
+        if (timeline->open.covers < ticket && timeline_type(timeline) == TIMELINE_LEGACY)
+            return ask_legacy_stream(timeline);
         if (timeline->open.covers < ticket &&
             !record_late(timeline, lasting_stream(timeline), may_fence))
             return false;
@@ -175,6 +195,18 @@ bool timeline_poll(struct timeline *timeline, uint64_t ticket, enum reach reach)
     context_leave(&scope);
     lock_release(&timeline->lock);
     return moving;
+}
+
+void timeline_cover(struct timeline *timeline, enum reach reach) {
+    bool may_fence = may_fence_context(timeline, reach);
+    struct context_scope scope;
+    if (!visit(timeline, &scope))
+        return;
+    store_relaxed(&timeline->mark_wanted, false);
+    if (record_late(timeline, lasting_stream(timeline), may_fence))
+        advance(timeline, timeline->open.covers, false);
+    context_leave(&scope);
+    lock_release(&timeline->lock);
 }
 
 tenure_status timeline_synchronize(struct timeline *timeline, uint64_t key, CUstream stream) {
@@ -209,6 +241,7 @@ bool timeline_wait(struct timeline *timeline, uint64_t ticket) {
     while (timeline_poll(timeline, ticket, WHOLE_CONTEXTS)) {
         if (timeline_finished(timeline, ticket))
             return true;
+        timeline_catch_up(timeline);
         back_off(&round);
     }
     synchronize_context(timeline);

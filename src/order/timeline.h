@@ -18,7 +18,9 @@ enum timeline_type {
     TIMELINE_LEGACY,  /* a context's legacy default stream; lazy */
     TIMELINE_STREAM,  /* any other stream; lazy while it is promised */
     TIMELINE_CONTEXT, /* all work in a context, which stands in for the unknown stream; lazy */
-    TIMELINE_GRAPH    /* one stream of one capture; its only ticket finishes when the graph goes */
+    TIMELINE_GRAPH,   /* one stream of one capture; its only ticket finishes when the graph goes */
+    TIMELINE_LEASE,   /* all work on a device, for pool/lease.h; lazy, and never polled */
+    TIMELINE_TYPE_BITS = 3
 };
 
 /* Whether a fence on a whole context may be recorded. It breaks any capture that Tenure has not
@@ -31,6 +33,7 @@ struct mark {
 };
 
 struct lane;
+struct lease;
 
 struct timeline {
     /* Read without the lock. */
@@ -42,8 +45,10 @@ struct timeline {
     _Atomic(struct lane *) lanes[4]; /* hints that belong to pool/lane.h */
     _Atomic uint64_t issued;         /* the last ticket, unless it is lazy */
     _Atomic uint64_t finished;
+    _Atomic(struct lease *) leases[4]; /* hints that belong to pool/lease.h */
+    _Atomic bool mark_wanted;          /* see timeline_catch_up() */
 
-    struct lock lock; /* guards the rest, and changes to all but `lanes` */
+    struct lock lock; /* guards the rest, and changes to all but the hints */
     unsigned holds;   /* promises, or an open capture; a held timeline stays bound */
     bool created;     /* by tenure_stream_create() */
     /* `sealed` is left alone until it finishes, so that a busy stream still shows progress. */
@@ -60,12 +65,10 @@ struct timeline {
 };
 
 /* `id` is the driver's, of the stream or the context. */
-static inline uint64_t timeline_key(enum timeline_type type, uint64_t id) {
-    return (id + 1) << 2 | type;
-}
+#define TIMELINE_KEY(type, id) (((uint64_t)(id) + 1) << TIMELINE_TYPE_BITS | (type))
 
 static inline enum timeline_type key_type(uint64_t key) {
-    return (enum timeline_type)(key & 3);
+    return (enum timeline_type)(key & ((1U << TIMELINE_TYPE_BITS) - 1));
 }
 
 static inline enum timeline_type timeline_type(const struct timeline *timeline) {
@@ -92,6 +95,18 @@ bool timeline_end_context(struct timeline *timeline);
 /* Brings `finished` toward the ticket without blocking. Returns false if more polling would not
  * get there: the stream is capturing, the graph lives, or the context has faulted. */
 bool timeline_poll(struct timeline *timeline, uint64_t ticket, enum reach reach);
+
+/* Records the work so far, so that the present tickets do not depend on any that is queued later.
+ */
+void timeline_cover(struct timeline *timeline, enum reach reach);
+
+/* An event on the legacy stream makes every blocking stream wait for all the others, so a poll only
+ * asks that stream whether it is idle. If it was not, this records the event. It is for calls in
+ * which the program has itself named the timeline's stream. */
+static inline void timeline_catch_up(struct timeline *timeline) {
+    if (UNLIKELY(load_relaxed(&timeline->mark_wanted)))
+        timeline_cover(timeline, STREAMS_ONLY);
+}
 
 /* Blocks until the ticket has finished, if it can. */
 bool timeline_wait(struct timeline *timeline, uint64_t ticket);

@@ -2,12 +2,6 @@
 
 enum { NO_BIN = BIN_COUNT, BLOCKS_TRIED = 4 };
 
-static unsigned bin_of(size_t size) {
-    size_t grains = size / BLOCK_GRAIN;
-    unsigned shift = log2_floor(grains | 1U << BIN_BITS) - BIN_BITS;
-    return (shift << BIN_BITS) + (unsigned)(grains >> shift);
-}
-
 static uint64_t bit(unsigned number) {
     return UINT64_C(1) << number % 64;
 }
@@ -49,10 +43,12 @@ void bins_insert(struct bins *bins, struct block *block) {
     bins->used[bin / 64] |= bit(bin);
     bins->used_words |= bit(bin / 64);
     bins->bytes += block->size;
+    bins->count++;
 }
 
 void bins_remove(struct bins *bins, struct block *block) {
     bins->bytes -= block->size;
+    bins->count--;
     if (block->next)
         block_at(block->next)->previous = block->previous;
     if (block->previous) {

@@ -14,11 +14,17 @@ enum {
 };
 
 struct bins {
-    size_t bytes;
+    size_t bytes, count;
     uint64_t used_words;
     uint64_t used[BIN_WORDS];
     block_id first[BIN_COUNT];
 };
+
+static inline unsigned bin_of(size_t size) {
+    size_t grains = size / BLOCK_GRAIN;
+    unsigned shift = log2_floor(grains | 1U << BIN_BITS) - BIN_BITS;
+    return (shift << BIN_BITS) + (unsigned)(grains >> shift);
+}
 
 /* A block keeps its size while it is in the set. */
 void bins_insert(struct bins *bins, struct block *block);

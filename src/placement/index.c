@@ -55,6 +55,8 @@ void index_insert(struct index *index, struct block *block) {
     if (UNLIKELY(++index->block_count * BUCKETS_PER_BLOCK > load_relaxed(&index->bucket_count)))
         add_buckets(index);
     push(bucket_of(index, block_address(block)), block);
+    struct crowd *crowd = &index->crowds[bin_of(block->size)];
+    crowd->record += crowd->count++ == crowd->record;
 }
 
 void index_remove(struct index *index, struct block *block) {
@@ -63,6 +65,12 @@ void index_remove(struct index *index, struct block *block) {
         from = &block_at(load_relaxed(from))->chain;
     store_release(from, load_relaxed(&block->chain));
     index->block_count--;
+    index->crowds[bin_of(block->size)].count--;
+}
+
+void index_forget_records(struct index *index) {
+    for (struct crowd *crowd = index->crowds; crowd < index->crowds + BIN_COUNT; crowd++)
+        crowd->record = crowd->count;
 }
 
 /* A reader without the lock can be led into another chain, but every chain ends. */

@@ -5,12 +5,16 @@
 #ifndef TENURE_PLACEMENT_INDEX_H
 #define TENURE_PLACEMENT_INDEX_H
 
-#include "placement/block.h"
+#include "placement/bins.h"
 
 struct index {
     struct table buckets;
     _Atomic uint32_t bucket_count;
     _Alignas(CACHE_LINE) uint32_t block_count; /* apart from what lock-free readers need */
+    /* For each bin: how many of its blocks are here, and the most that have been. */
+    struct crowd {
+        uint32_t count, record;
+    } crowds[BIN_COUNT];
 };
 
 /* Fails for lack of memory, and can then be tried again. */
@@ -18,6 +22,9 @@ bool index_init(struct index *index);
 
 void index_insert(struct index *index, struct block *block);
 void index_remove(struct index *index, struct block *block);
+
+/* Lowers each crowd's record to its count. */
+void index_forget_records(struct index *index);
 
 /* Exact under the lock. Without it the answer is a hint: the block may be missed or out of date. */
 struct block *index_find(const struct index *index, uintptr_t address);

@@ -3,11 +3,13 @@
 #include "base/options.h"
 #include "order/shortcut.h"
 #include "pool/cache.h"
+#include "pool/children.h"
 #include "pool/grow.h"
 #include "pool/idle.h"
 #include "pool/observe.h"
 #include "pool/pinned.h"
 #include "pool/pressure.h"
+#include "pool/run.h"
 #include "pool/shortage.h"
 #include "pool/slab.h"
 #include "pool/waiting.h"
@@ -60,16 +62,59 @@ static tenure_status join_capture(struct request *request) {
     return TENURE_OK;
 }
 
-/* Also shows the fast path the way to the stream's lane. Returns that lane in `own`, or NULL. */
+static tenure_status join_tenant(struct request *request) {
+    struct tenant *tenant;
+    tenure_status status = tenant_open(request->pool->account, request->wish->owner, &tenant);
+    if (status || (status = lease_open(tenant, &request->stream, &request->lease)))
+        return status;
+    if (!request_is_capturing(request))
+        request->ordered = request->lease->reuses;
+    return TENURE_OK;
+}
+
+/* Shows the fast paths the way to the stream's lane, and returns that lane or NULL. */
+static struct lane *show_lane(const struct request *request) {
+    struct pool *pool = request->pool;
+    const struct wish *wish = request->wish;
+    struct lane *own = request->ordered ? lane_for(pool, request_timeline(request)) : NULL;
+    if (!own || wish->flavour || !pool_is_stream_ordered(pool))
+        return own;
+    lane_show(own, wish->size <= SMALL_BYTES);
+    /* A free finds the account through the stream's own timeline. */
+    struct lane *plain = own->tenant ? lane_for(pool, request->stream.timeline) : NULL;
+    if (plain)
+        lane_show(plain, wish->size <= SMALL_BYTES);
+    return own;
+}
+
+static size_t size_to_seek(const struct request *request, const struct lane *own) {
+    const struct wish *wish = request->wish;
+    bool for_run = run_is_due(own, wish->size) && wish->size % wish->alignment == 0 &&
+                   !wish->optional && !wish->guarded && !request_is_capturing(request);
+    return for_run ? run_length(own, wish->size) : wish->size;
+}
+
 static bool take(struct request *request, struct lane **own) {
     struct pool *pool = request->pool;
     lock_acquire(&pool->account->lock);
-    *own = request->ordered ? lane_for(pool, request->stream.timeline) : NULL;
-    if (*own && !request->wish->flavour)
-        lane_show(*own, request->wish->size <= SMALL_BYTES);
+    *own = show_lane(request);
+    request->sought.size = size_to_seek(request, *own ? *own : pool->clean);
     bool granted = request_take(request, pool, BOUNDED);
     lock_release(&pool->account->lock);
     return granted;
+}
+
+static tenure_status grow_or_press(struct request *request) {
+    struct account *account = request->pool->account;
+    bool optional = request->wish->optional;
+    slabs_bury_the_dead(account);
+    if (account->kind == TENURE_PINNED && !optional && !request->wish->guarded)
+        pinned_make_room(request);
+    tenure_status status = grow_to_serve(request, ROOMY);
+    if (status != TENURE_OUT_OF_MEMORY || optional)
+        return status;
+    request->sought.size = request->wish->size;
+    return pressure_serve(request);
 }
 
 static tenure_status serve(struct request *request) {
@@ -78,6 +123,9 @@ static tenure_status serve(struct request *request) {
                             pool->backing->capacity);
     if (request->wish->size > most)
         return shortage_refuse(request);
+    tenure_status status = request->lease ? pressure_admit(request) : TENURE_OK;
+    if (status)
+        return status;
     bool optional = request->wish->optional;
     if (!optional)
         deferred_drain_if_due();
@@ -88,34 +136,46 @@ static tenure_status serve(struct request *request) {
     struct lane *own;
     if (take(request, &own))
         return TENURE_OK;
-    bool unknown = request->stream.timeline && request->stream.is == STREAM_UNKNOWN;
-    waiting_collect(pool, IDLE_BLOCKS_TOO, own, unknown ? WHOLE_CONTEXTS : STREAMS_ONLY);
-    bool may_grow = optional || pressure_obey_waiting_cap(request);
+    bool for_any_stream =
+        request->stream.timeline && request->stream.is == STREAM_UNKNOWN && !request->lease;
+    if (pool->account->kind == TENURE_PINNED)
+        children_notice_exits();
+    waiting_collect(pool, IDLE_BLOCKS_TOO, own, for_any_stream ? WHOLE_CONTEXTS : STREAMS_ONLY);
+    if (request->stream.timeline && !request->lease)
+        timeline_catch_up(request->stream.timeline);
+    bool may_grow = optional || pressure_obey_waiting_cap(request, own);
     if (take(request, &own))
         return TENURE_OK;
-    if (!may_grow)
-        return TENURE_OUT_OF_MEMORY;
+    return may_grow ? grow_or_press(request) : TENURE_OUT_OF_MEMORY;
+}
 
-    slabs_bury_the_dead(pool->account);
-    if (pool->account->kind == TENURE_PINNED && !optional)
-        pinned_obey_cap(pool->account, WAIT_FOR_FENCES);
-    tenure_status status = grow_to_serve(request, ROOMY);
-    return status == TENURE_OUT_OF_MEMORY && !optional ? pressure_serve(request) : status;
+static void count_for_tenant(const struct request *request) {
+    struct tenant *tenant = request_tenant(request);
+    lock_acquire(&tenant->account->lock);
+    tenant->retries += request->waited;
+    tenant_count(tenant);
+    lock_release(&tenant->account->lock);
 }
 
 SLOW_PATH static tenure_status open_and_serve(tenure_kind kind, CUstream handle, struct wish *wish,
                                               bool clean) {
-    struct request request = {.wish = wish};
+    if (kind == TENURE_PINNED)
+        pinned_align(wish);
+    struct request request = {.wish = wish, .sought = *wish};
     tenure_status status = kind == TENURE_DEVICE ? open_for_device(&request, handle)
                            : kind == TENURE_HOST ? open_for_host(&request, handle)
                                                  : open_with_context(&request, handle);
-    request.ordered &= !clean;
     if (!status)
         status = pool_open(kind, wish, request.context, &request.pool);
+    if (!status && wish->as_tenant)
+        status = join_tenant(&request);
+    request.ordered &= !clean;
     if (!status && request_is_capturing(&request))
         status = join_capture(&request);
     if (!status)
         status = serve(&request);
+    if (request.lease)
+        count_for_tenant(&request);
     if (!status && kind == TENURE_PINNED)
         status = pinned_finish(request.pool->account, request.context, wish);
     if (status && request.pool && kind == TENURE_DEVICE)
@@ -138,12 +198,18 @@ SECOND_PATH static tenure_status alloc_pinned(CUstream handle, struct wish *wish
                                                    : alloc_slowly(TENURE_PINNED, handle, wish);
 }
 
+/* What a tenant takes from the clean lane has to be counted, which is for the slow path. */
+static struct block *take_idle(struct lane *lane, const struct wish *wish) {
+    if (run_is_due(lane, wish->size))
+        return run_take(lane, wish);
+    return lane->tenant ? idle_take_own_fit(lane, wish) : idle_take_fit(lane, wish, wish->size);
+}
+
 static bool take_from_lane(struct lane *lane, const struct stream *stream, struct wish *wish) {
     struct account *account = lane->account;
     lock_acquire(&account->lock);
     struct block *block = cache_may_hold(wish) ? cache_take(lane, stream, wish, AT_ONCE) : NULL;
-    if (!block && LIKELY(stream_is_bound(stream)) &&
-        (block = idle_take_fit(lane, wish->size, wish->alignment)))
+    if (!block && LIKELY(stream_is_bound(stream)) && (block = take_idle(lane, wish)))
         index_insert(&account->index, block);
     if (LIKELY(block))
         request_grant_block(lane, block, wish, stream->context, 0);
@@ -153,8 +219,14 @@ static bool take_from_lane(struct lane *lane, const struct stream *stream, struc
 
 /* The lane that the stream has used for such a block before, unless the slow path is due. */
 static struct lane *usual_lane(const struct stream *stream, const struct wish *wish) {
-    struct lane *lane =
-        load_acquire(lane_hint(stream->timeline, TENURE_DEVICE, wish->size <= SMALL_BYTES));
+    struct timeline *timeline = stream->timeline;
+    if (wish->as_tenant) {
+        struct lease *lease = lease_recall(stream, wish->owner);
+        if (UNLIKELY(!lease || load_relaxed(&lease->tenant->overdrawn)))
+            return NULL;
+        timeline = &lease->timeline;
+    }
+    struct lane *lane = load_acquire(lane_hint(timeline, TENURE_DEVICE, wish->size <= SMALL_BYTES));
     bool usable = lane && !deferred_is_due() &&
                   (wish->device == NO_DEVICE || wish->device == lane->account->device);
     return LIKELY(usable) ? lane : NULL;

@@ -117,6 +117,7 @@ SLOW_PATH static void empty_shelf(struct lane *lane, struct shelf *shelf) {
     while (shelf->first) {
         struct block *block = pop(&lane->cache, shelf);
         index_remove(&lane->account->index, block);
+        region_note_use(lane->account, block);
         idle_add(lane, block, block->ticket);
     }
 }
@@ -135,7 +136,7 @@ void cache_put(struct lane *lane, struct block *block, uint64_t ticket) {
         empty(lane);
     else if (holds_another_size(shelf, block->size))
         empty_shelf(lane, shelf);
-    push(lane, shelf, block, ticket, pool_is_stream_ordered(lane->pool) ? AT_ONCE : WHEN_FINISHED);
+    push(lane, shelf, block, ticket, lane->reuses ? AT_ONCE : WHEN_FINISHED);
     lock_release(&lane->tally.lock);
 }
 

@@ -37,7 +37,6 @@ static tenure_status check_block(const struct pool *pool, const struct block *bl
     const struct region *region = region_of(block);
     bool vacant = lane_holds(pool->vacant, block, CLAIM_IDLE);
     EXPECT(block->size && block->size % BLOCK_GRAIN == 0);
-    EXPECT(vacant || !region->pages || block_end(block) <= pool->top);
     EXPECT(!region->pages || vacant == !region_page(region, block_address(block)));
     EXPECT(!region->pages || vacant == !region_page(region, block_end(block) - 1));
     census->mapped += vacant ? 0 : block->size;
@@ -88,6 +87,11 @@ static tenure_status check_lane(const struct lane *lane, struct census *census) 
         queued += each->size;
     }
     EXPECT(idle == lane->idle.bytes && queued == lane->queued_bytes);
+    size_t in_runs = 0;
+    for (size_t i = 0; i < COUNT_OF(lane->runs); i++)
+        in_runs += lane->runs[i] ? block_at(lane->runs[i])->size : 0;
+    EXPECT(in_runs == lane->run_bytes);
+    census->busy -= in_runs;
     census->idle -= idle;
     census->cached -= lane->cache.bytes;
     return TENURE_OK;

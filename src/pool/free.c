@@ -23,8 +23,11 @@ static struct origin origin_of(const struct block *block, const struct account *
     origin.captured = fences_born_in(block->fences, &origin.capture_id);
     /* A block can be freed on another stream before anything has ordered that stream after its
      * allocation. A graph's own fence is on the block already. */
-    struct timeline *allocating = block->reused ? lane_of(block)->timeline : NULL;
-    if (allocating && timeline_type(allocating) != TIMELINE_GRAPH)
+    const struct lane *lane = lane_if_any(block);
+    struct timeline *allocating = lane ? lane->timeline : NULL;
+    if (lane && lane->tenant)
+        origin.lease = allocating;
+    else if (block->reused && allocating && timeline_type(allocating) != TIMELINE_GRAPH)
         origin.earlier = allocating;
     return origin;
 }
@@ -44,6 +47,31 @@ static tenure_status refuse_second_side(uintptr_t address, bool by_address_alone
                 (void *)address);
 }
 
+/* A copy of the block's fences, if the free has to record any of them. For a tenant those are its
+ * declared uses, as in the libraries' pools, so that work which is queued later does not hold the
+ * block up. */
+static fence_id fences_to_record(const struct block *block, fence_id added, CUstream handle) {
+    const struct lane *lane = lane_if_any(block);
+    fence_id copy = 0;
+    if (lane && lane->tenant)
+        fences_copy(&copy, block->fences);
+    else if (lane && handle == TENURE_STREAM_UNKNOWN &&
+             waiting_is_over_cap(lane->pool, block->size))
+        fences_copy(&copy, added);
+    return copy;
+}
+
+static void record_fences(struct pool *pool, fence_id list) {
+    for (fence_id each = list; each; each = fence_at(each)->next) {
+        const struct fence *fence = fence_at(each);
+        if (fence->ticket == TICKET_AT_FREE)
+            timeline_cover(fence->timeline, STREAMS_ONLY);
+        else if (timeline_type(fence->timeline) == TIMELINE_CONTEXT)
+            waiting_note_overdue(pool, fence);
+    }
+    fences_clear(&list);
+}
+
 /* The block stays live while its fences are made, which needs the driver and so no lock. */
 SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generation,
                                            CUstream handle) {
@@ -54,6 +82,7 @@ SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generatio
     struct origin origin = origin_of(block, range->account);
     bool by_address_alone = generation == ANY_GENERATION;
     generation = block_generation(block);
+    struct pool *pool = lane_if_any(block) ? lane_of(block)->pool : NULL;
     lock_release(&range->account->lock);
 
     fence_id fences = 0;
@@ -68,6 +97,7 @@ SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generatio
                                  ? annex_calls->abandon(account->device, address, by_address_alone)
                                  : OFFER_GONE;
     block->offered = offer != OFFER_GONE;
+    fence_id to_record = fences_to_record(block, fences, handle);
     ledger_revoke(block, &account->balance, account);
     fences_fix(block->fences);
     fences_merge(&block->fences, fences);
@@ -76,6 +106,7 @@ SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generatio
     lock_release(&account->lock);
     if (clean_up)
         clean_up->run(clean_up, true);
+    record_fences(pool, to_record);
     return offer == OFFER_ANSWERED ? refuse_second_side(address, by_address_alone) : TENURE_OK;
 }
 
@@ -115,12 +146,28 @@ static struct guess guess_block(const struct stream *stream, tenure_kind kind, u
     return (struct guess){lane, LIKELY(lane) ? index_find(&lane->account->index, address) : NULL};
 }
 
+/* Any stream will do that is not capturing. */
+static tenure_status free_to_tenant(struct lane *lane, struct block *block, uintptr_t address,
+                                    uint64_t generation, CUstream handle) {
+    uint64_t ticket = atomic_load(&lane->timeline->epoch);
+    return lane_holds(lane, block, CLAIM_CACHEABLE) &&
+                   cache_try_free(lane, block, address, generation, ticket, AT_ONCE)
+               ? TENURE_OK
+               : free_into_lane(lane, block, address, generation, handle, ticket);
+}
+
 static tenure_status free_guessed(const struct stream *stream, struct guess guess, enum turn turn,
                                   uintptr_t address, uint64_t generation) {
     struct lane *lane = guess.lane;
     bool cacheable = lane_holds(lane, guess.block, CLAIM_CACHEABLE);
     if (!cacheable) {
         lane = lane_of(guess.block);
+        if (lane->tenant) {
+            /* For the stream that gets this one's handle next: see pool/lease.c. */
+            if (stream->is == STREAM_PLAIN)
+                stream_try_ticket(stream);
+            return free_to_tenant(lane, guess.block, address, generation, stream->handle);
+        }
         cacheable = turn == WHEN_FINISHED && lane_holds(lane, guess.block, CLAIM_CACHEABLE);
     }
     uint64_t ticket = LIKELY(lane->timeline == stream->timeline) ? stream_try_ticket(stream) : 0;
@@ -145,8 +192,20 @@ static tenure_status free_on(const struct stream *stream, uintptr_t address, uin
                                : free_off_device(*stream, address, generation);
 }
 
+static tenure_status free_on_unknown(uintptr_t address, uint64_t generation) {
+    for (struct account *each = account_first(); each; each = account_next(each)) {
+        struct block *block = tenant_first(each) ? index_find(&each->index, address) : NULL;
+        struct lane *lane = block ? lane_of(block) : NULL;
+        if (lane && lane->tenant)
+            return free_to_tenant(lane, block, address, generation, TENURE_STREAM_UNKNOWN);
+    }
+    return free_slowly(address, generation, TENURE_STREAM_UNKNOWN);
+}
+
 SECOND_PATH static tenure_status free_by_id(uintptr_t address, uint64_t generation,
                                             CUstream handle) {
+    if (handle == TENURE_STREAM_UNKNOWN)
+        return free_on_unknown(address, generation);
     struct stream stream;
     return stream_recall(handle, &stream) ? free_on(&stream, address, generation)
                                           : free_slowly(address, generation, handle);
@@ -176,6 +235,16 @@ bool pool_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation,
     lock_release(&range->account->lock);
     fences_fix(*fences);
     return known && follow_free(fences, handle, &origin);
+}
+
+void pool_end_lease_of(uintptr_t address) {
+    struct range *range;
+    struct block *block = ledger_lock_block(address, &range);
+    if (!block)
+        return;
+    if (lane_if_any(block) && lane_of(block)->tenant && !block->reused)
+        lane_claim(lane_of(block)->pool->clean, block, CLAIM_NONE);
+    lock_release(&range->account->lock);
 }
 
 tenure_status pool_attach_fences(uintptr_t address, fence_id fences) {

@@ -14,6 +14,10 @@ tenure_status pool_free_unobserved(uintptr_t address, uint64_t generation, CUstr
  * false if they cannot all be known. */
 bool pool_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation, CUstream handle);
 
+/* Makes a tenant's live block an ordinary one, since all work that uses it is known to have ended.
+ */
+void pool_end_lease_of(uintptr_t address);
+
 /* Makes the free of the live block that holds the address wait for the fences, which it takes. */
 tenure_status pool_attach_fences(uintptr_t address, fence_id fences);
 

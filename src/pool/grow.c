@@ -6,10 +6,13 @@
 #include "pool/source.h"
 #include "pool/view.h"
 
-/* A pool grows by this share of its size at least, up to a step or a page, so that small blocks do
- * not each cost a page's driver calls. */
+/* A pool of slabs grows by this share of its size at least, up to the largest slab worth sharing.
+ */
 enum { GROWTH_SHARE = 32 };
-#define LARGEST_STEP (32 * MIB)
+
+/* A growth that cannot succeed would take all that the card has free before it failed. From this
+ * size on, the driver is asked first. */
+#define LEAST_WORTH_ASKING (16 * MIB)
 
 /* A view costs as much to map as new pages do, so it has to save this much memory. */
 enum { STITCH_SHARE = 64 };
@@ -44,13 +47,13 @@ size_t grow_headroom(const struct request *request) {
     return headroom;
 }
 
-static size_t round_growth(const struct pool *pool, size_t bytes, size_t headroom, enum room room) {
+/* What is left of a large slab would be waste. */
+static size_t slab_bytes(const struct pool *pool, size_t bytes, size_t headroom, enum room room) {
     size_t granule = pool->backing->granule;
-    size_t share = larger(smaller(pool->reserved / GROWTH_SHARE, LARGEST_STEP), SMALLEST_PAGE);
-    size_t step = larger(smaller((size_t)1 << log2_floor(share), pages_largest(pool)), granule);
-    /* What is left of a page joins the next growth. What is left of a large slab would be waste. */
-    size_t rounded =
-        pool_maps_pages(pool) ? round_up(bytes, step) : round_up(larger(bytes, step), granule);
+    size_t share =
+        larger(smaller(pool->reserved / GROWTH_SHARE, LARGEST_SHARED_SLAB), SMALLEST_PAGE);
+    size_t step = smaller((size_t)1 << log2_floor(share), pages_largest(pool));
+    size_t rounded = round_up(larger(bytes, step), granule);
     return room == ROOMY && rounded <= headroom ? rounded : round_up(bytes, granule);
 }
 
@@ -62,7 +65,7 @@ static size_t release(struct account *account, struct pool *last, size_t wanted,
     size_t queued = 0;
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
         if (!pool_maps_pages(pool))
-            queued += slabs_release(pool, excess(wanted, queued));
+            queued += slabs_release(pool, excess(wanted, queued), UINT64_MAX);
         else if (pool != last && released < wanted)
             released += pages_release(pool, wanted - released, (struct extent){0});
     }
@@ -82,17 +85,31 @@ struct growth {
     struct site site;
 };
 
-static tenure_status map_gap(struct growth *growth, struct extent gap, size_t headroom) {
-    struct pool *pool = growth->pool;
-    if (gap.start >= pool->top) {
-        const struct range *range = &pool->regions->range;
-        size_t rounded = round_growth(pool, extent_bytes(gap), headroom, growth->room);
-        gap.end = smaller(gap.start + rounded, range->base + range->bytes);
-    }
+static size_t headroom_of(const struct growth *growth) {
+    struct tenant *tenant = growth->request->unbound ? NULL : request_tenant(growth->request);
+    size_t headroom = smaller(growth->free_bytes, allowance(growth->pool));
+    return tenant ? smaller(headroom, tenant_allowance(tenant)) : headroom;
+}
+
+/* `lane` has got the bytes. */
+static void count_growth(struct growth *growth, const struct lane *lane, size_t bytes) {
+    struct tenant *tenant = request_tenant(growth->request);
+    growth->free_bytes = excess(growth->free_bytes, bytes);
+    if (!tenant)
+        return;
+    tenant->growths++;
+    tenant->left += lane->tenant ? 0 : bytes;
+}
+
+static tenure_status map_gap(struct growth *growth, struct lane *own, struct extent gap,
+                             uintptr_t end) {
     if (!extent_bytes(gap))
         return fail(TENURE_OUT_OF_MEMORY, "the pool has run out of addresses");
-    tenure_status status = pages_map(pool, gap);
-    growth->free_bytes = status ? 0 : excess(growth->free_bytes, extent_bytes(gap));
+    tenure_status status = pages_map(idle_grower(own), gap, end);
+    if (status)
+        growth->free_bytes = 0;
+    else
+        count_growth(growth, idle_grower(own), extent_bytes(gap));
     return status;
 }
 
@@ -116,28 +133,29 @@ static tenure_status stitch(struct growth *growth, struct lane *own, const struc
 /* Grants the request or brings it nearer, by one mapping. */
 static tenure_status step_with_pages(struct growth *growth) {
     struct pool *pool = growth->pool;
-    const struct wish *wish = growth->request->wish;
+    const struct wish *wish = &growth->request->sought;
     struct lane *own = request_lane(growth->request, pool);
-    size_t headroom = smaller(growth->free_bytes, allowance(pool));
+    size_t headroom = headroom_of(growth);
     struct site *site = &growth->site;
     *site = holes_find_site(own, wish);
 
     if (growth->may_stitch && site->missing) {
         struct holes holes;
         holes_find_largest(own, &holes);
-        struct seam seam = view_plan(pool, &holes, wish->size);
+        struct seam seam = view_plan(own, &holes, wish->size);
         size_t missing = round_up(excess(wish->size, seam.bytes), pool->backing->granule);
         if (stitching_pays(growth, missing, headroom)) {
             growth->stitching = true;
-            return missing
-                       ? map_gap(growth, (struct extent){pool->top, pool->top + missing}, headroom)
-                       : stitch(growth, own, &seam);
+            if (!missing)
+                return stitch(growth, own, &seam);
+            struct extent gap = holes_gap_at_top(own, missing);
+            return map_gap(growth, own, gap, gap.end);
         }
     }
     if (site->missing > headroom)
         return TENURE_OUT_OF_MEMORY;
     if (site->missing) {
-        tenure_status status = map_gap(growth, site->gap, headroom);
+        tenure_status status = map_gap(growth, own, site->gap, site->extent.end);
         if (status)
             return status;
         own = request_lane(growth->request, pool);
@@ -152,22 +170,25 @@ static tenure_status step_with_pages(struct growth *growth) {
 static tenure_status step_with_slabs(struct growth *growth) {
     struct pool *pool = growth->pool;
     const struct wish *wish = growth->request->wish;
-    size_t headroom = smaller(growth->free_bytes, allowance(pool));
-    size_t bytes =
-        round_growth(pool, wish->size + wish->alignment - BLOCK_GRAIN, headroom, growth->room);
+    size_t headroom = headroom_of(growth);
+    size_t needed = slab_room_for(pool, wish);
+    size_t roomy = growth->room == ROOMY ? request_slab_bytes(growth->request, needed) : needed;
+    size_t bytes = slab_bytes(pool, roomy <= headroom ? roomy : needed, headroom, growth->room);
     growth->site = (struct site){.missing = bytes};
     if (!spares_reserve(&pool->account->spares, RECORDS_PER_TAKE + 1))
         return fail_bookkeeping();
-    return bytes > headroom ? TENURE_OUT_OF_MEMORY
-                            : slab_add(pool, growth->request->context, bytes);
+    tenure_status status =
+        bytes > headroom ? TENURE_OUT_OF_MEMORY : slab_add(pool, growth->request->context, bytes);
+    if (!status)
+        count_growth(growth, pool->clean, bytes);
+    return status;
 }
 
 /* Moving a page is giving it back here and asking for a new one there, which costs little more than
  * mapping it anew and lets its size change. */
 static bool make_room(struct growth *growth) {
     struct account *account = growth->pool->account;
-    size_t headroom = smaller(growth->free_bytes, allowance(growth->pool));
-    size_t wanted = larger(excess(growth->site.missing, headroom), 1);
+    size_t wanted = larger(excess(growth->site.missing, headroom_of(growth)), 1);
     lock_release(&account->lock);
     size_t released = release(account, growth->pool, wanted, growth->site.extent);
     growth->free_bytes = backing_free_bytes(growth->request);
@@ -195,12 +216,14 @@ tenure_status grow_to_serve(struct request *request, enum room room) {
     nvtx_begin("grow");
     CUstreamCaptureMode mode = begin_growth(account);
     struct growth growth = {.request = request, .pool = pool, .room = room};
-    growth.free_bytes = room == TIGHT ? backing_free_bytes(request) : SIZE_MAX;
+    bool ask = room == TIGHT || (pool_maps_pages(pool) && wish->size >= LEAST_WORTH_ASKING);
+    growth.free_bytes = ask ? backing_free_bytes(request) : SIZE_MAX;
 
     tenure_status status = TENURE_OK;
     if (pool_maps_pages(pool) && !(status = pages_prepare(pool)))
         growth.may_stitch = pool->backing->pages->alias && wish->size > pool->backing->granule &&
-                            wish->alignment <= SMALLEST_PAGE && view_sweep(pool);
+                            wish->alignment <= SMALLEST_PAGE &&
+                            request->sought.size == wish->size && view_sweep(pool);
     if (!status) {
         lock_acquire(&account->lock);
         status = grow(&growth);
@@ -221,9 +244,28 @@ void grow_ahead(struct pool *pool, struct context *context, size_t bytes) {
     end_growth(pool->account, mode);
 }
 
-void grow_release(struct account *account, size_t wanted) {
+static size_t bytes_in_pools(struct account *account) {
+    size_t bytes = 0;
+    lock_acquire(&account->lock);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        bytes += pool->reserved;
+    lock_release(&account->lock);
+    return bytes;
+}
+
+size_t grow_release(struct account *account, size_t wanted) {
     CUstreamCaptureMode mode = begin_growth(account);
+    size_t before = bytes_in_pools(account);
     release(account, NULL, wanted, (struct extent){0});
+    size_t released = before - bytes_in_pools(account);
+    end_growth(account, mode);
+    return released;
+}
+
+void grow_release_unused(struct account *account, uint64_t since) {
+    CUstreamCaptureMode mode = begin_growth(account);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        slabs_release(pool, SIZE_MAX, since);
     end_growth(account, mode);
 }
 

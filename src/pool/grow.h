@@ -5,7 +5,7 @@
 #include "pool/request.h"
 
 enum room {
-    ROOMY, /* grow in steps that make the next growth rare */
+    ROOMY, /* grow rather than disturb what is there */
     TIGHT  /* take no more than is needed, and move idle pages to get it */
 };
 
@@ -18,8 +18,12 @@ size_t grow_headroom(const struct request *request);
 /* Adds a slab that nothing needs yet, if there is ample room. */
 void grow_ahead(struct pool *pool, struct context *context, size_t bytes);
 
-/* Gives back clean pages, or queues clean slabs, of so many bytes if the account has them. */
-void grow_release(struct account *account, size_t wanted);
+/* Gives back clean pages, or queues clean slabs, of so many bytes if the account has them. Returns
+ * how many it had. */
+size_t grow_release(struct account *account, size_t wanted);
+
+/* Queues the clean slabs that have not been used since that time, in milliseconds. */
+void grow_release_unused(struct account *account, uint64_t since);
 
 /* Lets the peer reach the device's memory, present and future. */
 tenure_status grow_add_peer(int device, int peer);

@@ -39,11 +39,11 @@ static uint64_t damaged_count;
 
 /* To the pool, quarantine looks like a graph whose tickets end one by one. The block with a ticket
  * is at that place in the ring. */
-static struct timeline quarantine = {.key = 1 << 2 | TIMELINE_GRAPH};
+static struct timeline quarantine = {.key = TIMELINE_KEY(TIMELINE_GRAPH, 0)};
 static struct sight held[MOST_HELD];
 static size_t held_bytes;
 /* Never finishes. */
-static struct timeline for_good = {.key = 2 << 2 | TIMELINE_GRAPH, .issued = 1};
+static struct timeline for_good = {.key = TIMELINE_KEY(TIMELINE_GRAPH, 1), .issued = 1};
 
 static bool is_for_sanitizer(void) {
     return option_value(OPTION_CHECK) == CHECK_SANITIZER;
@@ -219,9 +219,24 @@ static bool finishes_by(struct fence work, uint64_t deadline) {
            !timeline_finished(work.timeline, work.ticket)) {
         if (is_time_to_give_up(work, deadline))
             return false;
+        timeline_catch_up(work.timeline);
         back_off(&round);
     }
     return timeline_wait(work.timeline, work.ticket);
+}
+
+static bool all_work_finishes_by(uint64_t deadline) {
+    if (!driver_is_ready() || capture_is_known(NULL))
+        return false;
+    bool quiet = true;
+    for (struct context *each = context_first(); each; each = context_next(each)) {
+        struct stream all;
+        quiet &=
+            context_is_dead(each) ||
+            (stream_open(TENURE_STREAM_UNKNOWN, each, &all) == TENURE_OK &&
+             finishes_by((struct fence){all.timeline, stream_ticket(&all), .next = 0}, deadline));
+    }
+    return quiet;
 }
 
 /* Only for what the free itself follows: a fence on a whole context would break any capture that
@@ -233,22 +248,14 @@ static bool wait_for_users(const struct sight *block, CUstream handle) {
     bool quiet = !is_capturing(handle) &&
                  pool_foresee_free(&fences, block->address, block->generation, handle);
     uint64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
-    for (fence_id each = fences; quiet && each; each = fence_at(each)->next)
-        quiet = timeline_type(fence_at(each)->timeline) == TIMELINE_GRAPH ||
-                finishes_by(*fence_at(each), deadline);
+    for (fence_id each = fences; quiet && each; each = fence_at(each)->next) {
+        enum timeline_type type = timeline_type(fence_at(each)->timeline);
+        quiet = type == TIMELINE_LEASE
+                    ? all_work_finishes_by(deadline)
+                    : type == TIMELINE_GRAPH || finishes_by(*fence_at(each), deadline);
+    }
     fences_clear(&fences);
     return quiet;
-}
-
-static void wait_for_all_work(void) {
-    if (!driver_is_ready() || capture_is_known(NULL))
-        return;
-    uint64_t deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
-    for (struct context *each = context_first(); each; each = context_next(each)) {
-        struct stream all;
-        if (!context_is_dead(each) && stream_open(TENURE_STREAM_UNKNOWN, each, &all) == TENURE_OK)
-            finishes_by((struct fence){all.timeline, stream_ticket(&all), .next = 0}, deadline);
-    }
 }
 
 /* ---- Quarantine ----------------------------------------------------------------------------- */
@@ -273,6 +280,8 @@ static tenure_status free_behind(struct timeline *timeline, uint64_t ticket, uin
 
 static tenure_status retire(struct sight block, CUstream handle, bool quiet) {
     bool is_held;
+    if (quiet)
+        pool_end_lease_of(block.address);
     if (quiet && !is_for_sanitizer())
         inspect_guard(&block);
     /* The sanitizer must go on allowing such a block, and so no other can have its place. */
@@ -323,7 +332,7 @@ void guard_end_quarantine(void) {
 uint64_t guard_inspect_all(void) {
     if (option_value(OPTION_CHECK) != CHECK_ON)
         return 0;
-    wait_for_all_work();
+    all_work_finishes_by(clock_milliseconds() + PATIENCE_MILLISECONDS);
     lock_acquire(&guard_lock);
     size_t count;
     uintptr_t *addresses = trace_list_blocks(&count);

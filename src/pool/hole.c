@@ -1,14 +1,14 @@
 #include "pool/hole.h"
 
-static uintptr_t run_end(const struct lane *own, const struct block *block, size_t steps) {
+static uintptr_t hole_end(const struct lane *own, const struct block *block, size_t steps) {
     for (; steps && idle_is_usable(own, block_at(block->after)); steps--)
         block = block_at(block->after);
     return block_end(block);
 }
 
 static struct hole hole_around(const struct lane *own, struct block *block, size_t steps) {
-    struct block *first = idle_run_start(own, block, steps);
-    return (struct hole){first, {block_address(first), run_end(own, block, steps)}};
+    struct block *first = idle_hole_start(own, block, steps);
+    return (struct hole){first, {block_address(first), hole_end(own, block, steps)}};
 }
 
 static void note(struct holes *holes, struct hole hole) {
@@ -26,7 +26,7 @@ static void note(struct holes *holes, struct hole hole) {
 static void note_largest(const struct lane *own, const struct lane *lane, struct holes *holes) {
     struct block *block = bins_first(&lane->idle);
     for (int left = MAX_HOLES / 2; block && left; left--, block = bins_next(&lane->idle, block))
-        note(holes, hole_around(own, block, SHORT_RUN));
+        note(holes, hole_around(own, block, SHORT_WALK));
 }
 
 void holes_find_largest(struct lane *own, struct holes *holes) {
@@ -54,7 +54,7 @@ struct block *holes_take(struct lane *own, const struct holes *holes, const stru
     return block;
 }
 
-/* Each run is walked once, from its first block. */
+/* Each hole is walked once, from its first block. */
 static struct block *take_any_from(struct lane *own, struct lane *lane, const struct wish *wish) {
     for (struct block *each = bins_first(&lane->idle); each; each = bins_next(&lane->idle, each)) {
         if (idle_is_usable(own, block_at(each->before)))
@@ -78,16 +78,54 @@ struct block *holes_take_at(struct lane *own, uintptr_t address, size_t size) {
     struct block *first = span_locate(&own->pool->regions->span, address);
     if (!idle_is_usable(own, first))
         return NULL;
-    struct hole hole = {first, {address, run_end(own, first, SIZE_MAX)}};
+    struct hole hole = {first, {address, hole_end(own, first, SIZE_MAX)}};
     return take(own, hole, address, size);
 }
 
-/* The site that starts with the usable bytes, if any, just below a vacant block. */
-static struct site site_at(const struct lane *own, struct block *vacant, const struct wish *wish) {
+/* In the largest vacant stretch, leaving half of it to whoever grows into it from below. */
+static struct block *move_area(struct pool *pool, struct area *area, size_t bytes) {
+    struct block *vacant = bins_first(&pool->vacant->idle);
+    if (!vacant || vacant->size < bytes)
+        return NULL;
+    bool halve = pool->areas++ && vacant->size / 2 >= bytes;
+    size_t gap = halve ? round_down(vacant->size / 2, pool->backing->granule) : 0;
+    area->floor = area->top = block_address(vacant) + gap;
+    return vacant;
+}
+
+static struct block *vacant_at(const struct pool *pool, uintptr_t top) {
+    const struct range *range = &pool->regions->range;
+    struct block *block =
+        top && top < range->base + range->bytes ? span_locate(&pool->regions->span, top) : NULL;
+    return block && lane_holds(pool->vacant, block, CLAIM_IDLE) ? block : NULL;
+}
+
+/* Brings the area up to date, and returns the vacant block that its top lies in, or NULL. */
+static struct block *find_top(struct pool *pool, struct area *area, size_t bytes) {
+    struct block *vacant = vacant_at(pool, area->top);
+    if (vacant)
+        area->top = larger(block_address(vacant), area->floor);
+    if (vacant && block_end(vacant) - area->top >= bytes)
+        return vacant;
+    return move_area(pool, area, bytes);
+}
+
+struct extent holes_gap_at_top(struct lane *own, size_t bytes) {
+    struct area *area = &idle_grower(own)->area;
+    bool found = find_top(own->pool, area, bytes);
+    return (struct extent){area->top, area->top + (found ? bytes : 0)};
+}
+
+/* The site that starts at a vacant address or, if that is its block's first, with the usable bytes
+ * just below. */
+static struct site site_at(const struct lane *own, struct block *vacant, uintptr_t address,
+                           const struct wish *wish) {
     const struct pool *pool = own->pool;
     size_t granule = pool->backing->granule;
-    struct block *block = idle_run_start(own, vacant, SIZE_MAX);
-    uintptr_t start = round_up(block_address(block), wish->alignment);
+    struct block *block = vacant;
+    if (address == block_address(vacant))
+        address = block_address(block = idle_hole_start(own, vacant, SIZE_MAX));
+    uintptr_t start = round_up(address, wish->alignment);
     struct site site = {.extent = {start, start + wish->size}};
     for (;; block = block_at(block->after)) {
         if (lane_holds(pool->vacant, block, CLAIM_IDLE)) {
@@ -105,12 +143,15 @@ static struct site site_at(const struct lane *own, struct block *vacant, const s
 }
 
 struct site holes_find_site(struct lane *own, const struct wish *wish) {
+    struct area *area = &idle_grower(own)->area;
+    struct block *top = find_top(own->pool, area, wish->size + wish->alignment);
+    struct site best =
+        top ? site_at(own, top, area->top, wish) : (struct site){.missing = SIZE_MAX};
     const struct bins *vacant = &own->pool->vacant->idle;
-    struct site best = {.missing = SIZE_MAX};
     for (struct block *each = bins_first(vacant); each; each = bins_next(vacant, each)) {
-        struct site site = site_at(own, each, wish);
-        if (site.missing < best.missing ||
-            (site.missing == best.missing && site.extent.start < best.extent.start))
+        struct site site = site_at(own, each, block_address(each), wish);
+        bool lower = block_address(each) >= area->floor && site.extent.start < best.extent.start;
+        if (site.missing < best.missing || (site.missing == best.missing && lower))
             best = site;
     }
     return best;

@@ -1,4 +1,4 @@
-/* Holes: runs of neighbouring blocks that one allocation can use, across the edge between its own
+/* Holes: rows of neighbouring blocks that one allocation can use, across the edge between its own
  * lane and the clean one. They are looked at when no single block fits. The caller holds the
  * account's lock; `own` is as in pool/idle.h. */
 #ifndef TENURE_POOL_HOLE_H
@@ -31,6 +31,12 @@ struct block *holes_take_any(struct lane *own, const struct wish *wish);
 
 /* At this address of the pool's mapped region. */
 struct block *holes_take_at(struct lane *own, uintptr_t address, size_t size);
+
+/* So many vacant bytes where the lane's memory goes on; none if it has run out of addresses.
+ *
+ * Blocks of different tenants' lanes never merge, so each of those grows in an area of its own, and
+ * all other lanes share one. Areas have no fixed ends: a lane that meets another moves on. */
+struct extent holes_gap_at_top(struct lane *own, size_t bytes);
 
 /* Where a block would need the fewest new pages. */
 struct site {

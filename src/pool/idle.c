@@ -1,5 +1,10 @@
 #include "pool/idle.h"
 
+#include "pool/run.h"
+
+/* In a hole of fewer times a block's size, it matters little at which end that lies. */
+enum { ROOMY_HOLE = 4 };
+
 static void put(struct lane *lane, struct block *block, uint64_t ticket) {
     block->state = BLOCK_IDLE;
     block->ticket = ticket;
@@ -29,12 +34,13 @@ void idle_add(struct lane *lane, struct block *block, uint64_t ticket) {
     put(lane, block, ticket);
 }
 
-void idle_add_fresh(struct pool *pool, struct block *block) {
+void idle_add_fresh(struct lane *lane, struct block *block) {
+    struct pool *pool = lane->pool;
     struct range *range = &region_of(block)->range;
     range->used_bytes = larger(range->used_bytes, block_end(block) - range->base);
     pool->reserved += block->size;
     account_reserve(pool->account, block->size);
-    idle_add(pool->clean, block, 0);
+    idle_add(lane, block, lane->timeline ? timeline_latest(lane->timeline) : 0);
 }
 
 struct block *idle_take(struct pool *pool, struct block *first, uintptr_t address, size_t size) {
@@ -68,7 +74,7 @@ struct block *idle_take(struct pool *pool, struct block *first, uintptr_t addres
     return block;
 }
 
-struct block *idle_run_start(const struct lane *own, struct block *block, size_t steps) {
+struct block *idle_hole_start(const struct lane *own, struct block *block, size_t steps) {
     for (; steps && idle_is_usable(own, block_at(block->before)); steps--)
         block = block_at(block->before);
     return block;
@@ -76,14 +82,16 @@ struct block *idle_run_start(const struct lane *own, struct block *block, size_t
 
 /* The idle bytes below the vacant top are the only ones that growth can extend. Keeping them for
  * last keeps the pool small, and makes a warm pool place blocks as it did while it grew. */
-static bool is_at_top(const struct pool *pool, const struct block *block) {
+static bool is_at_top(const struct lane *grower, const struct block *block) {
     const struct block *after = block_at(block->after);
-    return block_end(lane_holds(pool->clean, after, CLAIM_IDLE) ? after : block) == pool->top;
+    bool joined = lane_holds(grower->pool->clean, after, CLAIM_IDLE);
+    return block_end(joined ? after : block) == grower->area.top;
 }
 
-static struct block *find_in(const struct lane *lane, size_t size, bool *at_top) {
+static struct block *find_in(const struct lane *lane, const struct lane *grower, size_t size,
+                             bool *at_top) {
     struct block *block = bins_find(&lane->idle, size, NULL);
-    *at_top = block && is_at_top(lane->pool, block);
+    *at_top = block && is_at_top(grower, block);
     struct block *other = *at_top ? bins_find(&lane->idle, size, block) : NULL;
     if (!other)
         return block;
@@ -94,29 +102,44 @@ static struct block *find_in(const struct lane *lane, size_t size, bool *at_top)
 SLOW_PATH static struct block *compare_with_clean(struct lane *own, size_t size, struct block *best,
                                                   bool best_at_top) {
     bool at_top;
-    struct block *clean = find_in(own->pool->clean, size, &at_top);
+    struct block *clean = find_in(own->pool->clean, idle_grower(own), size, &at_top);
     if (!clean || (best && (at_top || (!best_at_top && best->size <= clean->size))))
         return best;
     /* Where the two lanes meet is no true edge of the hole. */
-    return idle_run_start(own, clean, SHORT_RUN);
+    return idle_hole_start(own, clean, SHORT_WALK);
 }
 
-static struct block *find_fit(struct lane *own, size_t room) {
+static struct block *find_fit(struct lane *own, size_t room, bool with_clean) {
     const struct lane *clean = own->pool->clean;
     bool at_top;
-    struct block *block = find_in(own, room, &at_top);
-    return clean->idle.bytes >= room && own != clean ? compare_with_clean(own, room, block, at_top)
-                                                     : block;
+    struct block *block = find_in(own, idle_grower(own), room, &at_top);
+    return with_clean && clean->idle.bytes >= room && own != clean
+               ? compare_with_clean(own, room, block, at_top)
+               : block;
 }
 
-struct block *idle_take_fit(struct lane *own, size_t size, size_t alignment) {
+static struct block *take_fit(struct lane *own, const struct wish *wish, size_t size,
+                              bool with_clean) {
     struct pool *pool = own->pool;
+    size_t alignment = wish->alignment;
     /* The hole that an aligned block leaves has no room to spare, but suits the next such block. */
-    struct block *block = find_fit(own, size);
+    struct block *block = find_fit(own, size, with_clean);
     if (UNLIKELY(alignment > BLOCK_GRAIN) && block &&
         round_up(block_address(block), alignment) + size > block_end(block))
-        block = find_fit(own, size + alignment - BLOCK_GRAIN);
+        block = find_fit(own, size + alignment - BLOCK_GRAIN, with_clean);
     if (!block || !spares_reserve(&pool->account->spares, RECORDS_PER_TAKE))
         return NULL;
-    return idle_take(pool, block, round_up(block_address(block), alignment), size);
+    bool at_end = block->size / ROOMY_HOLE >= size && size >= LEAST_IN_RUN && own->has_runs &&
+                  run_belongs_at_end(own, block, wish->size);
+    uintptr_t address = at_end ? round_down(block_end(block) - size, alignment)
+                               : round_up(block_address(block), alignment);
+    return idle_take(pool, block, address, size);
+}
+
+struct block *idle_take_fit(struct lane *own, const struct wish *wish, size_t size) {
+    return take_fit(own, wish, size, true);
+}
+
+struct block *idle_take_own_fit(struct lane *own, const struct wish *wish) {
+    return take_fit(own, wish, wish->size, false);
 }

@@ -8,30 +8,39 @@
 #include "pool/lane.h"
 #include "pool/region.h"
 
-/* The spare records that one idle_take() may need. */
-#define RECORDS_PER_TAKE 2
+/* The spare records that one idle_take() may need, and the run that may begin with its block. */
+#define RECORDS_PER_TAKE 3
 
 /* Merges the block with its neighbours in the lane. The result has the latest of their tickets. */
 void idle_add(struct lane *lane, struct block *block, uint64_t ticket);
 
 /* Adds memory that has just come from the backing, and counts it as reserved. */
-void idle_add_fresh(struct pool *pool, struct block *block);
+void idle_add_fresh(struct lane *lane, struct block *block);
 
 /* Cuts a block out of the idle blocks from `first` on, which must cover it. What is left over on
  * either side stays in the lane that it was in, with its ticket. */
 struct block *idle_take(struct pool *pool, struct block *first, uintptr_t address, size_t size);
 
-/* The near-best fit within one idle block, taken; or NULL. Constant time. */
-struct block *idle_take_fit(struct lane *own, size_t size, size_t alignment);
+/* The near-best fit within one idle block, taken; or NULL. `size` is the wish's, or that of a
+ * run for it. Constant time. */
+struct block *idle_take_fit(struct lane *own, const struct wish *wish, size_t size);
+
+/* The same without the clean lane. */
+struct block *idle_take_own_fit(struct lane *own, const struct wish *wish);
+
+/* The lane whose area `own` grows in, and that gets the new pages. */
+static inline struct lane *idle_grower(struct lane *own) {
+    return own->tenant ? own : own->pool->clean;
+}
 
 static inline bool idle_is_usable(const struct lane *own, const struct block *block) {
     return lane_holds(own, block, CLAIM_IDLE) || lane_holds(own->pool->clean, block, CLAIM_IDLE);
 }
 
-/* How many blocks a bounded search follows a run of usable ones in each direction. */
-enum { SHORT_RUN = 16 };
+/* How many blocks a bounded search follows a row of usable ones in each direction. */
+enum { SHORT_WALK = 16 };
 
 /* The first of the usable blocks that lie just before this one, within so many steps. */
-struct block *idle_run_start(const struct lane *own, struct block *block, size_t steps);
+struct block *idle_hole_start(const struct lane *own, struct block *block, size_t steps);
 
 #endif

@@ -18,9 +18,15 @@ struct lane *lane_create(struct pool *pool, struct timeline *timeline) {
     lane->account = pool->account;
     lane->tag = number * CLAIM_KINDS;
     lane->oldest = NO_TICKET;
+    bool on_device = pool_is_stream_ordered(pool);
+    lane->has_runs = on_device && pool_maps_pages(pool) &&
+                     !(timeline && timeline_type(timeline) == TIMELINE_GRAPH);
     if (timeline) {
-        bool on_device = pool_is_stream_ordered(pool);
-        lane->largest_cached = on_device ? SMALL_BYTES : LARGEST_CACHED_PINNED;
+        const struct lease *lease = lease_of(timeline);
+        lane->tenant = lease ? lease->tenant : NULL;
+        lane->reuses = lease ? lease->reuses : on_device;
+        if (!lease || (on_device && lease->reuses))
+            lane->largest_cached = on_device ? SMALL_BYTES : LARGEST_CACHED_PINNED;
         lane->cache.most_bytes = on_device ? DEVICE_CACHE_BYTES : PINNED_CACHE_BYTES;
         lane->mortal = pool_dies_with_context(pool);
         lock_init(&lane->tally.lock, LOCK_TALLY);

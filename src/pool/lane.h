@@ -1,15 +1,15 @@
 /* A lane: the freed blocks of one pool that are behind tickets of one timeline.
  *
- * In device memory, its idle blocks are reusable at once by the timeline's own stream. They merge
+ * In device memory, its idle blocks are reusable at once by the timeline's own stream; those of a
+ * lease, by its tenant as pool/lease.h says. They merge
  * with each other but never with another lane's, so a fence spreads to no memory that did not need
  * it. Small blocks go to the lane's cache first, which has its own lock, so that streams do not
  * contend. */
 #ifndef TENURE_POOL_LANE_H
 #define TENURE_POOL_LANE_H
 
-#include "order/stream.h"
 #include "placement/bins.h"
-#include "pool/pool.h"
+#include "pool/lease.h"
 
 enum { SHELF_BITS = 8 };
 
@@ -25,15 +25,29 @@ struct cache {
 
 #define NO_TICKET UINT64_MAX
 
+/* The sizes that are placed in runs, and how many bins they span. A full run, or a block as large,
+ * strands no more than half of what it holds. */
+#define LEAST_IN_RUN (64 * KIB)
+#define FULL_RUN (4 * SMALLEST_PAGE)
+enum { RUN_BINS = 7 << BIN_BITS };
+
+/* Where a lane's memory grows: see holes_gap_at_top(). */
+struct area {
+    uintptr_t floor, top;
+};
+
 struct lane {
     /* Fixed. */
     _Alignas(CACHE_LINE) struct timeline *timeline; /* NULL in the clean and the vacant lane */
     struct pool *pool;
     struct account *account;
+    struct tenant *tenant; /* if the timeline is a lease's */
     struct lane *next;
     uint32_t tag;
     uint32_t largest_cached; /* zero if it caches nothing */
-    bool mortal;             /* its pool's memory dies with its context */
+    bool reuses; /* its idle blocks serve it at once; else they wait for their tickets */
+    bool has_runs;
+    bool mortal; /* its pool's memory dies with its context */
 
     /* Under the tally's lock. */
     struct tally tally;
@@ -43,7 +57,11 @@ struct lane {
     uint64_t oldest; /* no idle or queued block has an earlier ticket; NO_TICKET if there is none */
     block_id queue;  /* waiting blocks whose first fence is on this timeline */
     size_t queued_bytes;
+    uint64_t overdue; /* see waiting_note_overdue() */
+    struct area area; /* of the clean lane and of tenants' */
+    size_t run_bytes;
     struct bins idle;
+    block_id runs[RUN_BINS]; /* see pool/run.h */
 };
 
 /* A block's `holder` is the tag of the lane that it lies in or was allocated from, plus a claim.
@@ -58,13 +76,17 @@ enum claim {
 
 extern struct table lane_table;
 
-/* For a block from no lane, this is a lane of zeros. */
+/* For a block from no lane, this is a lane of zeros, which can be read once there is any pool. */
 static inline struct lane *lane_of_holder(uint32_t holder) {
     return TABLE_ITEM(lane_table, struct lane, holder / CLAIM_KINDS);
 }
 
 static inline struct lane *lane_of(const struct block *block) {
     return lane_of_holder(load_acquire(&block->holder));
+}
+
+static inline struct lane *lane_if_any(const struct block *block) {
+    return load_acquire(&block->holder) ? lane_of(block) : NULL;
 }
 
 static inline void lane_claim(const struct lane *lane, struct block *block, enum claim claim) {
@@ -74,6 +96,11 @@ static inline void lane_claim(const struct lane *lane, struct block *block, enum
 static inline bool lane_holds(const struct lane *lane, const struct block *block,
                               enum claim claim) {
     return load_acquire(&block->holder) == lane->tag + claim;
+}
+
+/* The cache must stand still: see account_read(). */
+static inline size_t lane_idle_bytes(const struct lane *lane) {
+    return lane->idle.bytes + lane->cache.bytes + lane->run_bytes;
 }
 
 /* Where the fast paths find the lane that a stream last used for device or pinned blocks. */

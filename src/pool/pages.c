@@ -64,11 +64,13 @@ static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
     return pages.start;
 }
 
-static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_t *end) {
+/* No page spans `edge`. */
+static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_t edge,
+                                  uintptr_t *end) {
     const struct backing *backing = pool->backing;
     size_t largest = pages_largest(pool);
     for (*end = gap.start; *end < gap.end;) {
-        size_t bytes = smaller(gap.end - *end, largest);
+        size_t bytes = smaller((*end < edge ? edge : gap.end) - *end, largest);
         uint64_t handle;
         tenure_status status = backing->pages->create(backing, *end, bytes, &handle);
         if (status)
@@ -105,11 +107,6 @@ static struct block *split_at(struct block *block, uintptr_t address, struct spa
 }
 
 static void add_vacant(struct pool *pool, struct block *block) {
-    uintptr_t start = block_address(block);
-    bool at_top = block_end(block) >= pool->top;
-    const struct block *before = block_at(block->before);
-    if (at_top)
-        pool->top = lane_holds(pool->vacant, before, CLAIM_IDLE) ? block_address(before) : start;
     idle_add(pool->vacant, block, 0);
 }
 
@@ -123,11 +120,16 @@ static void put_back(struct spares *aside, struct spares *to) {
         set_aside(aside, to);
 }
 
-tenure_status pages_map(struct pool *pool, struct extent gap) {
+/* The granule that the block shares with the next is a page of its own, so that the next strands no
+ * more than that. */
+tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end) {
+    struct pool *pool = lane->pool;
+    uintptr_t edge = smaller(round_down(end, pool->backing->granule), gap.end);
     struct account *account = pool->account;
     if (!spares_reserve(&account->spares, RECORDS_PER_TAKE + 2))
         return fail_bookkeeping();
     struct block *vacant = span_locate(&pool->regions->span, gap.start);
+    bool at_top = block_address(vacant) <= lane->area.top && lane->area.top <= gap.start;
     struct block *block = idle_take(pool, vacant, gap.start, extent_bytes(gap));
     struct spares aside = {0};
     set_aside(&account->spares, &aside);
@@ -135,14 +137,15 @@ tenure_status pages_map(struct pool *pool, struct extent gap) {
 
     lock_release(&account->lock);
     struct extent left = gap;
-    tenure_status status = create_pages(pool, gap, &left.end);
+    tenure_status status = create_pages(pool, gap, edge, &left.end);
     if (status)
         left.start = destroy_pages(pool, left);
     lock_acquire(&account->lock);
 
-    pool->top = larger(pool->top, gap.end);
     if (!status) {
-        idle_add_fresh(pool, block);
+        if (at_top)
+            lane->area.top = gap.end;
+        idle_add_fresh(lane, block);
     } else if (!extent_bytes(left)) {
         add_vacant(pool, block);
     } else {
@@ -249,7 +252,8 @@ tenure_status pages_reopen(struct pool *pool) {
     const struct region *region = pool->regions;
     if (!region)
         return TENURE_OK;
-    for (uintptr_t address = region->range.base; address < pool->top;) {
+    uintptr_t end = region->range.base + region->range.used_bytes;
+    for (uintptr_t address = region->range.base; address < end;) {
         const struct page *page = region_page(region, address);
         size_t bytes = page ? region_page_bytes(region, page) : pool->backing->granule;
         tenure_status status =

@@ -10,9 +10,9 @@ size_t pages_largest(const struct pool *pool);
 /* Reserves the pool's addresses, unless that has been done. */
 tenure_status pages_prepare(struct pool *pool);
 
-/* Makes vacant addresses clean, all or none. The caller holds the account's lock, which is let go
- * of meanwhile. */
-tenure_status pages_map(struct pool *pool, struct extent gap);
+/* Makes vacant addresses idle in the lane, all or none. `end` is that of the block that they are
+ * for. The caller holds the account's lock, which is let go of meanwhile. */
+tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end);
 
 /* Gives back clean pages outside `kept` until `wanted` bytes are gone, and returns how many are.
  * The caller does not hold the account's lock. */

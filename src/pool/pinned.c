@@ -1,9 +1,12 @@
 #include "pool/pinned.h"
 
+#include "backing/host_memory.h"
 #include "pool/cache.h"
+#include "pool/children.h"
 #include "pool/free.h"
 #include "pool/grow.h"
 #include "pool/idle.h"
+#include "pool/reclaim.h"
 #include "pool/slab.h"
 #include "pool/waiting.h"
 
@@ -15,38 +18,104 @@ enum { FENCES_BEFORE_GROWTH = 64, BLOCKS_PER_FENCE = 64 };
 /* Frees into a cache leave no word, so under a lower cap than this the caches are not used. */
 #define LEAST_CAP_FOR_CACHES (4 * MOST_FOR_ROTATION)
 
+/* That of the largest pages that hosts have. */
+#define LARGEST_CACHED_ALIGNMENT (64 * KIB)
+
 static bool caches_are_allowed(void) {
     return option_value(OPTION_PINNED_CACHE_LIMIT) >= LEAST_CAP_FOR_CACHES;
 }
 
-static size_t read_excess(struct account *account) {
+void pinned_align(struct wish *wish) {
+    static _Atomic size_t known;
+    size_t page = load_relaxed(&known);
+    if (UNLIKELY(!page))
+        store_relaxed(&known, page = host_page_bytes());
+    if (wish->size >= page)
+        wish->alignment = larger(wish->alignment, page);
+}
+
+static size_t read_excess(struct account *account, uint64_t cap) {
+    if (cap == NO_LIMIT)
+        return 0;
     lock_acquire(&account->lock);
     size_t idle = account_read(account).cached_bytes;
     lock_release(&account->lock);
-    return excess(idle, option_value(OPTION_PINNED_CACHE_LIMIT));
+    return excess(idle, cap);
 }
 
-static void release_excess(struct account *account, enum patience patience) {
+static void release_excess(struct account *account, uint64_t cap, enum patience patience) {
+    if (patience == WAIT_FOR_FENCES)
+        reclaim(account, NULL);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
         if (patience == WAIT_FOR_FENCES)
             waiting_wait(pool, IDLE_BLOCKS_TOO);
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, STREAMS_ONLY);
     }
-    grow_release(account, read_excess(account));
+    grow_release(account, read_excess(account, cap));
     deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
 }
 
-void pinned_obey_cap(struct account *account, enum patience patience) {
-    store_relaxed(&account->cap_unchecked, !caches_are_allowed());
-    if (!read_excess(account))
+static void keep_under(struct account *account, uint64_t cap, enum patience patience) {
+    if (!read_excess(account, cap) || !deferred_can_drain())
         return;
-    if (deferred_can_drain()) {
-        release_excess(account, ONLY_IF_READY);
-        if (patience == WAIT_FOR_FENCES && read_excess(account))
-            release_excess(account, WAIT_FOR_FENCES);
-    }
-    if (read_excess(account))
+    release_excess(account, cap, ONLY_IF_READY);
+    if (patience == WAIT_FOR_FENCES && read_excess(account, cap))
+        release_excess(account, cap, WAIT_FOR_FENCES);
+}
+
+void pinned_obey_cap(struct account *account, enum patience patience) {
+    uint64_t cap = option_value(OPTION_PINNED_CACHE_LIMIT);
+    store_relaxed(&account->cap_unchecked, !caches_are_allowed());
+    keep_under(account, cap, patience);
+    if (read_excess(account, cap))
         store_relaxed(&account->cap_unchecked, true);
+}
+
+/* The system cannot page pinned memory out, and kills a process rather than fail its next malloc.
+ * So no more of it lies idle, or waits for work, than the host would have left. */
+void pinned_make_room(const struct request *request) {
+    struct account *account = request->pool->account;
+    children_watch();
+    pinned_obey_cap(account, WAIT_FOR_FENCES);
+    size_t left = excess(host_available_bytes(NO_SWAP), request->wish->size);
+    tenure_stats stats = pool_read_stats(account);
+    if (stats.cached_bytes + stats.waiting_bytes > left && !request_is_capturing(request)) {
+        for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+            waiting_wait(pool, QUEUES_ONLY);
+        keep_under(account, left, WAIT_FOR_FENCES);
+    }
+}
+
+/* Blocks in a cache count as taken: they are few, and their reuse leaves no time. */
+static bool is_idle(const struct region *slab) {
+    const struct block *block = span_locate(&slab->span, slab->range.base);
+    while (block->state == BLOCK_IDLE && block->after)
+        block = block_at(block->after);
+    return block->state == BLOCK_IDLE;
+}
+
+static bool has_unused_slab(struct account *account, uint64_t before) {
+    bool found = false;
+    lock_acquire(&account->lock);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        for (const struct region *slab = pool->regions; slab && !found; slab = slab->next)
+            found = slab->used_at < before && is_idle(slab);
+    lock_release(&account->lock);
+    return found;
+}
+
+void pinned_release_unused(void) {
+    struct account *account = account_at(account_number(TENURE_PINNED, NO_DEVICE));
+    uint64_t seconds = smaller(option_value(OPTION_PINNED_IDLE_SECONDS), UINT32_MAX);
+    uint64_t before = excess(clock_milliseconds() + 1, 1000 * seconds);
+    if (!account || !driver_is_ready() || !has_unused_slab(account, before) ||
+        !deferred_can_drain())
+        return;
+    reclaim(account, NULL);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, STREAMS_ONLY);
+    grow_release_unused(account, before);
+    deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
 }
 
 SLOW_PATH tenure_status pinned_finish(struct account *account, struct context *context,
@@ -60,7 +129,7 @@ SLOW_PATH tenure_status pinned_finish(struct account *account, struct context *c
 }
 
 static bool may_use_cache(const struct lane *lane, const struct wish *wish) {
-    return wish->size <= lane->largest_cached && wish->alignment == BLOCK_GRAIN;
+    return wish->size <= lane->largest_cached && wish->alignment <= LARGEST_CACHED_ALIGNMENT;
 }
 
 /* A block from the clean lane is granted as the stream's, so that its free finds the way back. */
@@ -69,7 +138,7 @@ static struct block *take(struct lane *lane, const struct stream *stream, struct
     lock_acquire(&account->lock);
     struct block *block =
         may_use_cache(lane, wish) ? cache_take(lane, stream, wish, WHEN_FINISHED) : NULL;
-    if (!block && (block = idle_take_fit(lane->pool->clean, wish->size, wish->alignment)))
+    if (!block && (block = idle_take_fit(lane->pool->clean, wish, wish->size)))
         index_insert(&account->index, block);
     if (block)
         request_grant_block(lane, block, wish, stream->context, 0);
@@ -95,6 +164,7 @@ static struct block *take_after_poll(struct lane *lane, const struct stream *str
         timeline_poll(lane->timeline, ticket, STREAMS_ONLY);
     else
         waiting_collect_lane(lane, IDLE_BLOCKS_TOO, STREAMS_ONLY);
+    timeline_catch_up(lane->timeline);
     struct block *block = ticket ? cache_try_alloc(lane, stream, wish, WHEN_FINISHED) : NULL;
     if (!block)
         block = take(lane, stream, wish);
@@ -124,8 +194,9 @@ SLOW_PATH static struct lane *find_lane(struct stream stream, const struct wish 
 /* The context is found by its id, since after a reset its slabs are no longer pinned. */
 bool pinned_try_alloc(CUstream handle, struct wish *wish, tenure_status *status) {
     struct stream stream;
-    if (wish->device != NO_DEVICE || wish->size > LARGEST_SHARED_SLAB || deferred_is_due() ||
-        !stream_recall(handle, &stream))
+    pinned_align(wish);
+    if (wish->device != NO_DEVICE || wish->as_tenant || wish->size > LARGEST_SHARED_SLAB ||
+        deferred_is_due() || !stream_recall(handle, &stream))
         return false;
     struct lane *lane =
         load_acquire(lane_hint(stream.timeline, TENURE_PINNED, wish->size <= SMALL_BYTES));

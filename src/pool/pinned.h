@@ -1,10 +1,14 @@
-/* What only pinned pools do: their fast path, and keeping their idle memory under a cap. No lock is
- * held unless that is said. */
+/* What only pinned pools do: their fast path, and giving idle memory back. Unpinning waits for the
+ * whole device, so by default that is done only where the caller waits anyway, or the host is short
+ * of memory. No lock is held. */
 #ifndef TENURE_POOL_PINNED_H
 #define TENURE_POOL_PINNED_H
 
 #include "order/deferred.h"
 #include "pool/request.h"
+
+/* A block of a page or more starts on a page, as direct file I/O needs. */
+void pinned_align(struct wish *wish);
 
 /* Returns false if the allocation is for the slow path. */
 bool pinned_try_alloc(CUstream handle, struct wish *wish, tenure_status *status);
@@ -16,5 +20,11 @@ tenure_status pinned_finish(struct account *account, struct context *context,
 
 /* Gives back idle slabs until the account is under its cap, which stalls the device. */
 void pinned_obey_cap(struct account *account, enum patience patience);
+
+/* Comes before a pinned pool grows. */
+void pinned_make_room(const struct request *request);
+
+/* Gives back the slabs that have long been idle. The caller has just waited for the device. */
+void pinned_release_unused(void);
 
 #endif

@@ -108,10 +108,9 @@ static tenure_stats read_stats(struct account *account) {
     tenure_stats stats = account_read(account);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
         for (struct lane *lane = lane_first(pool); lane; lane = lane->next) {
-            if (!pool_is_stream_ordered(pool) || lane_is_held_by_graph(lane)) {
-                /* With every tally detached, the caches stand still. */
-                stats.cached_bytes -= lane->idle.bytes + lane->cache.bytes;
-                stats.waiting_bytes += lane->idle.bytes + lane->cache.bytes;
+            if (!lane->reuses || lane_is_held_by_graph(lane)) {
+                stats.cached_bytes -= lane_idle_bytes(lane);
+                stats.waiting_bytes += lane_idle_bytes(lane);
             }
         }
     }

@@ -3,9 +3,10 @@
  *   1. blocks whose fences have finished, and idle pages moved to where they are wanted
  *   2. other streams' blocks, by making this stream wait for them
  *   3. the deferred queue
- *   4. the program's handlers
- *   5. blocking until unfinished fences finish
- *   6. what the in-kernel heap can spare, which may wait for the whole device
+ *   4. tenants' freed blocks, by waiting for the whole device as their own pools would
+ *   5. the program's handlers
+ *   6. blocking until unfinished fences finish
+ *   7. what the in-kernel heap can spare, which may wait for the whole device
  *
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "pool/pressure.h"
@@ -16,7 +17,9 @@
 #include "pool/grow.h"
 #include "pool/guard.h"
 #include "pool/handlers.h"
+#include "pool/reclaim.h"
 #include "pool/region.h"
+#include "pool/run.h"
 #include "pool/shortage.h"
 #include "pool/waiting.h"
 
@@ -44,8 +47,12 @@ static bool may_serve(const struct request *request, const struct pool *pool) {
 
 static tenure_status take_what_has_finished(struct request *request) {
     struct account *account = request->pool->account;
-    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
+        lock_acquire(&account->lock);
+        runs_end_all(pool);
+        lock_release(&account->lock);
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
+    }
     tenure_status status = grow_to_serve(request, TIGHT);
     for (struct pool *pool = pool_first(account); pool && !is_settled(status);
          pool = pool_next(pool)) {
@@ -64,7 +71,7 @@ static bool is_within_reach(const struct request *request) {
 }
 
 static bool may_borrow(const struct request *request) {
-    return request->ordered && !request_is_capturing(request);
+    return request->ordered && !request->lease && !request_is_capturing(request);
 }
 
 /* Borrows from the lane if it has at least `least` bytes. */
@@ -114,6 +121,43 @@ static tenure_status climb_to_the_queue(struct request *request) {
     return freed ? take_what_has_finished(request) : status;
 }
 
+static tenure_status take_from_tenant(struct request *request, struct tenant *tenant) {
+    if (!is_within_reach(request) || !reclaim(request->pool->account, tenant))
+        return TENURE_OUT_OF_MEMORY;
+    request->waited = true;
+    return take_what_has_finished(request);
+}
+
+/* Other tenants' blocks are of no help against a tenant's own limit. */
+static tenure_status take_from_tenants(struct request *request) {
+    struct tenant *own = request_tenant(request);
+    tenure_status status = own ? take_from_tenant(request, own) : TENURE_OUT_OF_MEMORY;
+    if (is_settled(status))
+        return status;
+    if (own && !request->unbound && tenant_has_limit(own, TENURE_BOUND_USED)) {
+        request->unbound = true;
+        status = take_what_has_finished(request);
+    }
+    return is_settled(status) ? status : take_from_tenant(request, NULL);
+}
+
+/* Other threads may free and take blocks meanwhile, which is worth another wait. */
+static tenure_status climb_to_the_tenants(struct request *request) {
+    struct account *account = request->pool->account;
+    tenure_status status = climb_to_the_queue(request);
+    for (int round = 0; !is_settled(status) && tenant_first(account) && round < MOST_ROUNDS;
+         round++) {
+        uint64_t allocations = pool_read_stats(account).allocations;
+        if (is_settled(status = take_from_tenants(request)))
+            break;
+        /* Slabs go back through the queue. */
+        status = climb_to_the_queue(request);
+        if (pool_read_stats(account).allocations == allocations)
+            break;
+    }
+    return status;
+}
+
 /* Keeps trying meanwhile, since another lane may finish first and be enough. */
 static tenure_status wait_for_lane(struct request *request, struct lane *lane, bool *waited) {
     uint64_t ticket = waiting_horizon(lane, IDLE_BLOCKS_TOO);
@@ -123,6 +167,7 @@ static tenure_status wait_for_lane(struct request *request, struct lane *lane, b
         tenure_status status = take_what_has_finished(request);
         if (is_settled(status))
             return status;
+        timeline_catch_up(lane->timeline);
         back_off(&round);
     }
     *waited |= ticket && timeline_wait(lane->timeline, ticket);
@@ -170,7 +215,7 @@ static tenure_status climb_from_the_handlers(struct request *request, bool *aske
          !is_settled(status) &&
          handlers_run_next(&cursor, account->kind, account->device, request->wish->size);) {
         *asked = true;
-        status = climb_to_the_queue(request);
+        status = climb_to_the_tenants(request);
     }
     if (!is_settled(status) && !request_is_capturing(request) &&
         !is_settled(status = keep_waiting(request)) && account->kind == TENURE_DEVICE &&
@@ -183,8 +228,9 @@ tenure_status pressure_serve(struct request *request) {
     struct account *account = request->pool->account;
     error_set("%s", "");
     nvtx_begin("pressure");
-    tenure_status status = climb_to_the_queue(request);
-    int rounds = request->wish->guarded ? 0 : MOST_HANDLER_ROUNDS;
+    bool guarded = request->wish->guarded;
+    tenure_status status = guarded ? climb_to_the_queue(request) : climb_to_the_tenants(request);
+    int rounds = guarded ? 0 : MOST_HANDLER_ROUNDS;
     for (int round = 0; !is_settled(status) && round < rounds; round++) {
         uint64_t allocations = pool_read_stats(account).allocations;
         bool asked = false;
@@ -197,20 +243,48 @@ tenure_status pressure_serve(struct request *request) {
     return is_settled(status) ? status : shortage_explain(request);
 }
 
-bool pressure_obey_waiting_cap(struct request *request) {
-    struct pool *pool = request->pool;
-    lock_acquire(&pool->account->lock);
-    bool over = waiting_bytes(pool) > option_value(OPTION_WAITING_LIMIT);
-    lock_release(&pool->account->lock);
-    if (!over || request_is_capturing(request))
-        return true;
-    if (request->wish->guarded)
-        return false;
-    if (!may_borrow(request)) {
-        waiting_wait(pool, QUEUES_ONLY);
-        return true;
-    }
-    for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+tenure_status pressure_admit(struct request *request) {
+    const struct tenant *tenant = request_tenant(request);
+    const struct account *account = request->pool->account;
+    for (uint64_t cursor = 0; !tenant_admits(tenant, request->wish->size);)
+        if (request->wish->guarded ||
+            !handlers_run_next(&cursor, account->kind, account->device, request->wish->size))
+            return shortage_refuse_tenant(request);
+    return TENURE_OK;
+}
+
+/* Zero unless it is unfinished. */
+static uint64_t overdue_ticket(struct lane *lane) {
+    if (timeline_type(lane->timeline) != TIMELINE_CONTEXT)
+        return 0;
+    lock_acquire(&lane->account->lock);
+    uint64_t ticket = lane->overdue;
+    lock_release(&lane->account->lock);
+    return timeline_finished(lane->timeline, ticket) ? 0 : ticket;
+}
+
+/* A block that the stream has used before waits in the stream's own queue first. */
+static void follow_overdue(struct request *request, struct lane *lane, struct lane *own,
+                           uint64_t ticket) {
+    borrow(request, own, QUEUES_ONLY, 1);
+    lock_acquire(&lane->account->lock);
+    bool any = lane->queue && lane->oldest <= ticket;
+    lock_release(&lane->account->lock);
+    if (any)
         borrow(request, lane, QUEUES_ONLY, 1);
+}
+
+bool pressure_obey_waiting_cap(struct request *request, struct lane *own) {
+    if (request->lease || request_is_capturing(request))
+        return true;
+    for (struct lane *lane = lane_first(request->pool); lane; lane = lane->next) {
+        uint64_t ticket = overdue_ticket(lane);
+        if (ticket && request->wish->guarded)
+            return false;
+        if (ticket && own && may_borrow(request))
+            follow_overdue(request, lane, own, ticket);
+        else if (ticket && timeline_wait(lane->timeline, ticket))
+            waiting_collect(request->pool, QUEUES_ONLY, NULL, STREAMS_ONLY);
+    }
     return true;
 }

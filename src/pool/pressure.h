@@ -11,8 +11,11 @@ extern bool (*pressure_reclaim)(int device);
 /* Climbs the ladder until the request is granted, or fails with a message on who holds what. */
 tenure_status pressure_serve(struct request *request);
 
-/* If more bytes wait than the cap allows, waits for them so that the pool need not grow. Returns
- * false for a guarded wish, which may then neither wait nor grow. */
-bool pressure_obey_waiting_cap(struct request *request);
+/* Fails if a tenant's live blocks leave no room under its limit, even after the handlers. */
+tenure_status pressure_admit(struct request *request);
+
+/* Waits for the frees that are overdue (see pool/waiting.h), so that the pool need not grow.
+ * Returns false for a guarded wish, which may then neither wait nor grow. */
+bool pressure_obey_waiting_cap(struct request *request, struct lane *own);
 
 #endif

@@ -65,12 +65,10 @@ static tenure_status enter(struct region *region) {
     }
     region->next = pool->regions;
     pool->regions = region;
-    if (pool_maps_pages(pool)) {
-        pool->top = region->range.base;
+    if (pool_maps_pages(pool))
         idle_add(pool->vacant, whole, 0);
-    } else {
-        idle_add_fresh(pool, whole);
-    }
+    else
+        idle_add_fresh(pool->clean, whole);
     return TENURE_OK;
 }
 
@@ -85,6 +83,7 @@ tenure_status region_add(struct pool *pool, uintptr_t base, size_t bytes, struct
     *region = (struct region){
         .pool = pool,
         .home = home,
+        .used_at = clock_milliseconds(),
         .range = {.base = base,
                   .unforkable = pool->backing->slabs &&
                                 pool->backing->slabs->life == OUTLIVES_CONTEXT_BUT_NOT_FORK,

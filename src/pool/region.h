@@ -21,6 +21,7 @@ struct region {
     struct range range;
     _Atomic(struct context *) home; /* that a slab was made or last pinned in */
     struct deferred release;        /* of a slab */
+    uint64_t used_at;               /* of a pinned slab: its last free, in milliseconds */
     struct region *next;
 };
 
@@ -28,6 +29,12 @@ extern struct table region_table;
 
 static inline struct region *region_of(const struct block *block) {
     return TABLE_ITEM(region_table, struct region, block->region);
+}
+
+/* The block has just come back from a use. The caller holds the account's lock. */
+static inline void region_note_use(const struct account *account, const struct block *block) {
+    if (UNLIKELY(account->kind == TENURE_PINNED))
+        region_of(block)->used_at = clock_milliseconds();
 }
 
 /* Adds addresses to the pool: vacant ones if it maps pages, else a slab's, which become clean. The

@@ -1,6 +1,8 @@
 #include "pool/request.h"
 
 #include "pool/cache.h"
+#include "pool/run.h"
+#include "pool/slab.h"
 #include "pool/view.h"
 
 void request_grant_block(struct lane *lane, struct block *block, struct wish *wish,
@@ -13,55 +15,93 @@ void request_grant_block(struct lane *lane, struct block *block, struct wish *wi
     lane_claim(lane, block, cacheable ? CLAIM_CACHEABLE : CLAIM_NONE);
 }
 
-void request_grant(struct request *request, struct lane *own, struct block *block) {
+static void grant(struct request *request, struct lane *own, struct block *block) {
+    struct lane *home = request->lease ? lane_for(own->pool, &request->lease->timeline) : own;
     index_insert(&own->account->index, block);
-    request_grant_block(own, block, request->wish, request->context, request->fences);
+    request_grant_block(home, block, request->wish, request->context, request->fences);
     request->fences = 0;
 }
 
+void request_grant(struct request *request, struct lane *own, struct block *block) {
+    if (block->size > request->wish->size)
+        run_begin(own, block, request->wish->size);
+    grant(request, own, block);
+}
+
 struct lane *request_lane(const struct request *request, struct pool *pool) {
-    struct lane *own = request->ordered ? lane_for(pool, request->stream.timeline) : NULL;
+    struct lane *own = request->ordered ? lane_for(pool, request_timeline(request)) : NULL;
     if (!own)
         return pool->clean;
     /* In this order: a flush can bring in blocks of a stream that the timeline was rebound to. */
     cache_flush(own);
-    return stream_is_bound(&request->stream) ? own : pool->clean;
+    return own->tenant || stream_is_bound(&request->stream) ? own : pool->clean;
 }
 
-static struct block *take_across_blocks(struct lane *own, const struct wish *wish,
+static struct block *take_across_blocks(struct lane *own, const struct request *request,
                                         enum effort effort) {
+    const struct wish *wish = &request->sought;
     struct holes holes;
     holes_find_largest(own, &holes);
     struct block *block = holes_take(own, &holes, wish);
     if (!block && effort == EXHAUSTIVE)
         block = holes_take_any(own, wish);
-    if (!block && wish->size > SMALLEST_PAGE && wish->alignment <= SMALLEST_PAGE)
+    if (!block && wish->size > SMALLEST_PAGE && wish->alignment <= SMALLEST_PAGE &&
+        wish->size == request->wish->size)
         block = view_reuse(own, &holes, wish->size);
     return block;
 }
 
-/* A far smaller block would keep the whole slab from being given back. There are few such slabs. */
-static struct block *take_whole_slab(struct pool *pool, const struct wish *wish) {
-    const struct bins *clean = &pool->clean->idle;
-    size_t room = wish->size + wish->alignment - BLOCK_GRAIN;
-    struct block *best = NULL;
-    for (struct block *each = bins_first(clean); each; each = bins_next(clean, each))
-        if (!each->before && !each->after && each->size >= room && each->size <= room + room / 4 &&
+/* The smallest idle slab of the lane with a size in this range, if it beats `best`. */
+static struct block *find_whole_slab(const struct lane *lane, size_t least, size_t most,
+                                     struct block *best) {
+    for (struct block *each = bins_first(&lane->idle); each; each = bins_next(&lane->idle, each))
+        if (!each->before && !each->after && each->size >= least && each->size <= most &&
             (!best || each->size < best->size))
             best = each;
-    if (!best || !spares_reserve(&pool->account->spares, RECORDS_PER_TAKE))
+    return best;
+}
+
+static struct block *find_usable_slab(const struct lane *own, size_t least, size_t most) {
+    return find_whole_slab(own->pool->clean, least, most, find_whole_slab(own, least, most, NULL));
+}
+
+/* Idle slabs are kept, so sizes that creep up would each leave one behind. */
+size_t request_slab_bytes(const struct request *request, size_t needed) {
+    struct pool *pool = request->pool;
+    bool outgrown = pool->size == POOL_WHOLE &&
+                    find_usable_slab(request_lane(request, pool), needed / 2, needed);
+    return outgrown ? (size_t)2 << log2_floor(needed - 1) : needed;
+}
+
+/* A far smaller block would keep the whole slab from being given back. There are few such slabs. */
+static struct block *take_whole_slab(struct lane *own, const struct wish *wish) {
+    size_t room = slab_room_for(own->pool, wish);
+    struct block *slab = find_usable_slab(own, room, 2 * room);
+    if (!slab || !spares_reserve(&own->account->spares, RECORDS_PER_TAKE))
         return NULL;
-    return idle_take(pool, best, round_up(block_address(best), wish->alignment), wish->size);
+    /* The rest stays with the block, so that the slab is whole again in one lane. */
+    if (own->tenant && lane_of(slab) != own) {
+        bins_remove(&own->pool->clean->idle, slab);
+        idle_add(own, slab, timeline_latest(own->timeline));
+    }
+    return idle_take(own->pool, slab, round_up(block_address(slab), wish->alignment), wish->size);
 }
 
 bool request_take(struct request *request, struct pool *pool, enum effort effort) {
-    const struct wish *wish = request->wish;
+    if (request->lease && !lane_for(pool, &request->lease->timeline))
+        return false;
+    const struct wish *sought = &request->sought;
     struct lane *own = request_lane(request, pool);
-    bool whole = pool->size == POOL_WHOLE;
     struct block *block =
-        whole ? take_whole_slab(pool, wish) : idle_take_fit(own, wish->size, wish->alignment);
+        run_may_hold(own, request->wish->size) ? run_take(own, request->wish) : NULL;
+    if (block) {
+        grant(request, own, block);
+        return true;
+    }
+    bool whole = pool->size == POOL_WHOLE;
+    block = whole ? take_whole_slab(own, sought) : idle_take_fit(own, request->wish, sought->size);
     if (!block && !whole)
-        block = take_across_blocks(own, wish, effort);
+        block = take_across_blocks(own, request, effort);
     if (block)
         request_grant(request, own, block);
     return block;

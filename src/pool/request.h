@@ -7,7 +7,11 @@
 
 struct request {
     struct wish *wish;
+    struct wish sought; /* the same, or as much more as a run that is due takes */
     struct pool *pool;
+    struct lease *lease;     /* that the block returns to, if it is a tenant's */
+    bool waited;             /* for tenants' blocks */
+    bool unbound;            /* it may reserve more than its tenant's limit */
     struct context *context; /* that the block is for; may be NULL for host memory */
     struct stream stream;    /* without a timeline if there is no context */
     bool ordered;            /* the stream's order protects the block, so its lane may serve it */
@@ -16,6 +20,16 @@ struct request {
 
 static inline bool request_is_capturing(const struct request *request) {
     return request->stream.timeline && request->stream.is == STREAM_CAPTURING;
+}
+
+static inline struct tenant *request_tenant(const struct request *request) {
+    return request->lease ? request->lease->tenant : NULL;
+}
+
+/* That of the lane which may serve it, if it is ordered. */
+static inline struct timeline *request_timeline(const struct request *request) {
+    return request->lease && !request_is_capturing(request) ? &request->lease->timeline
+                                                            : request->stream.timeline;
 }
 
 /* The caller holds the account's lock for the rest. */
@@ -30,6 +44,9 @@ void request_grant(struct request *request, struct lane *own, struct block *bloc
 /* The lane besides the clean one that may serve the request, with its cache flushed; else the clean
  * one. It holds only until the lock is released. */
 struct lane *request_lane(const struct request *request, struct pool *pool);
+
+/* The size of a new slab that has to hold `needed` bytes. */
+size_t request_slab_bytes(const struct request *request, size_t needed);
 
 enum effort { BOUNDED, EXHAUSTIVE };
 

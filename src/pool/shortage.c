@@ -31,6 +31,27 @@ tenure_status shortage_refuse(const struct request *request) {
     return TENURE_OUT_OF_MEMORY;
 }
 
+tenure_status shortage_refuse_tenant(const struct request *request) {
+    struct tenant *tenant = request->lease->tenant;
+    tenure_tenant_info info = tenant_read(tenant);
+    begin_message(request);
+    error_append("%s uses %s and has reserved %s, and its own limit is %s. Free memory, or raise "
+                 "that limit",
+                 owner_name(tenant->owner).text, SIZE_TEXT(info.used_bytes),
+                 SIZE_TEXT(info.reserved_bytes), SIZE_TEXT(load_relaxed(&tenant->limit)));
+    return TENURE_OUT_OF_MEMORY;
+}
+
+static bool is_at_tenants_limit(const struct request *request, size_t headroom) {
+    struct tenant *tenant = request_tenant(request);
+    if (!tenant || request->unbound)
+        return false;
+    lock_acquire(&tenant->account->lock);
+    uint64_t allowance = tenant_allowance(tenant);
+    lock_release(&tenant->account->lock);
+    return allowance < smaller(headroom, request->wish->size + request->pool->backing->granule);
+}
+
 /* Then no fence finishes, and freeing more would not help. A capture or a full card can make the
  * question fail too, and callers recover from running out of memory, so those do not count. */
 static bool driver_refuses(const struct request *request) {
@@ -48,6 +69,8 @@ tenure_status shortage_explain(const struct request *request) {
     /* With room to spare, the cause is the call that failed, and its message stands. */
     size_t margin = account->kind == TENURE_DEVICE ? request->wish->size + GIB : SMALLEST_PAGE;
     size_t headroom = grow_headroom(request);
+    if (is_at_tenants_limit(request, headroom))
+        return shortage_refuse_tenant(request);
     if (*error_message() && headroom > request->wish->size + margin)
         return TENURE_OUT_OF_MEMORY;
     tenure_stats stats = pool_read_stats(account);

@@ -7,6 +7,9 @@
 /* For a request that is larger than its limit or its device. */
 tenure_status shortage_refuse(const struct request *request);
 
+/* For one that its tenant's limit has no room for. */
+tenure_status shortage_refuse_tenant(const struct request *request);
+
 /* For one that the pressure ladder could not serve. */
 tenure_status shortage_explain(const struct request *request);
 

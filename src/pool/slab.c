@@ -38,7 +38,7 @@ static void free_slab(struct deferred *entry, bool alive) {
     region_recycle(region);
 }
 
-size_t slabs_release(struct pool *pool, size_t wanted) {
+size_t slabs_release(struct pool *pool, size_t wanted, uint64_t before) {
     struct account *account = pool->account;
     struct bins *clean = &pool->clean->idle;
     size_t released = 0;
@@ -48,9 +48,9 @@ size_t slabs_release(struct pool *pool, size_t wanted) {
     for (struct block *block = bins_first(clean), *next;
          block && block->size >= pool->backing->granule && released < wanted; block = next) {
         next = bins_next(clean, block);
-        if (block->before || block->after)
-            continue;
         struct region *region = region_of(block);
+        if (block->before || block->after || region->used_at >= before)
+            continue;
         bins_remove(clean, block);
         spares_put(&account->spares, block);
         region_remove(region);
@@ -131,6 +131,8 @@ static void bury_block(struct region *region, struct block *block) {
     } else {
         fences_clear(&block->fences);
         account->waiting -= block->size;
+        if (lane_of(block)->tenant)
+            lane_of(block)->tenant->away -= block->size;
     }
     spares_put(&account->spares, block);
 }

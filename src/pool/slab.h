@@ -4,12 +4,17 @@
 
 #include "pool/pool.h"
 
+/* The bytes that a slab must have to hold the block wherever the slab starts. */
+static inline size_t slab_room_for(const struct pool *pool, const struct wish *wish) {
+    return wish->size + excess(wish->alignment, larger(pool->backing->slab_alignment, BLOCK_GRAIN));
+}
+
 /* The caller holds the growth lock and the account's, which is let go of meanwhile. */
 tenure_status slab_add(struct pool *pool, struct context *context, size_t bytes);
 
-/* Puts clean slabs in the deferred queue, largest first, and returns their bytes. They stay
- * reserved until that has run. The caller holds the growth lock. */
-size_t slabs_release(struct pool *pool, size_t wanted);
+/* Puts the clean slabs that were last used before a time in the deferred queue, largest first, and
+ * returns their bytes. They stay reserved until that has run. The caller holds the growth lock. */
+size_t slabs_release(struct pool *pool, size_t wanted, uint64_t before);
 
 /* Pins the slab that holds the address again, in `context`, if it is one whose bytes have outlived
  * their context. No lock is held. */

@@ -3,21 +3,68 @@
 #include "base/nvtx.h"
 #include "order/capture.h"
 #include "order/deferred.h"
+#include "pool/children.h"
 #include "pool/grow.h"
 #include "pool/guard.h"
 #include "pool/pinned.h"
+#include "pool/reclaim.h"
+#include "pool/run.h"
 #include "pool/slab.h"
 #include "pool/waiting.h"
 #include "trace/trace.h"
 
-static void trim_account(struct account *account, enum patience patience) {
+/* What is placed next starts afresh, in new runs. */
+static void begin_trim(struct account *account) {
     slabs_bury_the_dead(account);
-    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
-        if (patience == WAIT_FOR_FENCES)
+    children_notice_exits();
+    lock_acquire(&account->lock);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        runs_end_all(pool);
+    lock_release(&account->lock);
+}
+
+/* Returns the bytes that the pools have given up. */
+static size_t end_trim(struct account *account, enum reach reach) {
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, reach);
+    size_t released = grow_release(account, SIZE_MAX);
+    lock_acquire(&account->lock);
+    index_forget_records(&account->index);
+    lock_release(&account->lock);
+    return released;
+}
+
+static void trim_account(struct account *account, enum patience patience) {
+    begin_trim(account);
+    if (patience == WAIT_FOR_FENCES) {
+        reclaim(account, NULL);
+        for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
             waiting_wait(pool, IDLE_BLOCKS_TOO);
-        waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
     }
-    grow_release(account, SIZE_MAX);
+    end_trim(account, WHOLE_CONTEXTS);
+}
+
+void trim_tenant(struct tenant *tenant) {
+    struct account *account = tenant->account;
+    if (!driver_is_ready())
+        return;
+    nvtx_begin("trim");
+    guard_end_quarantine();
+    begin_trim(account);
+    bool waited = reclaim(account, tenant);
+    size_t released = end_trim(account, STREAMS_ONLY);
+    lock_acquire(&account->lock);
+    tenant->left = excess(tenant->left, released);
+    tenant->releases += released != 0;
+    tenant_count(tenant);
+    lock_release(&account->lock);
+    if (released)
+        deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
+    if (waited)
+        pinned_release_unused();
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    nvtx_end();
 }
 
 void trim_all(void) {
@@ -54,6 +101,7 @@ static bool has_waiting_blocks(struct account *account) {
 }
 
 void trim_settle(enum reach reach) {
+    children_notice_exits();
     for (struct account *account = account_first(); account; account = account_next(account)) {
         if (!has_waiting_blocks(account))
             continue;
@@ -63,4 +111,6 @@ void trim_settle(enum reach reach) {
             pinned_obey_cap(account, ONLY_IF_READY);
     }
     deferred_drain(ONLY_IF_READY, reach);
+    if (reach == WHOLE_CONTEXTS)
+        pinned_release_unused();
 }

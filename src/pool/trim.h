@@ -3,9 +3,14 @@
 #define TENURE_POOL_TRIM_H
 
 #include "order/timeline.h"
+#include "pool/tenant.h"
 
 /* Gives back all memory that is not live, waiting for its fences unless a capture is known. */
 void trim_all(void);
+
+/* Takes back the tenant's freed blocks, and gives back what is clean in its account. It waits for
+ * nothing else. */
+void trim_tenant(struct tenant *tenant);
 
 /* Trims if an account is over its limit, as it can be after the limit was lowered. */
 void trim_to_limits(void);

@@ -109,16 +109,17 @@ static void add_piece(struct seam *seam, const struct region *region, struct ext
 }
 
 /* The hole at the top comes last, since that is the one that growth extends. */
-struct seam view_plan(const struct pool *pool, const struct holes *holes, size_t size) {
-    const struct region *region = pool->regions;
+struct seam view_plan(struct lane *own, const struct holes *holes, size_t size) {
+    const struct region *region = own->pool->regions;
+    uintptr_t end = idle_grower(own)->area.top;
     struct extent top = {0};
     for (int i = 0; i < holes->count; i++)
-        if (holes->hole[i].extent.end == pool->top)
+        if (holes->hole[i].extent.end == end)
             top = region_whole_pages(region, holes->hole[i].extent);
 
     struct seam seam = {0};
     for (int i = 0; i < holes->count && seam.count < MAX_PIECES - 1; i++)
-        if (holes->hole[i].extent.end != pool->top && seam.bytes + extent_bytes(top) < size)
+        if (holes->hole[i].extent.end != end && seam.bytes + extent_bytes(top) < size)
             add_piece(&seam, region, region_whole_pages(region, holes->hole[i].extent), size);
     add_piece(&seam, region, top, size);
     return seam;

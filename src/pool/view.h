@@ -46,7 +46,7 @@ void view_settle(struct lane *lane, struct block *block, uint64_t ticket);
 /* For the rest it holds the growth lock, and the account's only where that is said. */
 
 /* Picks pages for `size` bytes, or as many as there are. With the account's lock. */
-struct seam view_plan(const struct pool *pool, const struct holes *holes, size_t size);
+struct seam view_plan(struct lane *own, const struct holes *holes, size_t size);
 
 /* Unmaps the views that are torn, and if all slots are taken, one that has long been unused.
  * Returns whether a slot is free. */

@@ -12,20 +12,32 @@
 enum { LANE_ROUNDS = 3, POOL_ROUNDS = 64 };
 
 void waiting_settle(struct lane *lane, struct block *block, uint64_t ticket) {
-    if (UNLIKELY(block->stitched))
+    if (UNLIKELY(block->stitched)) {
         view_settle(lane, block, ticket);
-    else
-        idle_add(lane, block, ticket);
+        return;
+    }
+    region_note_use(lane->account, block);
+    idle_add(lane, block, ticket);
 }
 
 static bool can_lie_idle(const struct fence *fence) {
     enum timeline_type type = timeline_type(fence->timeline);
-    return !fence->next && (type == TIMELINE_LEGACY || type == TIMELINE_STREAM || fence->born);
+    return !fence->next && (type == TIMELINE_LEGACY || type == TIMELINE_STREAM ||
+                            type == TIMELINE_LEASE || fence->born);
 }
 
 /* Where no stream may reuse a lane's idle blocks, they wait just as its queue does. */
 static enum gather widen(const struct lane *lane, enum gather gather) {
-    return pool_is_stream_ordered(lane->pool) ? gather : IDLE_BLOCKS_TOO;
+    return lane->tenant ? QUEUES_ONLY : lane->reuses ? gather : IDLE_BLOCKS_TOO;
+}
+
+static void come_to_rest(struct lane *lane, struct block *block, uint64_t ticket) {
+    struct tenant *tenant = lane_of(block)->tenant;
+    if (tenant) {
+        tenant->away -= block->size;
+        tenant->left += lane->timeline ? 0 : block->size;
+    }
+    waiting_settle(lane, block, ticket);
 }
 
 /* Without a lane to wait in, a block waits for ever. */
@@ -35,7 +47,7 @@ void waiting_route(struct pool *pool, struct block *block) {
         if (block->offered)
             annex_calls->withdraw(pool->account->device, block_address(block));
         block->offered = false;
-        waiting_settle(pool->clean, block, 0);
+        come_to_rest(pool->clean, block, 0);
         return;
     }
     const struct fence *first = fence_at(block->fences);
@@ -43,7 +55,7 @@ void waiting_route(struct pool *pool, struct block *block) {
     struct lane *lane = lane_for(pool, first->timeline);
     if (lane && can_lie_idle(first) && !block->offered) {
         fences_clear(&block->fences);
-        waiting_settle(lane, block, ticket);
+        come_to_rest(lane, block, ticket);
         return;
     }
     pool->account->waiting += block->size;
@@ -58,20 +70,14 @@ void waiting_route(struct pool *pool, struct block *block) {
 void waiting_receive(struct pool *pool, struct block *block, bool safe) {
     index_remove(&pool->account->index, block);
     block->state = BLOCK_WAITING;
+    if (lane_of(block)->tenant)
+        lane_of(block)->tenant->away += block->size;
     if (block->exported && loan_keeps(block, safe))
         return;
     if (safe)
         waiting_route(pool, block);
     else
         pool->account->waiting += block->size;
-}
-
-size_t waiting_bytes(const struct pool *pool) {
-    size_t bytes = 0;
-    for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
-        if (!lane_is_held_by_graph(lane))
-            bytes += lane->queued_bytes + (pool_is_stream_ordered(pool) ? 0 : lane->idle.bytes);
-    return bytes;
 }
 
 /* Blocks up to a ticket go to `heir` with a ticket of its timeline, or none if it is clean. */
@@ -165,8 +171,38 @@ void waiting_collect(struct pool *pool, enum gather gather, const struct lane *s
     }
 }
 
+void waiting_clean_finished(struct lane *lane) {
+    uint64_t finished = load_acquire(&lane->timeline->finished);
+    lock_acquire(&lane->account->lock);
+    size_t idle = lane->idle.bytes;
+    hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
+    if (lane->tenant)
+        lane->tenant->left += excess(idle, lane->idle.bytes);
+    lock_release(&lane->account->lock);
+}
+
+bool waiting_is_over_cap(const struct pool *pool, size_t more) {
+    uint64_t cap = option_value(OPTION_WAITING_LIMIT);
+    if (pool->account->waiting + more <= cap)
+        return false;
+    for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+        more += lane_is_held_by_graph(lane) ? 0 : lane->queued_bytes;
+    return more > cap;
+}
+
+void waiting_note_overdue(struct pool *pool, const struct fence *fence) {
+    timeline_cover(fence->timeline, WHOLE_CONTEXTS);
+    lock_acquire(&pool->account->lock);
+    struct lane *lane = lane_for(pool, fence->timeline);
+    if (lane)
+        lane->overdue = larger(lane->overdue, fence->ticket);
+    lock_release(&pool->account->lock);
+}
+
 bool waiting_borrow(struct lane *lane, enum gather gather, struct lane *own,
                     struct stream *stream) {
+    if (lane->tenant)
+        return false;
     /* The stream's own queue needs no wait: its blocks just move on to their other fences. */
     if (lane == own)
         gather = QUEUES_ONLY;

@@ -5,6 +5,7 @@
 #ifndef TENURE_POOL_WAITING_H
 #define TENURE_POOL_WAITING_H
 
+#include "order/fence.h"
 #include "pool/lane.h"
 
 /* For these four the caller holds the account's lock. */
@@ -18,8 +19,8 @@ void waiting_receive(struct pool *pool, struct block *block, bool safe);
 /* Sends a waiting block that is in no queue on its way, by the fences that it has left. */
 void waiting_route(struct pool *pool, struct block *block);
 
-/* The waiting bytes that a wait can free, which leaves out those of graphs. */
-size_t waiting_bytes(const struct pool *pool);
+/* Whether so many more bytes would be too many to wait, leaving out those that graphs hold. */
+bool waiting_is_over_cap(const struct pool *pool, size_t more);
 
 /* For the rest it holds no lock. */
 
@@ -32,6 +33,15 @@ bool waiting_collect_lane(struct lane *lane, enum gather gather, enum reach reac
  * to its own stream. */
 void waiting_collect(struct pool *pool, enum gather gather, const struct lane *spared,
                      enum reach reach);
+
+/* Makes the idle blocks clean whose tickets are known to have finished. Those of a tenant's lane
+ * leave it in no other way. */
+void waiting_clean_finished(struct lane *lane);
+
+/* For the fence of a free on the unknown stream that has come over the cap. Its work is recorded
+ * now, which is when cudaFree would have waited for it, and the pool does not grow until that has
+ * ended. */
+void waiting_note_overdue(struct pool *pool, const struct fence *fence);
 
 /* Makes the stream wait for some of the lane's blocks, which become the stream's own. `own` is the
  * stream's lane. Returns whether it got any. It never blocks the host. */

@@ -9,6 +9,9 @@ endforeach()
 foreach(program refusals promises views)
   tenure_add_test(${program} LIBRARIES scenario_support DRIVERS cpu)
 endforeach()
+# A card of this size has the largest pages. Nothing is written, so the host needs no such memory.
+tenure_add_program(survivors LIBRARIES scenario_support)
+tenure_add_runs(survivors DRIVERS cpu ENVIRONMENT TENURE_CPU_MEMORY=80GiB)
 tenure_add_runs(ledger VARIANT classic DRIVERS cpu ENVIRONMENT ${classic})
 tenure_add_runs(stitching VARIANT without_fences CASES "_waits$" WITHOUT_FENCES)
 

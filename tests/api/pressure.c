@@ -157,27 +157,103 @@ TEST(handler_can_remove_itself) {
     CHECK_EQUAL(calls, 1);
 }
 
-/* The host runs far ahead of a stream that every block has to wait for. */
-static void check_waiting_is_capped(tenure_stream allocating) {
+/* The host runs far ahead of work that every block has to wait for, as cudaFree would. */
+static void check_unknown_frees_are_capped(tenure_stream allocating) {
     use_device(0);
     CHECK_OK(tenure_set_option("waiting_limit", "8MiB"));
-    CUstream slow = new_stream();
-    gate_close(slow, GATE_BRIEF);
-    for (int i = 0; i < 50; i++) {
-        void *block = new_block(2 * MIB, TENURE_DEVICE, allocating);
-        CHECK_OK(tenure_record_use(block, slow));
-        CHECK_OK(tenure_free(block, allocating));
-    }
+    gate_close(new_stream(), GATE_BRIEF);
+    for (int i = 0; i < 50; i++)
+        CHECK_OK(tenure_free(new_block(2 * MIB, TENURE_DEVICE, allocating), TENURE_STREAM_UNKNOWN));
     CHECK(stats_of(TENURE_DEVICE, 0).peak_reserved_bytes <= 12 * MIB);
     check_all_returned();
 }
 
-TEST(waiting_bytes_are_capped_on_a_stream) {
-    check_waiting_is_capped(NULL);
+TEST(unknown_frees_are_capped_for_a_stream) {
+    check_unknown_frees_are_capped(NULL);
 }
 
-TEST(waiting_bytes_are_capped_on_the_unknown_stream) {
-    check_waiting_is_capped(TENURE_STREAM_UNKNOWN);
+TEST(unknown_frees_are_capped_for_the_unknown_stream) {
+    check_unknown_frees_are_capped(TENURE_STREAM_UNKNOWN);
+}
+
+TEST(cap_does_not_wait_for_work_from_after_the_free) {
+    use_device(0);
+    CHECK_OK(tenure_set_option("waiting_limit", "8MiB"));
+    CUstream collective = new_stream();
+    gate_open(gate_close(collective, GATE_LONG));
+    CHECK_OK(tenure_free(new_block(16 * MIB, TENURE_DEVICE, NULL), TENURE_STREAM_UNKNOWN));
+    struct gate gate = gate_close(collective, GATE_LONG);
+    new_block(16 * MIB, TENURE_DEVICE, TENURE_STREAM_UNKNOWN);
+    CHECK(gate_open(gate));
+}
+
+static void do_nothing(void *block, size_t bytes, void *argument) {
+    (void)block, (void)bytes, (void)argument;
+}
+
+/* The work that the blocks wait for may itself be waiting for this thread, as a collective does. */
+TEST(named_streams_are_not_waited_for_while_there_is_room) {
+    static char adopted[8];
+    use_device(0);
+    CHECK_OK(tenure_set_option("waiting_limit", "8MiB"));
+    CHECK_OK(tenure_set_option("deferred_count", "2"));
+    CUstream collective = new_stream(), working = new_stream();
+    struct gate gate = gate_close(collective, GATE_LONG);
+    for (size_t i = 0; i < COUNT_OF(adopted); i++) {
+        for (tenure_kind kind = TENURE_DEVICE; kind <= TENURE_PINNED; kind++) {
+            void *block = new_block(4 * MIB, kind, i % 2 ? working : TENURE_STREAM_UNKNOWN);
+            CHECK_OK(tenure_record_use(block, collective));
+            CHECK_OK(tenure_free(block, working));
+        }
+        CHECK_OK(tenure_adopt(&adopted[i], 1, TENURE_HOST, do_nothing, NULL, NULL));
+        CHECK_OK(tenure_free(&adopted[i], collective));
+    }
+    CHECK_CUDA(cuda.stream_synchronize(working));
+    CHECK(gate_open(gate));
+    check_all_returned();
+}
+
+/* An event on the legacy stream would put the second stream behind the first. */
+TEST(looking_for_memory_does_not_tie_blocking_streams_together) {
+    use_device(0);
+    CUstream collective, working;
+    CHECK_CUDA(cuda.stream_create(&collective, CU_STREAM_DEFAULT));
+    CHECK_CUDA(cuda.stream_create(&working, CU_STREAM_DEFAULT));
+    CHECK_OK(tenure_free(new_block(4 * MIB, TENURE_DEVICE, NULL), NULL));
+    struct gate gate = gate_close(collective, GATE_LONG);
+    fill(new_block(4 * MIB, TENURE_DEVICE, working), 4 * MIB, NEW, working);
+    CHECK_CUDA(cuda.stream_synchronize(working));
+    CHECK(gate_open(gate));
+}
+
+/* It is never idle, so only an event can show that the earlier frees have finished. */
+TEST(busy_legacy_stream_gives_up_its_finished_blocks) {
+    use_device(0);
+    CUstream working = new_stream();
+    CUevent passed = new_event();
+    struct gate gate = gate_close(NULL, GATE_LONG);
+    for (int i = 0; i < 20; i++) {
+        CHECK_OK(tenure_free(new_block(2 * MIB, TENURE_DEVICE, working), NULL));
+        CHECK_CUDA(cuda.event_record(passed, NULL));
+        struct gate next = gate_close(NULL, GATE_LONG);
+        CHECK(gate_open(gate));
+        CHECK_CUDA(cuda.event_synchronize(passed));
+        gate = next;
+    }
+    CHECK(gate_open(gate));
+    CHECK(stats_of(TENURE_DEVICE, 0).peak_reserved_bytes <= 16 * MIB);
+}
+
+TEST(hopeless_request_does_not_take_the_card_first) {
+    require_cpu_driver();
+    use_device(0);
+    size_t free_bytes, total_bytes;
+    CHECK_CUDA(cuda.memory_info(&free_bytes, &total_bytes));
+    new_foreign_block(free_bytes / 2);
+    void *block;
+    CHECK_STATUS(tenure_alloc(&block, free_bytes / 4 * 3, TENURE_DEVICE, NULL),
+                 TENURE_OUT_OF_MEMORY);
+    CHECK_EQUAL(cpu.calls("cuMemCreate"), 0);
 }
 
 TEST(hopeless_request_does_not_wait_for_the_gpu) {

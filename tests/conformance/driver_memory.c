@@ -174,7 +174,7 @@ TEST(drivers_own_blocks_are_aligned_to_256_bytes) {
 TEST(classic_frees_wait_for_an_unrelated_kernel) {
     use_device(0);
     CUstream stream = new_stream();
-    CUdeviceptr block = 0;
+    CUdeviceptr block = 0, byte = 0;
     void *pinned = NULL;
     char *registered = new_host_pages(MIB);
     CHECK_CUDA(cuda.memory_alloc(&block, 64 * MIB));
@@ -183,6 +183,10 @@ TEST(classic_frees_wait_for_an_unrelated_kernel) {
 
     struct gate gate = gate_close(stream, GATE_BRIEF);
     CHECK_CUDA(cuda.memory_free(block));
+    CHECK(!gate_open(gate));
+    gate = gate_close(stream, GATE_BRIEF);
+    CHECK_CUDA(cuda.memory_alloc(&byte, 1));
+    CHECK_CUDA(cuda.memory_free(byte));
     CHECK(!gate_open(gate));
     gate = gate_close(stream, GATE_BRIEF);
     CHECK_CUDA(cuda.host_free(pinned));

@@ -72,6 +72,25 @@ TEST(legacy_and_blocking_streams_wait_for_each_other) {
     CHECK(follows(NULL, CU_STREAM_PER_THREAD));
 }
 
+TEST(legacy_event_ties_blocking_streams_together_and_a_query_does_not) {
+    use_device(0);
+    CUstream held, other;
+    CUevent event = new_event();
+    char *block = NULL;
+    CHECK_CUDA(cuda.host_alloc((void **)&block, 1, 0));
+    CHECK_CUDA(cuda.stream_create(&held, CU_STREAM_DEFAULT));
+    CHECK_CUDA(cuda.stream_create(&other, CU_STREAM_DEFAULT));
+    struct gate gate = gate_close(held, GATE_LONG);
+    CHECK_RESULT(cuda.stream_query(CU_STREAM_LEGACY), CUDA_ERROR_NOT_READY);
+    fill(block, 1, 1, other);
+    CHECK_CUDA(cuda.stream_synchronize(other));
+    CHECK_CUDA(cuda.event_record(event, CU_STREAM_LEGACY));
+    fill(block, 1, 2, other);
+    sleep_milliseconds(20);
+    CHECK_RESULT(cuda.stream_query(other), CUDA_ERROR_NOT_READY);
+    CHECK(gate_open(gate));
+}
+
 TEST(other_streams_run_independently) {
     use_device(0);
     CUstream pairs[][2] = {{new_stream(), CU_STREAM_LEGACY},

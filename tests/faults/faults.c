@@ -47,6 +47,10 @@ TEST(traced_and_checked_calls_survive_every_fault) {
     sweep(observed);
 }
 
+TEST(tenants_survive_every_fault) {
+    sweep(tenants);
+}
+
 TEST(workloads_survive_every_fault) {
     sweep(workloads);
 }
@@ -75,8 +79,9 @@ static bool lists(const char *names, const char *name) {
 }
 
 static bool is_swept(const char *function) {
-    const struct operation *tables[] = {allocations, frees,     upkeep, streams, registrations,
-                                        sharing,     transfers, heaps,  clones,  observed};
+    const struct operation *tables[] = {allocations,   frees,    upkeep,    streams,
+                                        registrations, sharing,  transfers, heaps,
+                                        clones,        observed, tenants};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct operation *each = tables[i]; each->name; each++)
             if (lists(each->functions, function))

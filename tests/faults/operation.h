@@ -38,6 +38,6 @@ struct operation {
     { #call " after " #set_up, functions, set_up, call, clean_up, traits }
 
 extern const struct operation allocations[], frees[], upkeep[], streams[], registrations[],
-    sharing[], transfers[], heaps[], clones[], observed[], workloads[];
+    sharing[], transfers[], heaps[], clones[], observed[], tenants[], workloads[];
 
 #endif

@@ -24,6 +24,7 @@ static struct grammar {
     {.option = "check", .pattern = "(off|on|sanitizer)"},
     {.option = "_limit", .pattern = "(none|[0-9]+)(\\.[0-9]+)?" BLANK "(b|[kmgt](i?b)?)?"},
     {.option = "deferred_count", .pattern = "(none|[0-9]+)"},
+    {.option = "_seconds", .pattern = "(none|[0-9]+)"},
     {.option = "copy_threads", .pattern = "(none|[0-9]+)"},
     {.option = "_file", .pattern = ".*"},
 };

@@ -2,8 +2,8 @@
 add_library(host_support STATIC host.c system.c)
 target_link_libraries(host_support PUBLIC scenario_support)
 
-foreach(program kinds pinned host_graphs host_exit_and_fork registration dropped shared tokens
-                device_sharing classic host_threads)
+foreach(program kinds pinned pinned_upkeep host_graphs host_exit_and_fork registration dropped shared
+                tokens device_sharing classic host_threads)
   tenure_add_test(${program} LIBRARIES host_support)
 endforeach()
 foreach(program kinds pinned shared)

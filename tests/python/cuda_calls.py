@@ -55,9 +55,9 @@ def current_context():
     return make("cuCtxGetCurrent")
 
 
-def slow_down(handle):
+def slow_down(handle, microseconds=_SLOW_MICROSECONDS):
     """A slow kernel."""
-    call("cuLaunchHostFunc", handle, ctypes.CDLL(None).usleep, _SLOW_MICROSECONDS)
+    call("cuLaunchHostFunc", handle, ctypes.CDLL(None).usleep, microseconds)
 
 
 def is_busy(handle):

@@ -20,11 +20,11 @@ def load():
     return pytest.importorskip("cupy")
 
 
-def test_arrays_are_counted_as_cupys_and_its_own_pool_stays_empty():
+def test_arrays_are_counted_as_cupys():
     cupy = load()
     part, pinned = cupy.empty(100)[5:], cupy.cuda.alloc_pinned_memory(64)
     assert (live(owner="cupy"), live("pinned", owner="cupy")) == (800, pinned.size())
-    assert cupy.get_default_memory_pool().total_bytes() == 0
+    assert cupy.get_default_memory_pool().used_bytes() == 1024
     assert cupy.empty(0).__cuda_array_interface__["data"][0] == 0
     del part, pinned
     assert live() + live("pinned") == 0
@@ -66,28 +66,37 @@ def test_a_block_is_freed_on_the_stream_that_it_was_allocated_on(case):
     calls.check_reuse_follows_every_stream(allocate, lambda array: array.data.ptr, stream.ptr)
 
 
+def test_a_stream_that_gets_a_busy_ones_handle_leaves_its_temporaries_alone():
+    cupy, addresses = load(), set()
+    for _ in range(3):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            calls.slow_down(stream.ptr)
+            addresses.add(cupy.empty(MIB).data.ptr)
+        del stream
+    assert len(addresses) == 3
+
+
 def test_streams_come_and_go_without_piling_up():
     cupy = load()
     for _ in range(200):
         with cupy.cuda.Stream():
             array = cupy.empty(1000)
     del array
-    assert sum(type(each) is cupy.cuda.Stream for each in gc.get_objects()) < 20
+    assert sum(type(each) is cupy.cuda.Stream for each in gc.get_objects()) < 5
     assert live() == 0
 
 
-def test_a_dropped_pinned_array_waits_for_its_upload():
+def test_a_dropped_pinned_array_passes_to_others_only_after_its_upload():
     cupy = load()
     stream = cupy.cuda.Stream(non_blocking=True)
-
-    def upload(source):
-        target = cupy.empty(source.shape, source.dtype)
-        target.set(source, stream)
-        return target, target.data.ptr
-
-    calls.check_upload_outlasts_its_source(
-        lambda size: np.frombuffer(cupy.cuda.alloc_pinned_memory(size), "u1"), upload, stream.ptr
-    )
+    tenure.set_option("pinned_limit", 2 * MIB)
+    source = np.frombuffer(cupy.cuda.alloc_pinned_memory(2 * MIB), "u1")
+    source[:], target = 0x11, cupy.empty(2 * MIB, "u1")
+    calls.slow_down(stream.ptr)
+    target.set(source, stream)
+    del source
+    np.frombuffer(tenure.Buffer(2 * MIB, kind="pinned"), "u1")[:] = 0x22
+    assert calls.values_at(target.data.ptr, 2 * MIB) == [0x11]
 
 
 def test_another_librarys_allocation_collects_cupys_garbage():

@@ -13,6 +13,7 @@ STAND_INS = {
     "cupy/__init__.py": """
 from cupy import cuda
 def get_default_memory_pool(): return cuda.pool
+def get_default_pinned_memory_pool(): return cuda.pinned_pool
 """,
     "cupy/cuda/__init__.py": """
 import ctypes, struct, types
@@ -25,8 +26,17 @@ BaseMemory = ctypes.pythonapi.PyType_FromSpec(struct.pack(
     "PiiIP", ctypes.addressof(name), object.__basicsize__ + 24, 0, SUBCLASSABLE,
     ctypes.addressof(no_slots)))
 BaseMemory.ptr = BaseMemory.size = BaseMemory.device_id = int.real
-pool = types.SimpleNamespace(malloc=print, free_all_blocks=int, total_bytes=lambda: 4096)
-pool.used_bytes = int
+class Stream: pass
+class MemoryHook: __enter__ = None
+memory_hook = types.SimpleNamespace(get_memory_hooks=dict)
+class PinnedMemoryPool: __slots__ = ()
+class MemoryPool:
+    __slots__ = ()
+    malloc = print
+    def free_all_blocks(self): pass
+    def total_bytes(self): return 4096
+    def used_bytes(self): return 0
+pool, pinned_pool = MemoryPool(), PinnedMemoryPool()
 allocator = pool.malloc
 def get_allocator(): return allocator
 def set_allocator(new): globals()["allocator"] = new
@@ -120,7 +130,11 @@ def test_the_users_own_sitecustomize_and_path_are_kept(python, tmp_path):
 @pytest.mark.parametrize(
     ("before", "allocator", "warning"),
     [
-        ("cupy.cuda.pool.used_bytes = lambda: 4096", "tenure.cupy", "had allocated 4,096 bytes"),
+        (
+            "cupy.cuda.MemoryPool.used_bytes = lambda _: 4096",
+            "tenure.cupy",
+            "had allocated 4,096 bytes",
+        ),
         ("cupy.cuda.set_allocator(len)", "builtins", "has been given another allocator"),
         ("del cupy.cuda.BaseMemory", "builtins", "cannot be adapted"),
         ("cupy.cuda.BaseMemory = dict", "builtins", "its BaseMemory has changed"),

@@ -5,6 +5,8 @@ import importlib
 import os
 import subprocess
 import sys
+import tempfile
+import warnings
 
 import cuda_calls as calls
 import pytest
@@ -94,7 +96,7 @@ def test_memory_is_reused_only_behind_its_streams(case):
     calls.check_reuse_follows_every_stream(allocate, torch.Tensor.data_ptr, side.cuda_stream)
 
 
-def test_a_tensor_that_is_dropped_under_another_stream_waits_for_that_too():
+def test_emptying_the_cache_waits_for_every_stream():
     torch = load()
     maker, user = torch.cuda.Stream(), torch.cuda.Stream()
     with torch.cuda.stream(maker):
@@ -211,12 +213,18 @@ def test_tensors_reach_a_spawned_process():
     assert tensor.tolist() == [0, -1, -2, 3]
 
 
-def test_what_does_not_work_says_so():
+def test_what_does_not_work_warns_once():
     torch = load()
-    with pytest.raises(NotImplementedError, match="history is not kept"):
-        torch.cuda.memory._record_memory_history()
-    with pytest.raises(NotImplementedError, match="use_on_oom"):
-        torch.cuda.MemPool(use_on_oom=True)
+    with tempfile.TemporaryFile("w+") as printed, warnings.catch_warnings(record=True) as caught:
+        os.dup2(printed.fileno(), 2)
+        warnings.simplefilter("always")
+        for _ in range(2):
+            torch.cuda.memory._record_memory_history()
+            torch.cuda.MemPool(use_on_oom=True)
+        # PyTorch prints the warnings of some calls itself.
+        printed.seek(0)
+        said = printed.read() + "".join(str(each.message) for each in caught)
+    assert (said.count("history is not kept"), said.count("use_on_oom has no effect")) == (1, 1)
 
 
 def test_installing_late_keeps_the_old_tensors_and_says_so():

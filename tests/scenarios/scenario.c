@@ -34,6 +34,31 @@ void *new_block(size_t bytes, tenure_kind kind, tenure_stream stream) {
     return block;
 }
 
+tenure_owner new_tenant(const char *name) {
+    tenure_owner owner;
+    CHECK_OK(tenure_owner_create(&owner, name));
+    return owner;
+}
+
+tenure_status alloc_as(tenure_owner tenant, void **block, size_t bytes, tenure_kind kind,
+                       tenure_stream stream) {
+    tenure_alloc_options options = {
+        .size = sizeof options, .flags = TENURE_AS_TENANT, .alignment = 512, .owner = tenant};
+    return tenure_alloc_with(block, bytes, kind, stream, &options);
+}
+
+void *new_block_of(tenure_owner tenant, size_t bytes, tenure_kind kind, tenure_stream stream) {
+    void *block = NULL;
+    CHECK_OK(alloc_as(tenant, &block, bytes, kind, stream));
+    return block;
+}
+
+tenure_tenant_info tenant_info(tenure_owner tenant, tenure_kind kind, int device) {
+    tenure_tenant_info info = {.size = sizeof info};
+    CHECK_OK(tenure_tenant_get_info(tenant, kind, device, &info));
+    return info;
+}
+
 void *new_foreign_block(size_t bytes) {
     CUdeviceptr block = 0;
     CHECK_CUDA(cuda.memory_alloc(&block, bytes));

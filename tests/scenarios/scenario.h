@@ -23,6 +23,12 @@ struct lane open_lane(void);
 CUcontext use_small_pool(void);
 
 void *new_block(size_t bytes, tenure_kind kind, tenure_stream stream);
+/* As an adapter allocates for its library. */
+tenure_owner new_tenant(const char *name);
+tenure_status alloc_as(tenure_owner tenant, void **block, size_t bytes, tenure_kind kind,
+                       tenure_stream stream);
+void *new_block_of(tenure_owner tenant, size_t bytes, tenure_kind kind, tenure_stream stream);
+tenure_tenant_info tenant_info(tenure_owner tenant, tenure_kind kind, int device);
 /* Device memory that is not Tenure's. */
 void *new_foreign_block(size_t bytes);
 tenure_stats stats_of(tenure_kind kind, int device);

@@ -76,12 +76,20 @@ class Allocator final : public Forwarding {
         isEnabled() || tensors_.holds(block) ? release(block) : stock_->raw_delete(block);
     }
 
-    /* It covers all that is queued up to the free, as Tenure's does only on a promised stream. */
     using Forwarding::recordStream;
     void recordStream(const c10::DataPtr &data, c10::cuda::CUDAStream stream) override {
-        if (!data.get() || data.get_deleter() != release) {
+        if (!data.get())
+            return;
+        if (data.get_deleter() != release) {
+            /* It may be another library's block in Tenure's pool. If not, this is refused. */
+            keep(stream);
+            record_use(data.get(), stream);
             stock_->recordStream(data, stream);
-        } else if (tensors_.holds(data.get(), keep(stream) != Keeping::PROMISED)) {
+        } else if (tensors_.holds(data.get())) {
+            /* It covers all that is queued up to the free, as Tenure's does on a promised stream.
+             */
+            if (keep(stream) != Keeping::PROMISED || pools_.is_routing())
+                tensors_.add_late_use(data.get(), stream);
             check(record_use(data.get(), stream));
         } else {
             /* It ignores what does not have its own deleter. */
@@ -101,8 +109,8 @@ class Allocator final : public Forwarding {
     void emptyCache(Pool id) override {
         stock_->emptyCache(id);
         pools_.report();
-        if (id == Pool{0, 0})
-            check(tenure_trim());
+        if (id == Pool{0, 0} && !pools_.is_routing())
+            check(tenure_tenant_trim(owner, TENURE_DEVICE, TENURE_ALL_DEVICES));
     }
 
     /* ---- Private pools ---- */
@@ -139,23 +147,19 @@ class Allocator final : public Forwarding {
 
     DeviceStats getDeviceStats(Device device) override {
         DeviceStats stats = follow_stock(device);
-        tensors_.read(device, stats);
-        tenure_stats pool = stats_of(TENURE_DEVICE, device);
-        stats.reserved_bytes[0] = {};
-        stats.reserved_bytes[0].current = static_cast<int64_t>(pool.reserved_bytes);
-        stats.reserved_bytes[0].peak = static_cast<int64_t>(pool.peak_reserved_bytes);
+        tensors_.read(device, counts_of(TENURE_DEVICE, device), stats);
         return stats;
     }
 
     void resetAccumulatedStats(Device device) override {
         stock_->resetAccumulatedStats(device);
-        tensors_.reset(device, false);
+        tensors_.reset_accumulated(device, counts_of(TENURE_DEVICE, device));
     }
 
     void resetPeakStats(Device device) override {
         stock_->resetPeakStats(device);
-        tensors_.reset(device, true);
-        check(tenure_reset_peaks());
+        tensors_.reset_peaks(device);
+        check(tenure_tenant_reset_peak(owner, TENURE_DEVICE, device));
     }
 
     double getMemoryFraction(Device device) override {
@@ -164,16 +168,18 @@ class Allocator final : public Forwarding {
 
     void setMemoryFraction(double fraction, Device device) override {
         stock_->setMemoryFraction(fraction, device);
-        auto total = static_cast<double>(getMemoryInfo(device).second);
-        allowed_bytes_[device] = fraction < 1 ? 1 + static_cast<size_t>(fraction * total) : 0;
+        follow_fraction(device);
     }
 
     /* cuDNN's benchmark asks how large a workspace it can try. */
     void cacheInfo(Device device, size_t *largest) override {
-        tenure_stats pool = stats_of(TENURE_DEVICE, device);
-        size_t room = getMemoryInfo(device).first + pool.cached_bytes;
-        uint64_t limit = std::max(device_limit(), pool.live_bytes);
-        *largest = std::max(*largest, std::min<size_t>(room, limit - pool.live_bytes));
+        tenure_tenant_info own = counts_of(TENURE_DEVICE, device);
+        uint64_t live = stats_of(TENURE_DEVICE, device).live_bytes;
+        uint64_t room =
+            std::min({getMemoryInfo(device).first + own.reserved_bytes - own.used_bytes,
+                      std::max(device_limit(), live) - live,
+                      std::max(allowed_bytes(device), own.used_bytes) - own.used_bytes});
+        *largest = std::max<size_t>(*largest, room);
     }
 
     /* Each of Tenure's blocks stands as a segment of its own. */
@@ -236,7 +242,6 @@ class Allocator final : public Forwarding {
   private:
     void *serve(size_t bytes, const c10::cuda::CUDAStream &stream) {
         Device device = stream.device_index();
-        CurrentStreams::note_use();
         try {
             if (!isEnabled() || pools_.wants(device, stream.stream()))
                 return serve_from_stock(bytes, stream);
@@ -244,7 +249,8 @@ class Allocator final : public Forwarding {
                 stock_has_freed_.exchange(false))
                 for (Device each = 0; each < c10::cuda::device_count(); each++)
                     follow_stock(each);
-            obey_fraction(bytes, device);
+            if (!follows_fraction_[device].load(std::memory_order_acquire))
+                follow_fraction(device);
             void *block;
             cudaStream_t freed_on =
                 keep(stream) == Keeping::EXTERNAL ? TENURE_STREAM_UNKNOWN : stream.stream();
@@ -252,7 +258,7 @@ class Allocator final : public Forwarding {
             tenure_status status =
                 tenure_alloc_with(&block, bytes, TENURE_DEVICE, stream.stream(), &options);
             if (status == TENURE_OUT_OF_MEMORY)
-                tensors_.count_failure(device);
+                fail_for_memory(device);
             check(status);
             Tensor tensor = {bytes, freed_on, device};
             tensors_.add(block, tensor);
@@ -270,6 +276,7 @@ class Allocator final : public Forwarding {
         try {
             block = stock_->raw_alloc_with_stream(bytes, stream.stream());
         } catch (const c10::OutOfMemoryError &) {
+            check(tenure_tenant_trim(owner, TENURE_DEVICE, stream.device_index()));
             check(tenure_trim());
             block = stock_->raw_alloc_with_stream(bytes, stream.stream());
         }
@@ -282,7 +289,9 @@ class Allocator final : public Forwarding {
             return;
         if (std::optional<Tensor> tensor = instance_->tensors_.remove(block)) {
             instance_->announce(block, *tensor, false);
-            tenure_free(block, instance_->follow_current_stream(block, *tensor));
+            if (tensor->has_late_uses)
+                instance_->declare_late_uses(block);
+            tenure_free(block, tensor->stream);
         } else {
             /* Its counts are read again before they are next shown, or raise a peak. */
             instance_->stock_deleter_(block);
@@ -290,23 +299,13 @@ class Allocator final : public Forwarding {
         }
     }
 
-    /* PyTorch's own allocator never gives a block to another stream, so FSDP and compiled graphs
-     * drop tensors that the current stream still uses without recording that. Returns the stream
-     * to free on. */
-    cudaStream_t follow_current_stream(void *block, const Tensor &tensor) noexcept {
-        if (tensor.stream == TENURE_STREAM_UNKNOWN || !CurrentStreams::are_readable())
-            return tensor.stream;
+    void declare_late_uses(void *block) noexcept {
         try {
-            c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(tensor.device);
-            /* A use that is declared in a capture would give the block to the graph. */
-            if (current.stream() == tensor.stream ||
-                (!pools_.is_routing() && keep(current) == Keeping::PROMISED &&
-                 record_use(block, current) == TENURE_OK))
-                return tensor.stream;
+            for (const c10::cuda::CUDAStream &stream : tensors_.take_late_uses(block))
+                record_use(block, stream);
         } catch (const std::exception &) {
             /* The runtime has failed, or this is a forked child. */
         }
-        return TENURE_STREAM_UNKNOWN;
     }
 
     /* The sender gets its memory back only when the deferred queue has run. */
@@ -323,15 +322,26 @@ class Allocator final : public Forwarding {
         return stats;
     }
 
-    void obey_fraction(size_t bytes, Device device) {
-        size_t allowed = allowed_bytes_[device];
-        size_t held = allowed ? tensors_.allocated_bytes(device) : 0;
-        if (!allowed || (held < allowed && bytes < allowed - held))
-            return;
+    /* PyTorch's own allocator keeps the fraction, and has read it from the variable. */
+    uint64_t allowed_bytes(Device device) {
+        double fraction = stock_->getMemoryFraction(device);
+        if (fraction >= 1)
+            return UINT64_MAX;
+        return static_cast<uint64_t>(fraction * static_cast<double>(getMemoryInfo(device).second));
+    }
+
+    void follow_fraction(Device device) {
+        check(tenure_tenant_set_limit(owner, device, allowed_bytes(device), TENURE_BOUND_RESERVED));
+        follows_fraction_[device] = true;
+    }
+
+    void fail_for_memory(Device device) {
+        std::string cause = tenure_last_error();
         tensors_.count_failure(device);
-        TORCH_CHECK_WITH(OutOfMemoryError, false, OUT_OF_MEMORY, "cannot allocate ", bytes,
-                         " bytes on device ", int{device}, ": PyTorch holds ", held, " of the ",
-                         allowed - 1, " allowed. Raise the per-process memory fraction");
+        double fraction = stock_->getMemoryFraction(device);
+        TORCH_CHECK_WITH(OutOfMemoryError, false, OUT_OF_MEMORY, cause,
+                         fraction < 1 ? c10::str(". The per-process memory fraction is ", fraction)
+                                      : "");
     }
 
     void tell_observers(size_t bytes, Device device) {
@@ -355,7 +365,7 @@ class Allocator final : public Forwarding {
         auto bytes = static_cast<int64_t>(tensor.counted_bytes());
         c10::reportMemoryUsageToProfiler(block, allocated ? bytes : -bytes,
                                          tensors_.allocated_bytes(tensor.device),
-                                         stats_of(TENURE_DEVICE, tensor.device).reserved_bytes,
+                                         counts_of(TENURE_DEVICE, tensor.device).reserved_bytes,
                                          c10::Device(c10::kCUDA, tensor.device));
     }
 
@@ -364,7 +374,7 @@ class Allocator final : public Forwarding {
     Tensors tensors_;
     PrivatePools pools_;
     std::atomic<bool> stock_has_freed_{false};
-    std::atomic<size_t> allowed_bytes_[C10_COMPILE_TIME_MAX_GPUS] = {}; /* plus one; zero for all */
+    std::atomic<bool> follows_fraction_[C10_COMPILE_TIME_MAX_GPUS] = {};
     std::vector<caching::OutOfMemoryObserver> observers_;
 };
 

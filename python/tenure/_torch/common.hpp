@@ -61,32 +61,18 @@ inline tenure_status record_use(const void *address, const c10::cuda::CUDAStream
     return tenure_record_use(address, stream.stream());
 }
 
-/* PyTorch destroys a thread's current streams as that ends, and tensors are still freed later. */
-class CurrentStreams {
-  public:
-    /* Call it after reading one, so that the watch is destroyed before they are. */
-    static void note_use() {
-        static thread_local CurrentStreams watch;
-    }
-    static bool are_readable() {
-        return readable_;
-    }
-
-  private:
-    CurrentStreams() {
-        readable_ = true;
-    }
-    ~CurrentStreams() {
-        readable_ = false;
-    }
-    static inline thread_local bool readable_;
-};
-
 inline tenure_stats stats_of(tenure_kind kind, int device) {
     tenure_stats stats = {};
     stats.size = sizeof stats;
     check(tenure_get_stats(kind, device, &stats));
     return stats;
+}
+
+inline tenure_tenant_info counts_of(tenure_kind kind, int device) {
+    tenure_tenant_info info = {};
+    info.size = sizeof info;
+    check(tenure_tenant_get_info(owner, kind, device, &info));
+    return info;
 }
 
 inline tenure_address_info info_of(const void *address) {
@@ -99,7 +85,7 @@ inline tenure_address_info info_of(const void *address) {
 inline tenure_alloc_options options_for(int device, size_t alignment) {
     tenure_alloc_options options = {};
     options.size = sizeof options;
-    options.flags = TENURE_ON_DEVICE;
+    options.flags = TENURE_ON_DEVICE | TENURE_AS_TENANT;
     options.device = device;
     options.alignment = alignment;
     options.owner = owner;

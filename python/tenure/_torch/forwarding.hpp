@@ -41,8 +41,10 @@ class Forwarding : public caching::CUDAAllocator {
         stock_->createOrIncrefPool(device, id, std::move(own));
     }
     void setUseOnOOM(Device device, Pool id, bool use) override {
-        TORCH_CHECK_NOT_IMPLEMENTED(!use, "Tenure does not take memory from a MemPool when it runs "
-                                          "out; leave out use_on_oom");
+        if (use) {
+            TORCH_WARN_ONCE("use_on_oom has no effect on Tenure, which does not take memory from a "
+                            "MemPool when it runs out");
+        }
         stock_->setUseOnOOM(device, id, use);
     }
     bool checkPoolLiveAllocations(Device device, Pool id,
@@ -63,8 +65,10 @@ class Forwarding : public caching::CUDAAllocator {
     }
     void recordHistory(bool enabled, caching::CreateContextFn, size_t, caching::RecordContext, bool,
                        const std::vector<std::string> &) override {
-        TORCH_CHECK_NOT_IMPLEMENTED(!enabled, "PyTorch's memory history is not kept on Tenure; "
-                                              "`tenure run -o FILE` records every library's");
+        if (enabled) {
+            TORCH_WARN_ONCE("PyTorch's memory history is not kept on Tenure; `tenure run -o FILE` "
+                            "records every library's");
+        }
     }
 
     /* Those that later releases have added. */

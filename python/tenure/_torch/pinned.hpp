@@ -47,26 +47,31 @@ class PinnedAllocator final : public at::HostAllocator {
 
     void empty_cache() override {
         stock_->empty_cache();
-        check(tenure_trim());
+        check(tenure_tenant_trim(owner, TENURE_PINNED, TENURE_ALL_DEVICES));
     }
 
     at::HostStats get_stats() override {
-        tenure_stats pool = stats_of(TENURE_PINNED, 0);
+        tenure_tenant_info pool = counts_of(TENURE_PINNED, TENURE_ALL_DEVICES);
         std::lock_guard lock(mutex);
         at::HostStats stats = counts_;
         stats.allocations = stats.active_requests;
         stats.allocated_bytes.current = static_cast<int64_t>(pool.reserved_bytes);
         stats.allocated_bytes.peak = static_cast<int64_t>(pool.peak_reserved_bytes);
+        stats.num_host_alloc = static_cast<int64_t>(pool.growths - at_reset_.growths);
+        stats.num_host_free = static_cast<int64_t>(pool.releases - at_reset_.releases);
         return stats;
     }
 
     void reset_accumulated_stats() override {
+        tenure_tenant_info pool = counts_of(TENURE_PINNED, TENURE_ALL_DEVICES);
         std::lock_guard lock(mutex);
+        at_reset_ = pool;
         counts_.active_requests.reset_accumulated();
         counts_.active_bytes.reset_accumulated();
     }
 
     void reset_peak_stats() override {
+        check(tenure_tenant_reset_peak(owner, TENURE_PINNED, TENURE_ALL_DEVICES));
         std::lock_guard lock(mutex);
         counts_.active_requests.reset_peak();
         counts_.active_bytes.reset_peak();
@@ -100,6 +105,7 @@ class PinnedAllocator final : public at::HostAllocator {
     at::HostAllocator *stock_;
     ska::flat_hash_map<void *, size_t> blocks_;
     at::HostStats counts_;
+    tenure_tenant_info at_reset_ = {};
 };
 
 } // namespace tenure_torch

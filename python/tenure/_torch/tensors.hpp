@@ -5,6 +5,7 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Tensor {
     size_t bytes;
     cudaStream_t stream; /* that it is freed on */
     c10::DeviceIndex device;
+    bool has_late_uses = false;
 
     size_t counted_bytes() const {
         return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -47,13 +49,25 @@ class Tensors {
         return tensor;
     }
 
-    /* Says whether it is one of these. If `unknown`, its free is to wait for every stream. */
-    bool holds(void *block, bool unknown = false) {
+    bool holds(void *block) {
         std::lock_guard lock(mutex);
-        auto found = blocks_.find(block);
-        if (found != blocks_.end() && unknown)
-            found->second.stream = TENURE_STREAM_UNKNOWN;
-        return found != blocks_.end();
+        return blocks_.count(block);
+    }
+
+    /* Notes a stream whose use of one of these is to be declared at the free. */
+    void add_late_use(void *block, c10::cuda::CUDAStream stream) {
+        std::lock_guard lock(mutex);
+        blocks_.at(block).has_late_uses = true;
+        std::vector<c10::cuda::CUDAStream> &streams = late_uses_[block];
+        if (std::find(streams.begin(), streams.end(), stream) == streams.end())
+            streams.push_back(stream);
+    }
+
+    std::vector<c10::cuda::CUDAStream> take_late_uses(void *block) {
+        std::lock_guard lock(mutex);
+        std::vector<c10::cuda::CUDAStream> streams = std::move(late_uses_[block]);
+        late_uses_.erase(block);
+        return streams;
     }
 
     std::vector<std::pair<void *, Tensor>> list() {
@@ -75,15 +89,30 @@ class Tensors {
         }
     }
 
-    /* Puts these counts in the place of that allocator's own. */
-    void read(c10::DeviceIndex device, DeviceStats &stats) {
+    /* Puts these counts in the place of that allocator's own, and adds the tenant's to the rest. */
+    void read(c10::DeviceIndex device, const tenure_tenant_info &tenant, DeviceStats &stats) {
         std::lock_guard lock(mutex);
-        const DeviceStats &all = counts_[device].all;
+        const Counts &counts = counts_[device];
+        const DeviceStats &all = counts.all;
         for (auto field : FIELDS)
             stats.*field = all.*field;
         stats.active = all.allocation;
         stats.active_bytes = all.allocated_bytes;
         stats.num_ooms += all.num_ooms;
+        stats.num_alloc_retries += static_cast<int64_t>(tenant.retries - counts.at_reset.retries);
+        stats.num_device_alloc += static_cast<int64_t>(tenant.growths - counts.at_reset.growths);
+        stats.num_device_free += static_cast<int64_t>(tenant.releases - counts.at_reset.releases);
+
+        /* The tenant's bytes include some of that allocator's segments, but not those from before
+         * Tenure was installed. */
+        auto reserved = static_cast<int64_t>(tenant.reserved_bytes);
+        int64_t tensors = all.allocated_bytes[0].current - counts.stock.allocated_bytes[0].current;
+        int64_t adopted = static_cast<int64_t>(tenant.used_bytes) - tensors;
+        Stat &stat = stats.reserved_bytes[0];
+        int64_t outside = std::max<int64_t>(stat.current - adopted, 0);
+        stat.current = stat.current ? reserved + outside : reserved;
+        stat.peak = static_cast<int64_t>(tenant.peak_reserved_bytes) + stat.current - reserved;
+        stat.allocated = stat.current + stat.freed;
     }
 
     size_t allocated_bytes(c10::DeviceIndex device) {
@@ -96,13 +125,20 @@ class Tensors {
         counts_[device].all.num_ooms++;
     }
 
-    void reset(c10::DeviceIndex device, bool peaks) {
+    void reset_peaks(c10::DeviceIndex device) {
         std::lock_guard lock(mutex);
-        DeviceStats &all = counts_[device].all;
         for (auto field : FIELDS)
-            for (Stat &stat : all.*field)
-                peaks ? stat.reset_peak() : stat.reset_accumulated();
-        all.num_ooms = peaks ? all.num_ooms : 0;
+            for (Stat &stat : counts_[device].all.*field)
+                stat.reset_peak();
+    }
+
+    void reset_accumulated(c10::DeviceIndex device, const tenure_tenant_info &tenant) {
+        std::lock_guard lock(mutex);
+        for (auto field : FIELDS)
+            for (Stat &stat : counts_[device].all.*field)
+                stat.reset_accumulated();
+        counts_[device].all.num_ooms = 0;
+        counts_[device].at_reset = tenant;
     }
 
   private:
@@ -111,6 +147,7 @@ class Tensors {
 
     struct Counts {
         DeviceStats all, stock;
+        tenure_tenant_info at_reset = {};
     };
 
     static constexpr c10::CachingAllocator::StatArray DeviceStats::*FIELDS[] = {
@@ -128,6 +165,7 @@ class Tensors {
     }
 
     ska::flat_hash_map<void *, Tensor> blocks_;
+    ska::flat_hash_map<void *, std::vector<c10::cuda::CUDAStream>> late_uses_;
     Counts counts_[C10_COMPILE_TIME_MAX_GPUS];
 };
 

@@ -1,0 +1,94 @@
+"""Trains a model on each of four streams at once, and compares the memory that is reserved for it.
+
+The streams take turns layer by layer, on batches whose lengths vary, and are never synchronized.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from typing import Any
+
+import machine
+
+_STREAMS, _STEPS, _WIDTH, _LAYERS = 4, 40, 1024, 4
+_ALLOCATORS = {
+    "PyTorch": {},
+    "PyTorch expandable": {"PYTORCH_ALLOC_CONF": "expandable_segments:True"},
+    "Tenure": {},
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--worker", choices=_ALLOCATORS, help=argparse.SUPPRESS)
+    if allocator := parser.parse_args().worker:
+        print(json.dumps(_measure(allocator)))
+        return 0
+    if not machine.announce():
+        return 1
+    print("| four streams | peak live, GiB | peak reserved, GiB | seconds |")
+    print("| --- " * 4 + "|")
+    reserved = {}
+    for name, variables in _ALLOCATORS.items():
+        command = [sys.executable, __file__, "--worker", name]
+        live, reserved[name], seconds = json.loads(
+            subprocess.check_output(command, env=os.environ | variables)
+        )
+        print(f"| {name} | {live / 2**30:.2f} | {reserved[name] / 2**30:.2f} | {seconds:.2f} |")
+    ratio = reserved["Tenure"] / reserved["PyTorch expandable"]
+    print(f"\nTenure reserves {ratio:.3f} times what expandable segments do (must 1).")
+    return 0
+
+
+def _measure(allocator: str) -> tuple[int, int, float]:
+    tenure = importlib.import_module("tenure")
+    if allocator == "Tenure":
+        tenure.install()
+    torch = importlib.import_module("torch")
+    if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "Tenure"):
+        raise RuntimeError("PyTorch is not on the allocator that was to be measured")
+    seconds = _train(torch)
+    reserved = max(torch.cuda.max_memory_reserved(), tenure.stats().peak_reserved_bytes)
+    return torch.cuda.max_memory_allocated(), reserved, seconds
+
+
+def _train(torch: Any) -> float:
+    options = {"device": "cuda", "dtype": torch.bfloat16}
+    streams = [torch.cuda.Stream() for _ in range(_STREAMS)]
+
+    def on_each(function: Any, *columns: Any) -> list[Any]:
+        results = []
+        for stream, *arguments in zip(streams, *columns, strict=True):
+            with torch.cuda.stream(stream):
+                results.append(function(*arguments))
+        return results
+
+    def new_layer() -> Any:
+        return torch.nn.TransformerEncoderLayer(_WIDTH, 8, 4 * _WIDTH, batch_first=True, **options)
+
+    def descend(output: Any, optimizer: Any) -> None:
+        output.square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    layers = [on_each(new_layer) for _ in range(_LAYERS)]
+    optimizers = on_each(
+        lambda *own: torch.optim.AdamW(torch.nn.ModuleList(own).parameters()), *layers
+    )
+    lengths, start = random.Random(0), time.perf_counter()
+    for _ in range(_STEPS):
+        batches = on_each(lambda: torch.randn(16, 64 * lengths.randint(1, 16), _WIDTH, **options))
+        for layer in layers:
+            batches = on_each(lambda own, batch: own(batch), layer, batches)
+        on_each(descend, batches, optimizers)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    sys.exit(main())

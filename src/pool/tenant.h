@@ -1,0 +1,52 @@
+/* Tenants: owners that stand for a library's pool, with their counts and their limit in one
+ * account.
+ *
+ * A tenant's freed blocks lie in the lanes of its leases (pool/lease.h), and leave them only
+ * through pool/reclaim.h. Tenants live for ever. The account's lock guards their fields. */
+#ifndef TENURE_POOL_TENANT_H
+#define TENURE_POOL_TENANT_H
+
+#include "pool/pool.h"
+
+struct tenant {
+    /* Fixed. */
+    tenure_owner owner;
+    struct account *account;
+    struct tenant *next;
+
+    /* Read without the lock. */
+    _Atomic(struct lease *) leases;
+    _Atomic uint64_t limit;
+    _Atomic bool
+        overdrawn; /* it has more than its limit, so that each allocation must be checked */
+
+    tenure_tenant_bound bound;
+    uint64_t away; /* bytes of freed blocks that wait for other streams, graphs or processes */
+    uint64_t left; /* bytes that it has put among the clean ones, and that may still be there */
+    uint64_t peak_reserved;
+    uint64_t growths, releases, retries;
+};
+
+/* These three take no lock but the registry's. */
+struct tenant *tenant_first(const struct account *account);
+struct tenant *tenant_find(const struct account *account, tenure_owner owner);
+tenure_status tenant_open(struct account *account, tenure_owner owner, struct tenant **tenant);
+
+/* For these five no lock is held. */
+bool tenant_has_limit(const struct tenant *tenant, tenure_tenant_bound bound);
+void tenant_set_limit(struct tenant *tenant, uint64_t bytes, tenure_tenant_bound bound);
+tenure_tenant_info tenant_read(struct tenant *tenant);
+void tenant_reset_peak(struct tenant *tenant);
+
+/* Whether its live blocks leave room for so many bytes under its limit. */
+bool tenant_admits(const struct tenant *tenant, size_t bytes);
+
+/* For the rest the caller holds the account's lock. */
+
+/* Its reserved bytes now. This also keeps the peak, so call it whenever they may have risen. */
+uint64_t tenant_count(struct tenant *tenant);
+
+/* What it may still make the pool reserve, before its freed blocks have to be taken back. */
+uint64_t tenant_allowance(struct tenant *tenant);
+
+#endif

@@ -1,0 +1,15 @@
+# The rules of the libraries' own pools, as the adapters ask for them.
+set(classic TENURE_DEVICE_BACKING=classic)
+
+foreach(program doors reuse controls differential)
+  tenure_add_test(${program} LIBRARIES host_support)
+  tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu ENVIRONMENT TENURE_CPU_VERSION=12000)
+endforeach()
+tenure_add_runs(differential VARIANT classic DRIVERS cpu ENVIRONMENT ${classic})
+tenure_add_runs(doors VARIANT classic DRIVERS cpu ENVIRONMENT ${classic} CASES "grows|trim_waits")
+
+# The generated programs do go wrong on plain stream-ordered allocations.
+add_test(NAME cpu.differential.without_tenants
+         COMMAND ./test_differential programs_give_the_stock_pools_results without_tenants)
+set_tests_properties(cpu.differential.without_tenants PROPERTIES LABELS cpu
+                     ENVIRONMENT TENURE_DRIVER=cpu PASS_REGULAR_EXPRESSION "differs from stock")
