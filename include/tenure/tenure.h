@@ -383,8 +383,10 @@ tenure_status tenure_owner_destroy(tenure_owner owner, tenure_stream stream);
  * streams that they never name. So a block with TENURE_AS_TENANT, once freed, stays its owner's:
  *
  *   - Device memory is reused only on the stream that allocated it, and pinned and managed memory
- *     on any. That waits for the declared uses, and for nothing else.
+ *     on any, for sizes that round up to the same power of two. That waits for the declared uses,
+ * and for nothing else.
  *   - A block that was allocated on the unknown stream is not reused at all.
+ *   - One that is allocated and freed within a capture is its graph's, as any caller's would be.
  *
  * It passes to others, or back to the driver, only after a wait for all work on the device. That
  * wait breaks no capture, and happens when memory runs out, in tenure_trim() and in the two calls
@@ -392,7 +394,8 @@ tenure_status tenure_owner_destroy(tenure_owner owner, tenure_stream stream);
 
 /* Waits, if the owner has freed blocks of that kind, and lets anyone use them. */
 tenure_status tenure_tenant_settle(tenure_owner owner, tenure_kind kind, int device);
-/* The same, and gives back the idle memory of that kind that no other tenant holds. */
+/* The same if that frees a page, and gives back the idle memory of that kind that no other tenant
+ * holds. */
 tenure_status tenure_tenant_trim(tenure_owner owner, tenure_kind kind, int device);
 
 /* At either limit the tenant's freed blocks are taken back before it gets more memory. */
@@ -409,7 +412,8 @@ typedef struct tenure_tenant_info {
     size_t size;
     uint64_t used_bytes;     /* the owner's live blocks, in steps of their alignment, up to 512 */
     uint64_t idle_blocks;    /* freed, and still its own; neighbours count as one */
-    uint64_t reserved_bytes; /* both of those, and what it has left idle in partly live pages */
+    uint64_t waiting_bytes;  /* freed, but held for a declared use, a graph or a child */
+    uint64_t reserved_bytes; /* all of those, and what it has left idle in partly live pages */
     uint64_t peak_reserved_bytes;
     uint64_t growths;  /* how often it has made the pool grow */
     uint64_t releases; /* how often it has given memory back */

@@ -39,8 +39,6 @@ static void deallocate(PyObject *self) {
 }
 
 static PyObject *free_now(PyObject *self, PyObject *Py_UNUSED(arguments)) {
-    if (((struct block *)self)->kind != TENURE_DEVICE)
-        return PyErr_Format(PyExc_BufferError, "an array may still point into this block");
     holding_end(&((struct block *)self)->holding);
     Py_RETURN_NONE;
 }
@@ -188,7 +186,8 @@ static PyMemberDef members[] = {
 
 static PyMethodDef methods[] = {
     {"disown", disown, METH_NOARGS, "Leaves its freeing to someone else."},
-    {"free", free_now, METH_NOARGS, "Frees device memory ahead of the last reference."},
+    {"free", free_now, METH_NOARGS,
+     "Frees it ahead of the last reference, whatever points into it."},
     {0},
 };
 

@@ -220,7 +220,12 @@ static int derive_memory_type(void) {
                                  .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                  .slots = slots};
     cupy.memory_type = (PyTypeObject *)PyType_FromSpecWithBases(&specification, base);
-    return cupy.memory_type ? 0 : -1;
+    /* What CuPy calls plain device memory, where it asks a pool's block for its sort. */
+    PyObject *identity = cupy.memory_type ? PyUnicode_FromString("Memory") : NULL;
+    int result =
+        identity ? PyObject_SetAttrString((PyObject *)cupy.memory_type, "identity", identity) : -1;
+    Py_XDECREF(identity);
+    return result;
 }
 
 /* CuPy's own allocator is a method of its pool, and programs find the pool by way of it. */

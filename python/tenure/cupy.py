@@ -33,6 +33,10 @@ _PINNED_POOL = cupy.get_default_pinned_memory_pool()
 _RUNTIME_OUT_OF_MEMORY = 2
 
 
+def _rounded(size: int) -> int:
+    return size + -size % LIBRARY_ALIGNMENT
+
+
 def _use(device: int) -> None:
     # On a new thread the runtime has yet to make its context current, and Tenure would pick any.
     if not ctxGetCurrent():
@@ -80,19 +84,23 @@ class _PinnedMemory:
     __slots__ = ("block", "ptr", "size")
 
     def __init__(self, block: _core.Block) -> None:
-        self.block: _core.Block | None = block
-        self.ptr, self.size = block.address, block.nbytes
+        self.block, self.ptr, self.size = block, block.address, block.nbytes
+
+    def __int__(self) -> int:
+        return self.ptr
 
     def free(self) -> None:
-        self.block, self.ptr, self.size = None, 0, 0
+        self.ptr = self.size = 0
+        self.block.free()
 
 
 def allocate_pinned(size: int) -> Any:
     """Pinned memory. As from CuPy's own pool, keep it until the copies that use it have ended."""
     device = getDevice()
     _use(device)
+    stream = get_current_stream(device).ptr
     try:
-        block = _core.allocate(PINNED, size, get_current_stream(device).ptr, _OWNER, 0, AS_TENANT)
+        block = _core.allocate(PINNED, _rounded(size), stream, _OWNER, 0, AS_TENANT)
     except _core.OutOfMemoryError as error:
         raise _reworded(CUDARuntimeError(_RUNTIME_OUT_OF_MEMORY), error) from None
     return PinnedMemoryPointer(_PinnedMemory(block), 0)
@@ -111,7 +119,7 @@ def _tell_hooks(event: str, **facts: int) -> None:
 def _allocate_with_hooks(size: int) -> Any:
     if not memory_hook.get_memory_hooks():
         return _allocate_plainly(size)
-    block = {"device_id": getDevice(), "mem_size": size + -size % LIBRARY_ALIGNMENT}
+    block = {"device_id": getDevice(), "mem_size": _rounded(size)}
     _tell_hooks("malloc_preprocess", size=size, **block)
     growths, address, identity = _counts()["growths"], 0, 0
     try:

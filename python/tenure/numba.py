@@ -74,6 +74,8 @@ class MemoryManager:
         self._pointers: weakref.WeakSet[Any] = weakref.WeakSet()
         capacity = _core.device_info(self._device)["total_bytes"]
         self.deallocations = _Deallocations(self._driver.config, capacity)
+        self._stock = self._driver.NumbaCUDAMemoryManager(context=context)
+        self._stock.deallocations.memory_capacity = capacity
 
     @property
     def allocations(self) -> dict[int, Any]:
@@ -108,6 +110,8 @@ class MemoryManager:
         return self._wrap_pinned(pointer, size, mapped, owner=owner, finalizer=registration.end)
 
     def memallocmanaged(self, size: int, attach_global: bool = True) -> Any:
+        if not attach_global:  # a stream can attach only a whole allocation of the driver's
+            return self._stock.memallocmanaged(size, attach_global)
         block = self._allocate(_core.MANAGED, size or 1)
         address = self._driver.binding.CUdeviceptr(block.address)
         memory = self._driver.ManagedMemory(self._weak_context, address, size, owner=block)
@@ -136,6 +140,7 @@ class MemoryManager:
             if pointer.refct == 1:
                 pointer.release()
         self._pointers.clear()
+        self._stock.reset()
         self.deallocations.clear()
         _core.trim()
 

@@ -3,6 +3,7 @@
 Without it, pass `allocator=tenure.pycuda.mem_alloc` to `GPUArray`.
 """
 
+import abc
 import ctypes
 import inspect
 import sys
@@ -70,7 +71,7 @@ class _PagelockedAllocation(_core.Lender):
         return self._flags
 
     def free(self) -> None:
-        """Does nothing: the array still points into the memory, which goes when that does."""
+        self._block.free()
 
     def _lend(self, tracked: bool) -> _core.Block:
         return self._block
@@ -138,7 +139,19 @@ def _replace_defaults(function: Any) -> None:
         function.__kwdefaults__[name] = choose(value)
 
 
+def _either(theirs: type, ours: type) -> type:
+    """Their class cannot be derived from, so this takes its name for `isinstance`."""
+    both = abc.ABCMeta(theirs.__name__, (), {"__module__": theirs.__module__})
+    both.register(theirs)
+    both.register(ours)
+    return both
+
+
 def _install(_: object) -> str | None:
+    driver.DeviceAllocation = _either(_stock.DeviceAllocation, DeviceAllocation)
+    driver.PagelockedHostAllocation = _either(
+        _stock.PagelockedHostAllocation, _PagelockedAllocation
+    )
     driver.mem_alloc = mem_alloc
     driver.pagelocked_empty = pagelocked_empty
     driver.mem_get_info = _mem_get_info

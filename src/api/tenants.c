@@ -1,5 +1,6 @@
 /* The exported calls on tenants. */
 #include "api/arguments.h"
+#include "pool/pinned.h"
 #include "pool/reclaim.h"
 #include "pool/trim.h"
 
@@ -32,7 +33,8 @@ static tenure_status for_each(tenure_owner owner, tenure_kind kind, int device,
 }
 
 static void settle(struct tenant *tenant) {
-    reclaim(tenant->account, tenant);
+    if (reclaim(tenant->account, tenant))
+        pinned_release_unused(device_reach(tenant->account->device));
 }
 
 tenure_status tenure_tenant_settle(tenure_owner owner, tenure_kind kind, int device) {
@@ -73,6 +75,7 @@ tenure_status tenure_tenant_get_info(tenure_owner owner, tenure_kind kind, int d
         tenure_tenant_info part = tenant_read(each);
         sum.used_bytes += part.used_bytes;
         sum.idle_blocks += part.idle_blocks;
+        sum.waiting_bytes += part.waiting_bytes;
         sum.reserved_bytes += part.reserved_bytes;
         sum.peak_reserved_bytes += part.peak_reserved_bytes;
         sum.growths += part.growths;

@@ -187,6 +187,16 @@ static bool any_seen(const struct context *context) {
     return timeline;
 }
 
+bool capture_is_open(uint64_t id) {
+    lock_acquire(&captures_lock);
+    forget_ended();
+    struct timeline *timeline = open_captures;
+    while (timeline && (load_relaxed(&timeline->capture.id) != id || !timeline->capture.witness))
+        timeline = timeline->capture.next;
+    lock_release(&captures_lock);
+    return timeline;
+}
+
 static bool shows_capture(struct context *context, CUstream stream) {
     struct context_scope scope;
     if (!stream || !context_enter(context, &scope))

@@ -1,5 +1,7 @@
 #include "order/follow.h"
 
+#include "order/capture.h"
+
 static bool follow_stream(fence_id *fences, struct stream *stream) {
     uint64_t ticket = stream_ticket(stream);
     timeline_catch_up(stream->timeline);
@@ -48,10 +50,9 @@ static bool follow_lease(fence_id *fences, CUstream handle, const struct origin 
         if (stream_context(handle, &context) || !context || stream_open(handle, context, &stream) ||
             !follow_stream(fences, &stream))
             return false;
-        if (stream.is == STREAM_CAPTURING && was_born_in(origin, &stream))
-            return true;
     }
-    return fences_add(fences, origin->lease, timeline_latest(origin->lease));
+    return (origin->captured && capture_is_open(origin->capture_id)) ||
+           fences_add(fences, origin->lease, timeline_latest(origin->lease));
 }
 
 static bool follow_everywhere(fence_id *fences, CUstream handle, const struct origin *origin) {

@@ -65,7 +65,8 @@ static tenure_status join_capture(struct request *request) {
 static tenure_status join_tenant(struct request *request) {
     struct tenant *tenant;
     tenure_status status = tenant_open(request->pool->account, request->wish->owner, &tenant);
-    if (status || (status = lease_open(tenant, &request->stream, &request->lease)))
+    if (status ||
+        (status = lease_open(tenant, &request->stream, request->wish->bytes, &request->lease)))
         return status;
     if (!request_is_capturing(request))
         request->ordered = request->lease->reuses;
@@ -87,7 +88,7 @@ static struct lane *show_lane(const struct request *request) {
     return own;
 }
 
-static size_t size_to_seek(const struct request *request, const struct lane *own) {
+static size_t size_to_seek(const struct request *request, struct lane *own) {
     const struct wish *wish = request->wish;
     bool for_run = run_is_due(own, wish->size) && wish->size % wish->alignment == 0 &&
                    !wish->optional && !wish->guarded && !request_is_capturing(request);
@@ -108,6 +109,8 @@ static tenure_status grow_or_press(struct request *request) {
     struct account *account = request->pool->account;
     bool optional = request->wish->optional;
     slabs_bury_the_dead(account);
+    if (account->kind == TENURE_PINNED)
+        children_watch();
     if (account->kind == TENURE_PINNED && !optional && !request->wish->guarded)
         pinned_make_room(request);
     tenure_status status = grow_to_serve(request, ROOMY);
@@ -152,6 +155,7 @@ static tenure_status serve(struct request *request) {
 static void count_for_tenant(const struct request *request) {
     struct tenant *tenant = request_tenant(request);
     lock_acquire(&tenant->account->lock);
+    tenant->admitted -= request->admitted;
     tenant->retries += request->waited;
     tenant_count(tenant);
     lock_release(&tenant->account->lock);

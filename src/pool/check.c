@@ -49,7 +49,8 @@ static tenure_status check_block(const struct pool *pool, const struct block *bl
 
     const struct lane *lane = lane_of(block);
     EXPECT(lane->pool == pool && lane_holds(lane, block, CLAIM_IDLE));
-    EXPECT(!lane_holds(lane, block_at(block->after), CLAIM_IDLE));
+    EXPECT(!lane_holds(lane, block_at(block->after), CLAIM_IDLE) ||
+           (lane->tenant && block_at(block->after)->ticket != block->ticket));
     EXPECT(!lane->timeline || block->ticket >= lane->oldest);
     census->idle += block->size;
     return TENURE_OK;

@@ -4,15 +4,16 @@
 #include "pool/cache.h"
 #include "pool/region.h"
 
-#include <fcntl.h>
-#include <poll.h>
+#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <sys/shm.h>
 
 /* To the pool, a child looks like a graph. Its record serves another once it has ended. */
 struct child {
     struct timeline timeline;
-    int lifeline; /* a pipe whose other end only the child has; -1 if none is open */
+    /* A shared segment that only the child has attached, and that goes when it detaches; or -1.
+     * A descriptor would not do, since a daemon closes all of those. */
+    int lifeline;
     struct child *next;
 };
 
@@ -20,16 +21,19 @@ STATIC_LOCK(children_lock, LOCK_REGISTRY)
 static struct child *children;
 /* For a child that cannot be watched, whose blocks must then stay out of use. */
 static struct timeline for_good = {.key = TIMELINE_KEY(TIMELINE_GRAPH, 0), .issued = 1};
-/* From before a fork until after it. */
-static _Thread_local int childs_end = -1;
+/* The lifeline's address, from before a fork until after it. */
+static _Thread_local void *attached;
+
+static bool is_gone(int lifeline) {
+    struct shmid_ds facts;
+    return shmctl(lifeline, IPC_STAT, &facts) != 0 && (errno == EINVAL || errno == EIDRM);
+}
 
 void children_notice_exits(void) {
     lock_acquire(&children_lock);
     for (struct child *child = children; child; child = child->next) {
-        struct pollfd line = {.fd = child->lifeline};
-        if (line.fd < 0 || poll(&line, 1, 0) != 1 || !(line.revents & POLLHUP))
+        if (child->lifeline < 0 || !is_gone(child->lifeline))
             continue;
-        close(child->lifeline);
         child->lifeline = -1;
         store_release(&child->timeline.finished, load_relaxed(&child->timeline.issued));
     }
@@ -47,14 +51,21 @@ static struct child *take_record(void) {
     return children = child;
 }
 
+static int attach_lifeline(void) {
+    int lifeline = shmget(IPC_PRIVATE, 1, SHM_R | SHM_W);
+    if (lifeline < 0)
+        return -1;
+    void *address = shmat(lifeline, NULL, SHM_RDONLY);
+    attached = (intptr_t)address == -1 ? NULL : address;
+    shmctl(lifeline, IPC_RMID, NULL);
+    return attached ? lifeline : -1;
+}
+
 static struct fence fence_for_new_child(void) {
     struct fence fence = {.timeline = &for_good, .ticket = 1};
-    int ends[2];
     lock_acquire(&children_lock);
     struct child *child = take_record();
-    if (child && pipe2(ends, O_CLOEXEC) == 0) {
-        child->lifeline = ends[0];
-        childs_end = ends[1];
+    if (child && (child->lifeline = attach_lifeline()) >= 0) {
         fence.timeline = &child->timeline;
         fence.ticket = atomic_fetch_add(&child->timeline.issued, 1) + 1;
     }
@@ -87,17 +98,14 @@ static void before_fork(void) {
 }
 
 static void after_fork_in_parent(void) {
-    if (childs_end >= 0)
-        close(childs_end);
-    childs_end = -1;
+    if (attached)
+        shmdt(attached);
+    attached = NULL;
 }
 
-/* It keeps its own end open. The others' are its parent's business. */
+/* It stays attached. */
 static void after_fork_in_child(void) {
-    childs_end = -1;
-    for (; children; children = children->next)
-        if (children->lifeline >= 0)
-            close(children->lifeline);
+    attached = NULL;
 }
 
 /* Handlers that are added later run earlier, so this one runs before a fork takes all the locks. */

@@ -64,9 +64,10 @@ static fence_id fences_to_record(const struct block *block, fence_id added, CUst
 static void record_fences(struct pool *pool, fence_id list) {
     for (fence_id each = list; each; each = fence_at(each)->next) {
         const struct fence *fence = fence_at(each);
+        bool unknown = timeline_type(fence->timeline) == TIMELINE_CONTEXT;
         if (fence->ticket == TICKET_AT_FREE)
-            timeline_cover(fence->timeline, STREAMS_ONLY);
-        else if (timeline_type(fence->timeline) == TIMELINE_CONTEXT)
+            timeline_cover(fence->timeline, unknown ? WHOLE_CONTEXTS : STREAMS_ONLY);
+        else if (unknown)
             waiting_note_overdue(pool, fence);
     }
     fences_clear(&list);
@@ -146,9 +147,13 @@ static struct guess guess_block(const struct stream *stream, tenure_kind kind, u
     return (struct guess){lane, LIKELY(lane) ? index_find(&lane->account->index, address) : NULL};
 }
 
-/* Any stream will do that is not capturing. */
-static tenure_status free_to_tenant(struct lane *lane, struct block *block, uintptr_t address,
-                                    uint64_t generation, CUstream handle) {
+/* Any stream will do that is not capturing. The block is only a hint, and may be anyone's by now.
+ */
+static tenure_status free_to_tenant(struct block *block, uintptr_t address, uint64_t generation,
+                                    CUstream handle) {
+    struct lane *lane = lane_of(block);
+    if (UNLIKELY(!lane->tenant))
+        return free_slowly(address, generation, handle);
     uint64_t ticket = atomic_load(&lane->timeline->epoch);
     return lane_holds(lane, block, CLAIM_CACHEABLE) &&
                    cache_try_free(lane, block, address, generation, ticket, AT_ONCE)
@@ -166,7 +171,7 @@ static tenure_status free_guessed(const struct stream *stream, struct guess gues
             /* For the stream that gets this one's handle next: see pool/lease.c. */
             if (stream->is == STREAM_PLAIN)
                 stream_try_ticket(stream);
-            return free_to_tenant(lane, guess.block, address, generation, stream->handle);
+            return free_to_tenant(guess.block, address, generation, stream->handle);
         }
         cacheable = turn == WHEN_FINISHED && lane_holds(lane, guess.block, CLAIM_CACHEABLE);
     }
@@ -192,12 +197,16 @@ static tenure_status free_on(const struct stream *stream, uintptr_t address, uin
                                : free_off_device(*stream, address, generation);
 }
 
+static struct block *guess_tenants_block(const struct account *account, uintptr_t address) {
+    struct block *block = index_find(&account->index, address);
+    return block && lane_of(block)->tenant ? block : NULL;
+}
+
 static tenure_status free_on_unknown(uintptr_t address, uint64_t generation) {
     for (struct account *each = account_first(); each; each = account_next(each)) {
-        struct block *block = tenant_first(each) ? index_find(&each->index, address) : NULL;
-        struct lane *lane = block ? lane_of(block) : NULL;
-        if (lane && lane->tenant)
-            return free_to_tenant(lane, block, address, generation, TENURE_STREAM_UNKNOWN);
+        struct block *block = tenant_first(each) ? guess_tenants_block(each, address) : NULL;
+        if (block)
+            return free_to_tenant(block, address, generation, TENURE_STREAM_UNKNOWN);
     }
     return free_slowly(address, generation, TENURE_STREAM_UNKNOWN);
 }
@@ -213,9 +222,15 @@ SECOND_PATH static tenure_status free_by_id(uintptr_t address, uint64_t generati
 
 tenure_status pool_free_unobserved(uintptr_t address, uint64_t generation, CUstream handle) {
     struct stream stream;
-    if (stream_is_legacy(handle))
+    if (stream_is_legacy(handle)) {
+        /* That stream cannot capture, so a tenant's block needs no driver call. */
+        const struct account *account = load_acquire(&tenants_likeliest_account);
+        struct block *block = account ? guess_tenants_block(account, address) : NULL;
+        if (block)
+            return free_to_tenant(block, address, generation, NULL);
         return shortcut_to_legacy(&stream) ? free_on(&stream, address, generation)
                                            : free_by_id(address, generation, NULL);
+    }
     return shortcut_to_promised(handle, &stream) ? free_on(&stream, address, generation)
                                                  : free_by_id(address, generation, handle);
 }

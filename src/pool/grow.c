@@ -113,9 +113,13 @@ static tenure_status map_gap(struct growth *growth, struct lane *own, struct ext
     return status;
 }
 
-static bool stitching_pays(const struct growth *growth, size_t missing, size_t headroom) {
+static bool stitching_pays(const struct growth *growth, struct lane *own, size_t missing,
+                           size_t headroom) {
+    const struct area *area = &idle_grower(own)->area;
     size_t plain = growth->site.missing;
-    size_t worthwhile = larger(growth->pool->reserved / STITCH_SHARE, LEAST_STITCH_SAVING);
+    size_t worthwhile =
+        larger(smaller(growth->pool->reserved, area->top - area->floor) / STITCH_SHARE,
+               LEAST_STITCH_SAVING);
     return missing <= headroom &&
            (growth->stitching || plain > headroom || excess(plain, missing) >= worthwhile);
 }
@@ -144,7 +148,7 @@ static tenure_status step_with_pages(struct growth *growth) {
         holes_find_largest(own, &holes);
         struct seam seam = view_plan(own, &holes, wish->size);
         size_t missing = round_up(excess(wish->size, seam.bytes), pool->backing->granule);
-        if (stitching_pays(growth, missing, headroom)) {
+        if (stitching_pays(growth, own, missing, headroom)) {
             growth->stitching = true;
             if (!missing)
                 return stitch(growth, own, &seam);
@@ -193,6 +197,7 @@ static bool make_room(struct growth *growth) {
     size_t released = release(account, growth->pool, wanted, growth->site.extent);
     growth->free_bytes = backing_free_bytes(growth->request);
     lock_acquire(&account->lock);
+    tenants_lose_clean(account, request_tenant(growth->request), released);
     growth->may_stitch = false;
     return released;
 }
@@ -200,6 +205,9 @@ static bool make_room(struct growth *growth) {
 static tenure_status grow(struct growth *growth) {
     enum effort effort = growth->room == TIGHT ? EXHAUSTIVE : BOUNDED;
     while (!growth->granted && !request_take(growth->request, growth->pool, effort)) {
+        /* Growth builds on the clean bytes beside it. */
+        if (growth->pool->clean->idle.bytes && !request_may_take_clean(growth->request))
+            return TENURE_OUT_OF_MEMORY;
         tenure_status status =
             pool_maps_pages(growth->pool) ? step_with_pages(growth) : step_with_slabs(growth);
         if (status &&

@@ -82,14 +82,37 @@ struct block *holes_take_at(struct lane *own, uintptr_t address, size_t size) {
     return take(own, hole, address, size);
 }
 
-/* In the largest vacant stretch, leaving half of it to whoever grows into it from below. */
-static struct block *move_area(struct pool *pool, struct area *area, size_t bytes) {
-    struct block *vacant = bins_first(&pool->vacant->idle);
-    if (!vacant || vacant->size < bytes)
-        return NULL;
-    bool halve = pool->areas++ && vacant->size / 2 >= bytes;
-    size_t gap = halve ? round_down(vacant->size / 2, pool->backing->granule) : 0;
-    area->floor = area->top = block_address(vacant) + gap;
+/* A tenant's lane takes half of the largest vacant stretch in the upper half of the addresses, and
+ * leaves the rest to whoever grows into it from below. Returns the block, or NULL. */
+static struct block *find_own_area(const struct pool *pool, size_t bytes, uintptr_t *floor) {
+    const struct range *range = &pool->regions->range;
+    const struct bins *vacant = &pool->vacant->idle;
+    size_t granule = pool->backing->granule;
+    uintptr_t middle = range->base + round_down(range->bytes / 2, granule);
+    struct block *best = NULL;
+    for (struct block *each = bins_first(vacant); each; each = bins_next(vacant, each)) {
+        uintptr_t start = block_address(each) + round_down(each->size / 2, granule);
+        start = block_address(each) < middle ? middle : start;
+        size_t room = excess(block_end(each), start);
+        if (room >= bytes && (!best || room > block_end(best) - *floor)) {
+            best = each;
+            *floor = start;
+        }
+    }
+    return best;
+}
+
+/* The lower half is never divided, so that it has room for the largest block. */
+static struct block *move_area(struct lane *lane, size_t bytes) {
+    uintptr_t floor = 0;
+    struct block *vacant = lane->has_area ? find_own_area(lane->pool, bytes, &floor) : NULL;
+    if (!vacant) {
+        vacant = bins_first(&lane->pool->vacant->idle);
+        if (!vacant || vacant->size < bytes)
+            return NULL;
+        floor = block_address(vacant);
+    }
+    lane->area = (struct area){.floor = floor, .top = floor};
     return vacant;
 }
 
@@ -101,18 +124,19 @@ static struct block *vacant_at(const struct pool *pool, uintptr_t top) {
 }
 
 /* Brings the area up to date, and returns the vacant block that its top lies in, or NULL. */
-static struct block *find_top(struct pool *pool, struct area *area, size_t bytes) {
-    struct block *vacant = vacant_at(pool, area->top);
+static struct block *find_top(struct lane *lane, size_t bytes) {
+    struct area *area = &lane->area;
+    struct block *vacant = vacant_at(lane->pool, area->top);
     if (vacant)
         area->top = larger(block_address(vacant), area->floor);
     if (vacant && block_end(vacant) - area->top >= bytes)
         return vacant;
-    return move_area(pool, area, bytes);
+    return move_area(lane, bytes);
 }
 
 struct extent holes_gap_at_top(struct lane *own, size_t bytes) {
     struct area *area = &idle_grower(own)->area;
-    bool found = find_top(own->pool, area, bytes);
+    bool found = find_top(idle_grower(own), bytes);
     return (struct extent){area->top, area->top + (found ? bytes : 0)};
 }
 
@@ -144,7 +168,7 @@ static struct site site_at(const struct lane *own, struct block *vacant, uintptr
 
 struct site holes_find_site(struct lane *own, const struct wish *wish) {
     struct area *area = &idle_grower(own)->area;
-    struct block *top = find_top(own->pool, area, wish->size + wish->alignment);
+    struct block *top = find_top(idle_grower(own), wish->size + wish->alignment);
     struct site best =
         top ? site_at(own, top, area->top, wish) : (struct site){.missing = SIZE_MAX};
     const struct bins *vacant = &own->pool->vacant->idle;

@@ -16,16 +16,22 @@ static void join(const struct lane *lane, struct block *block) {
     span_join(&region_of(block)->span, &lane->account->spares, block);
 }
 
+/* A free during a wait for the device must not take its neighbours out of that wait. */
+static bool may_merge(const struct lane *lane, const struct block *neighbour, uint64_t ticket) {
+    return lane_holds(lane, neighbour, CLAIM_IDLE) &&
+           (neighbour->ticket == ticket || !lane->tenant);
+}
+
 void idle_add(struct lane *lane, struct block *block, uint64_t ticket) {
     lane->oldest = smaller(lane->oldest, ticket);
     struct block *before = block_at(block->before);
     struct block *after = block_at(block->after);
-    if (lane_holds(lane, after, CLAIM_IDLE)) {
+    if (may_merge(lane, after, ticket)) {
         ticket = larger(ticket, after->ticket);
         bins_remove(&lane->idle, after);
         join(lane, block);
     }
-    if (lane_holds(lane, before, CLAIM_IDLE)) {
+    if (may_merge(lane, before, ticket)) {
         ticket = larger(ticket, before->ticket);
         bins_remove(&lane->idle, before);
         join(lane, before);

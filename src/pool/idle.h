@@ -11,7 +11,8 @@
 /* The spare records that one idle_take() may need, and the run that may begin with its block. */
 #define RECORDS_PER_TAKE 3
 
-/* Merges the block with its neighbours in the lane. The result has the latest of their tickets. */
+/* Merges the block with its neighbours in the lane. The result has the latest of their tickets. In
+ * a tenant's lane, only blocks with the same ticket merge. */
 void idle_add(struct lane *lane, struct block *block, uint64_t ticket);
 
 /* Adds memory that has just come from the backing, and counts it as reserved. */
@@ -30,7 +31,7 @@ struct block *idle_take_own_fit(struct lane *own, const struct wish *wish);
 
 /* The lane whose area `own` grows in, and that gets the new pages. */
 static inline struct lane *idle_grower(struct lane *own) {
-    return own->tenant ? own : own->pool->clean;
+    return own->has_area ? own : own->pool->clean;
 }
 
 static inline bool idle_is_usable(const struct lane *own, const struct block *block) {

@@ -8,6 +8,9 @@ DEFINE_TABLE(lane_table, struct lane, 1U << 17)
 #define PINNED_CACHE_BYTES (96 * MIB)
 #define DEVICE_CACHE_BYTES (32 * MIB)
 
+/* A program with hundreds of streams and a few bytes on each must not need a page for each. */
+enum { LEASES_WITH_SMALL_PAGES = 8 };
+
 struct lane *lane_create(struct pool *pool, struct timeline *timeline) {
     uint32_t number = table_extend(&lane_table, 1);
     if (!number)
@@ -24,6 +27,8 @@ struct lane *lane_create(struct pool *pool, struct timeline *timeline) {
     if (timeline) {
         const struct lease *lease = lease_of(timeline);
         lane->tenant = lease ? lease->tenant : NULL;
+        lane->has_area =
+            lease && (pool->size != POOL_SMALL || lease->elders < LEASES_WITH_SMALL_PAGES);
         lane->reuses = lease ? lease->reuses : on_device;
         if (!lease || (on_device && lease->reuses))
             lane->largest_cached = on_device ? SMALL_BYTES : LARGEST_CACHED_PINNED;

@@ -47,7 +47,8 @@ struct lane {
     uint32_t largest_cached; /* zero if it caches nothing */
     bool reuses; /* its idle blocks serve it at once; else they wait for their tickets */
     bool has_runs;
-    bool mortal; /* its pool's memory dies with its context */
+    bool has_area; /* and gets new pages for itself */
+    bool mortal;   /* its pool's memory dies with its context */
 
     /* Under the tally's lock. */
     struct tally tally;
@@ -58,7 +59,7 @@ struct lane {
     block_id queue;  /* waiting blocks whose first fence is on this timeline */
     size_t queued_bytes;
     uint64_t overdue; /* see waiting_note_overdue() */
-    struct area area; /* of the clean lane and of tenants' */
+    struct area area; /* the clean lane's serves those that have none */
     size_t run_bytes;
     struct bins idle;
     block_id runs[RUN_BINS]; /* see pool/run.h */

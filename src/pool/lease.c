@@ -16,12 +16,15 @@ struct terms {
     bool reuses;
 };
 
-/* A stream orders nothing on another device, and nothing for the CPU. */
-static struct terms terms_for(const struct account *account, const struct stream *stream) {
-    if (stream->is == STREAM_UNKNOWN)
+/* A stream orders nothing on another device, and nothing for the CPU. The libraries' pinned pools
+ * reuse a block only for sizes that round up to the same power of two. */
+static struct terms terms_for(const struct account *account, const struct stream *stream,
+                              size_t bytes) {
+    if (stream->is == STREAM_UNKNOWN ||
+        (account->kind == TENURE_DEVICE && stream->context->device != account->device))
         return (struct terms){.reuses = false};
-    if (account->kind != TENURE_DEVICE || stream->context->device != account->device)
-        return (struct terms){.reuses = account->kind != TENURE_DEVICE};
+    if (account->kind != TENURE_DEVICE)
+        return (struct terms){.handle = log2_floor(2 * bytes - 1), .reuses = true};
     bool per_thread = stream->handle == CU_STREAM_PER_THREAD;
     return (struct terms){stream->context->handle,
                           per_thread ? this_thread() : (uintptr_t)stream->handle, true};
@@ -42,10 +45,13 @@ static struct lease *add(struct tenant *tenant, struct terms terms) {
     struct lease *lease = aligned_alloc(_Alignof(struct lease), sizeof *lease);
     if (!lease)
         return NULL;
+    struct lease *last = load_relaxed(&tenant->leases);
     *lease = (struct lease){
         .timeline = {.key = TIMELINE_KEY(TIMELINE_LEASE, 0), .epoch = terms_ended + 1},
         .tenant = tenant,
-        .next = load_relaxed(&tenant->leases),
+        .owner = tenant->owner,
+        .next = last,
+        .elders = last ? last->elders + 1 : 0,
         .context = terms.context,
         .handle = terms.handle,
         .reuses = terms.reuses};
@@ -85,8 +91,9 @@ static struct lease *find_or_take_over(struct tenant *tenant, struct terms terms
     return lease;
 }
 
-tenure_status lease_open(struct tenant *tenant, const struct stream *stream, struct lease **lease) {
-    struct terms terms = terms_for(tenant->account, stream);
+tenure_status lease_open(struct tenant *tenant, const struct stream *stream, size_t bytes,
+                         struct lease **lease) {
+    struct terms terms = terms_for(tenant->account, stream, smaller(bytes, BLOCK_MAX_BYTES));
     /* A capturing stream does not tell its id, and takes no block from its lease. */
     bool by_id = terms.context && stream->is != STREAM_CAPTURING;
     if ((*lease = by_id ? lease_recall(stream, tenant->owner) : first_with(tenant, terms)))

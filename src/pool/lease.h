@@ -16,10 +16,13 @@ struct lease {
 
     /* Fixed. */
     struct tenant *tenant;
+    tenure_owner owner; /* the tenant's, for the fast path */
     struct lease *next;
     CUcontext context; /* NULL if it serves no stream in particular */
-    uintptr_t handle;  /* or a number for the thread whose own stream it is */
-    bool reuses;       /* else its blocks wait to be reclaimed */
+    uintptr_t
+        handle; /* or a number for the thread whose own stream it is, or for a class of sizes */
+    unsigned elders; /* the tenant's leases from before it */
+    bool reuses;     /* else its blocks wait to be reclaimed */
 
     /* The stream that has the handle now. They change under the lock in pool/lease.c. */
     _Atomic uint64_t stream_key;
@@ -39,15 +42,15 @@ static inline _Atomic(struct lease *) *lease_hint(const struct stream *stream, t
 /* The owner's lease on the stream for device memory, if it is at hand. Takes no lock. */
 static inline struct lease *lease_recall(const struct stream *stream, tenure_owner owner) {
     struct lease *lease = load_acquire(lease_hint(stream, owner));
-    bool right =
-        lease && lease->tenant->owner == owner && load_acquire(&lease->stream_key) == stream->key;
+    bool right = lease && lease->owner == owner && load_acquire(&lease->stream_key) == stream->key;
     return LIKELY(right) ? lease : NULL;
 }
 
 /* For the rest no lock is held. */
 
 /* The lease for an allocation on the stream, made if need be. */
-tenure_status lease_open(struct tenant *tenant, const struct stream *stream, struct lease **lease);
+tenure_status lease_open(struct tenant *tenant, const struct stream *stream, size_t bytes,
+                         struct lease **lease);
 
 /* Waits for all work that can reach the account's memory, and finishes the tickets that the tenant
  * (every one, given NULL) had been handed before. Fails if the driver does. */

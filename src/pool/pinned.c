@@ -2,7 +2,6 @@
 
 #include "backing/host_memory.h"
 #include "pool/cache.h"
-#include "pool/children.h"
 #include "pool/free.h"
 #include "pool/grow.h"
 #include "pool/idle.h"
@@ -75,7 +74,6 @@ void pinned_obey_cap(struct account *account, enum patience patience) {
  * So no more of it lies idle, or waits for work, than the host would have left. */
 void pinned_make_room(const struct request *request) {
     struct account *account = request->pool->account;
-    children_watch();
     pinned_obey_cap(account, WAIT_FOR_FENCES);
     size_t left = excess(host_available_bytes(NO_SWAP), request->wish->size);
     tenure_stats stats = pool_read_stats(account);
@@ -104,12 +102,22 @@ static bool has_unused_slab(struct account *account, uint64_t before) {
     return found;
 }
 
-void pinned_release_unused(void) {
+static bool are_all_among(uint64_t devices) {
+    unsigned alive = 0, others = 0;
+    for (struct context *each = context_first(); each; each = context_next(each)) {
+        bool dead = context_is_dead(each);
+        alive += !dead;
+        others += !dead && !(devices >> each->device & 1);
+    }
+    return !others || alive == 1;
+}
+
+void pinned_release_unused(uint64_t devices) {
     struct account *account = account_at(account_number(TENURE_PINNED, NO_DEVICE));
     uint64_t seconds = smaller(option_value(OPTION_PINNED_IDLE_SECONDS), UINT32_MAX);
     uint64_t before = excess(clock_milliseconds() + 1, 1000 * seconds);
     if (!account || !driver_is_ready() || !has_unused_slab(account, before) ||
-        !deferred_can_drain())
+        !are_all_among(devices) || !deferred_can_drain())
         return;
     reclaim(account, NULL);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))

@@ -24,7 +24,9 @@ void pinned_obey_cap(struct account *account, enum patience patience);
 /* Comes before a pinned pool grows. */
 void pinned_make_room(const struct request *request);
 
-/* Gives back the slabs that have long been idle. The caller has just waited for the device. */
-void pinned_release_unused(void);
+/* Gives back the slabs that have long been idle. That waits for every context, so it is done only
+ * if the caller just has: for those of `devices`, a bit for each, or else for the only one there
+ * is. */
+void pinned_release_unused(uint64_t devices);
 
 #endif

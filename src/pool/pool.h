@@ -32,7 +32,6 @@ struct pool {
     struct lane *clean;           /* idle, and safe for anyone */
     struct lane *vacant;          /* addresses with no page behind them */
     _Atomic(struct lane *) lanes; /* one for each timeline; can be walked without the lock */
-    unsigned areas;               /* that its lanes have begun */
     size_t reserved;
     uint64_t fences; /* see pool/pinned.c */
     /* With mapped pages, these change under the growth lock too. */

@@ -147,12 +147,13 @@ static tenure_status climb_to_the_tenants(struct request *request) {
     tenure_status status = climb_to_the_queue(request);
     for (int round = 0; !is_settled(status) && tenant_first(account) && round < MOST_ROUNDS;
          round++) {
-        uint64_t allocations = pool_read_stats(account).allocations;
+        tenure_stats before = pool_read_stats(account);
         if (is_settled(status = take_from_tenants(request)))
             break;
         /* Slabs go back through the queue. */
         status = climb_to_the_queue(request);
-        if (pool_read_stats(account).allocations == allocations)
+        tenure_stats now = pool_read_stats(account);
+        if (now.allocations == before.allocations && now.live_blocks == before.live_blocks)
             break;
     }
     return status;
@@ -244,9 +245,9 @@ tenure_status pressure_serve(struct request *request) {
 }
 
 tenure_status pressure_admit(struct request *request) {
-    const struct tenant *tenant = request_tenant(request);
+    struct tenant *tenant = request_tenant(request);
     const struct account *account = request->pool->account;
-    for (uint64_t cursor = 0; !tenant_admits(tenant, request->wish->size);)
+    for (uint64_t cursor = 0; !tenant_admit(tenant, request->wish->size, &request->admitted);)
         if (request->wish->guarded ||
             !handlers_run_next(&cursor, account->kind, account->device, request->wish->size))
             return shortage_refuse_tenant(request);

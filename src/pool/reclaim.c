@@ -2,6 +2,7 @@
 
 #include "base/nvtx.h"
 #include "pool/cache.h"
+#include "pool/region.h"
 #include "pool/run.h"
 #include "pool/waiting.h"
 
@@ -24,6 +25,45 @@ static bool gather(struct account *account, const struct tenant *tenant) {
     }
     lock_release(&account->lock);
     return any;
+}
+
+static bool is_idle(const struct pool *pool, block_id id) {
+    return block_at(id)->state == BLOCK_IDLE && lane_of(block_at(id)) != pool->vacant;
+}
+
+/* With the idle blocks around it, whoever's they are. */
+static bool spans_a_page(const struct pool *pool, const struct block *block) {
+    const struct block *first = block, *last = block;
+    while (is_idle(pool, first->before))
+        first = block_at(first->before);
+    while (is_idle(pool, last->after))
+        last = block_at(last->after);
+    if (!pool_maps_pages(pool))
+        return !first->before && !last->after;
+    struct extent hole = {block_address(first), block_end(last)};
+    return extent_bytes(region_whole_pages(region_of(block), hole));
+}
+
+static bool has_idle_page(const struct lane *lane) {
+    struct block *block = bins_first(&lane->idle);
+    while (block && !spans_a_page(lane->pool, block))
+        block = bins_next(&lane->idle, block);
+    return block;
+}
+
+bool reclaim_would_release(struct tenant *tenant) {
+    struct account *account = tenant->account;
+    if (!gather(account, tenant))
+        return false;
+    lock_acquire(&account->growth);
+    lock_acquire(&account->lock);
+    bool would = tenant->away;
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        for (struct lane *lane = lane_first(pool); lane && !would; lane = lane->next)
+            would = concerns(tenant, lane) && has_idle_page(lane);
+    lock_release(&account->lock);
+    lock_release(&account->growth);
+    return would;
 }
 
 bool reclaim(struct account *account, struct tenant *tenant) {

@@ -8,4 +8,7 @@
  * them clean. Says whether it did. */
 bool reclaim(struct account *account, struct tenant *tenant);
 
+/* Whether that could let a page or a slab go. */
+bool reclaim_would_release(struct tenant *tenant);
+
 #endif

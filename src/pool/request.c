@@ -20,6 +20,12 @@ static void grant(struct request *request, struct lane *own, struct block *block
     index_insert(&own->account->index, block);
     request_grant_block(home, block, request->wish, request->context, request->fences);
     request->fences = 0;
+    struct tenant *tenant = request_tenant(request);
+    tenants_lose_clean(own->account, tenant,
+                       excess(request->clean_bytes, lane_idle_bytes(own->pool->clean)));
+    if (tenant)
+        tenant->admitted -= request->admitted;
+    request->admitted = 0;
 }
 
 void request_grant(struct request *request, struct lane *own, struct block *block) {
@@ -28,7 +34,8 @@ void request_grant(struct request *request, struct lane *own, struct block *bloc
     grant(request, own, block);
 }
 
-struct lane *request_lane(const struct request *request, struct pool *pool) {
+struct lane *request_lane(struct request *request, struct pool *pool) {
+    request->clean_bytes = lane_idle_bytes(pool->clean);
     struct lane *own = request->ordered ? lane_for(pool, request_timeline(request)) : NULL;
     if (!own)
         return pool->clean;
@@ -66,7 +73,7 @@ static struct block *find_usable_slab(const struct lane *own, size_t least, size
 }
 
 /* Idle slabs are kept, so sizes that creep up would each leave one behind. */
-size_t request_slab_bytes(const struct request *request, size_t needed) {
+size_t request_slab_bytes(struct request *request, size_t needed) {
     struct pool *pool = request->pool;
     bool outgrown = pool->size == POOL_WHOLE &&
                     find_usable_slab(request_lane(request, pool), needed / 2, needed);
@@ -87,10 +94,25 @@ static struct block *take_whole_slab(struct lane *own, const struct wish *wish) 
     return idle_take(own->pool, slab, round_up(block_address(slab), wish->alignment), wish->size);
 }
 
+bool request_may_take_clean(const struct request *request) {
+    struct tenant *tenant = request->unbound ? NULL : request_tenant(request);
+    return !tenant || excess(request->sought.size, tenant_allowance(tenant)) <= tenant->left;
+}
+
+static struct block *take_idle(struct lane *own, const struct request *request,
+                               enum effort effort) {
+    const struct wish *sought = &request->sought;
+    if (own->pool->size == POOL_WHOLE)
+        return take_whole_slab(own, sought);
+    if (!request_may_take_clean(request))
+        return own->tenant ? idle_take_own_fit(own, request->wish) : NULL;
+    struct block *block = idle_take_fit(own, request->wish, sought->size);
+    return block ? block : take_across_blocks(own, request, effort);
+}
+
 bool request_take(struct request *request, struct pool *pool, enum effort effort) {
     if (request->lease && !lane_for(pool, &request->lease->timeline))
         return false;
-    const struct wish *sought = &request->sought;
     struct lane *own = request_lane(request, pool);
     struct block *block =
         run_may_hold(own, request->wish->size) ? run_take(own, request->wish) : NULL;
@@ -98,10 +120,7 @@ bool request_take(struct request *request, struct pool *pool, enum effort effort
         grant(request, own, block);
         return true;
     }
-    bool whole = pool->size == POOL_WHOLE;
-    block = whole ? take_whole_slab(own, sought) : idle_take_fit(own, request->wish, sought->size);
-    if (!block && !whole)
-        block = take_across_blocks(own, request, effort);
+    block = take_idle(own, request, effort);
     if (block)
         request_grant(request, own, block);
     return block;

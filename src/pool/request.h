@@ -10,6 +10,8 @@ struct request {
     struct wish sought; /* the same, or as much more as a run that is due takes */
     struct pool *pool;
     struct lease *lease;     /* that the block returns to, if it is a tenant's */
+    size_t admitted;         /* see tenant_admit() */
+    size_t clean_bytes;      /* of the pool, at the last request_lane() */
     bool waited;             /* for tenants' blocks */
     bool unbound;            /* it may reserve more than its tenant's limit */
     struct context *context; /* that the block is for; may be NULL for host memory */
@@ -43,10 +45,14 @@ void request_grant(struct request *request, struct lane *own, struct block *bloc
 
 /* The lane besides the clean one that may serve the request, with its cache flushed; else the clean
  * one. It holds only until the lock is released. */
-struct lane *request_lane(const struct request *request, struct pool *pool);
+struct lane *request_lane(struct request *request, struct pool *pool);
 
 /* The size of a new slab that has to hold `needed` bytes. */
-size_t request_slab_bytes(const struct request *request, size_t needed);
+size_t request_slab_bytes(struct request *request, size_t needed);
+
+/* What it takes from the clean lane becomes its tenant's, and so must fit under that one's limit.
+ */
+bool request_may_take_clean(const struct request *request);
 
 enum effort { BOUNDED, EXHAUSTIVE };
 

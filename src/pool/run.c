@@ -13,10 +13,12 @@ static block_id *run_for(struct lane *lane, size_t size) {
     return &lane->runs[bin_of(size) - bin_of(LEAST_IN_RUN)];
 }
 
-size_t run_length(const struct lane *lane, size_t size) {
+size_t run_length(struct lane *lane, size_t size) {
     size_t count = lane->account->index.crowds[bin_of(size)].count;
     size_t for_a_full_run = (FULL_RUN + size - 1) / size;
-    return size * smaller(count / RUN_SHARE, for_a_full_run);
+    const struct area *area = &idle_grower(lane)->area;
+    count = smaller(count, (area->top - area->floor) / size); /* the others are other lanes' */
+    return size * smaller(larger(count / RUN_SHARE, 1), for_a_full_run);
 }
 
 /* One record is reserved. */

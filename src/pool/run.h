@@ -26,7 +26,7 @@ static inline bool run_is_due(const struct lane *lane, size_t size) {
 }
 
 /* The room to look for when a run is due: a multiple of `size`. */
-size_t run_length(const struct lane *lane, size_t size);
+size_t run_length(struct lane *lane, size_t size);
 
 /* The next block of the lane's run for that size, or NULL. */
 struct block *run_take(struct lane *lane, const struct wish *wish);

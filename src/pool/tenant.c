@@ -9,6 +9,7 @@
 
 STATIC_LOCK(tenants_lock, LOCK_REGISTRY)
 static _Atomic(struct tenant *) tenants_of[ACCOUNT_COUNT];
+_Atomic(struct account *) tenants_likeliest_account;
 
 struct tenant *tenant_first(const struct account *account) {
     return load_acquire(&tenants_of[account->number]);
@@ -29,6 +30,8 @@ tenure_status tenant_open(struct account *account, tenure_owner owner, struct te
         **tenant = (struct tenant){
             .owner = owner, .account = account, .next = tenant_first(account), .limit = NO_LIMIT};
         store_release(&tenants_of[account->number], *tenant);
+        if (account->kind == TENURE_DEVICE)
+            store_release(&tenants_likeliest_account, account);
     }
     lock_release(&tenants_lock);
     return *tenant ? TENURE_OK : fail_bookkeeping();
@@ -40,7 +43,7 @@ uint64_t tenant_count(struct tenant *tenant) {
     uint64_t reserved = owner_used_bytes(tenant->owner, account) + tenant->away;
     uint64_t clean = 0;
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
-        clean += pool->clean->idle.bytes + pool->clean->run_bytes;
+        clean += lane_idle_bytes(pool->clean);
         for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
             if (lane->tenant == tenant)
                 reserved += lane_idle_bytes(lane);
@@ -60,10 +63,28 @@ uint64_t tenant_allowance(struct tenant *tenant) {
     return excess(smaller(limit, BLOCK_MAX_BYTES) + forgiven, tenant_count(tenant));
 }
 
-bool tenant_admits(const struct tenant *tenant, size_t bytes) {
+static size_t lose(struct tenant *tenant, size_t bytes) {
+    size_t lost = smaller(tenant->left, bytes);
+    tenant->left -= lost;
+    return bytes - lost;
+}
+
+void tenants_lose_clean(struct account *account, struct tenant *first, size_t bytes) {
+    bytes = first ? lose(first, bytes) : bytes;
+    for (struct tenant *each = tenant_first(account); each && bytes; each = each->next)
+        bytes = lose(each, bytes);
+}
+
+bool tenant_admit(struct tenant *tenant, size_t bytes, size_t *noted) {
     uint64_t limit = load_relaxed(&tenant->limit);
-    return limit == NO_LIMIT ||
-           bytes <= excess(limit, owner_used_bytes(tenant->owner, tenant->account));
+    if (limit == NO_LIMIT)
+        return true;
+    lock_acquire(&tenant->account->lock);
+    bool room =
+        bytes <= excess(limit, owner_used_bytes(tenant->owner, tenant->account) + tenant->admitted);
+    tenant->admitted += *noted = room ? bytes : 0;
+    lock_release(&tenant->account->lock);
+    return room;
 }
 
 bool tenant_has_limit(const struct tenant *tenant, tenure_tenant_bound bound) {
@@ -96,6 +117,7 @@ tenure_tenant_info tenant_read(struct tenant *tenant) {
     tenure_tenant_info info = {.size = sizeof info,
                                .used_bytes = owner_used_bytes(tenant->owner, tenant->account),
                                .idle_blocks = count_idle_blocks(tenant),
+                               .waiting_bytes = tenant->away,
                                .reserved_bytes = reserved,
                                .peak_reserved_bytes = tenant->peak_reserved,
                                .growths = tenant->growths,

@@ -21,11 +21,15 @@ struct tenant {
         overdrawn; /* it has more than its limit, so that each allocation must be checked */
 
     tenure_tenant_bound bound;
+    uint64_t admitted;
     uint64_t away; /* bytes of freed blocks that wait for other streams, graphs or processes */
     uint64_t left; /* bytes that it has put among the clean ones, and that may still be there */
     uint64_t peak_reserved;
     uint64_t growths, releases, retries;
 };
+
+/* The account that has had a tenant last, or NULL: a hint for the fastest free. */
+extern _Atomic(struct account *) tenants_likeliest_account;
 
 /* These three take no lock but the registry's. */
 struct tenant *tenant_first(const struct account *account);
@@ -38,8 +42,9 @@ void tenant_set_limit(struct tenant *tenant, uint64_t bytes, tenure_tenant_bound
 tenure_tenant_info tenant_read(struct tenant *tenant);
 void tenant_reset_peak(struct tenant *tenant);
 
-/* Whether its live blocks leave room for so many bytes under its limit. */
-bool tenant_admits(const struct tenant *tenant, size_t bytes);
+/* Whether its live blocks, and those that other threads are being served, leave room for so many
+ * bytes under its limit. If it has one, they join `admitted`, and `*noted` is set to them. */
+bool tenant_admit(struct tenant *tenant, size_t bytes, size_t *noted);
 
 /* For the rest the caller holds the account's lock. */
 
@@ -48,5 +53,9 @@ uint64_t tenant_count(struct tenant *tenant);
 
 /* What it may still make the pool reserve, before its freed blocks have to be taken back. */
 uint64_t tenant_allowance(struct tenant *tenant);
+
+/* So many clean bytes have been taken or released. They leave the count of `first`, which may be
+ * NULL, and as far as that is too small, the other tenants'. */
+void tenants_lose_clean(struct account *account, struct tenant *first, size_t bytes);
 
 #endif

@@ -24,11 +24,13 @@ static void begin_trim(struct account *account) {
 }
 
 /* Returns the bytes that the pools have given up. */
-static size_t end_trim(struct account *account, enum reach reach) {
+static size_t end_trim(struct account *account, struct tenant *tenant) {
+    enum reach reach = tenant ? STREAMS_ONLY : WHOLE_CONTEXTS;
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, reach);
     size_t released = grow_release(account, SIZE_MAX);
     lock_acquire(&account->lock);
+    tenants_lose_clean(account, tenant, released);
     index_forget_records(&account->index);
     lock_release(&account->lock);
     return released;
@@ -41,7 +43,7 @@ static void trim_account(struct account *account, enum patience patience) {
         for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
             waiting_wait(pool, IDLE_BLOCKS_TOO);
     }
-    end_trim(account, WHOLE_CONTEXTS);
+    end_trim(account, NULL);
 }
 
 void trim_tenant(struct tenant *tenant) {
@@ -51,17 +53,16 @@ void trim_tenant(struct tenant *tenant) {
     nvtx_begin("trim");
     guard_end_quarantine();
     begin_trim(account);
-    bool waited = reclaim(account, tenant);
-    size_t released = end_trim(account, STREAMS_ONLY);
+    bool waited = reclaim_would_release(tenant) && reclaim(account, tenant);
+    size_t released = end_trim(account, tenant);
     lock_acquire(&account->lock);
-    tenant->left = excess(tenant->left, released);
     tenant->releases += released != 0;
     tenant_count(tenant);
     lock_release(&account->lock);
     if (released)
         deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
     if (waited)
-        pinned_release_unused();
+        pinned_release_unused(device_reach(account->device));
     if (trace_may_be_on())
         trace_reserved_bytes();
     nvtx_end();
@@ -112,5 +113,5 @@ void trim_settle(enum reach reach) {
     }
     deferred_drain(ONLY_IF_READY, reach);
     if (reach == WHOLE_CONTEXTS)
-        pinned_release_unused();
+        pinned_release_unused(0);
 }

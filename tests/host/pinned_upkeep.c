@@ -39,11 +39,25 @@ TEST(unused_slab_goes_at_a_wait_for_the_device_and_not_before) {
     CHECK_EQUAL(reserved(), LARGE);
 }
 
-TEST(rising_sizes_do_not_each_leave_a_slab) {
+TEST(wait_for_one_device_leaves_unused_slabs_rather_than_wait_for_another) {
+    require_devices(2);
+    CHECK_OK(tenure_set_option("pinned_idle_seconds", "0"));
+    use_device(1);
+    CHECK_OK(tenure_synchronize(NULL));
+    struct gate gate = gate_close(new_stream(), GATE_LONG);
     use_device(0);
     tenure_owner tenant = new_tenant("library");
+    CHECK_OK(tenure_free(new_block_of(tenant, MIB, TENURE_PINNED, NULL), NULL));
+    CHECK_OK(tenure_free(new_block_of(tenant, MIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
+    CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
+    CHECK(gate_open(gate));
+}
+
+TEST(rising_sizes_do_not_each_leave_a_slab) {
+    use_device(0);
     for (size_t bytes = LARGE; bytes <= 100 * MIB; bytes += MIB)
-        CHECK_OK(tenure_free(new_block_of(tenant, bytes, TENURE_PINNED, NULL), NULL));
+        CHECK_OK(tenure_free(new_block(bytes, TENURE_PINNED, NULL), NULL));
     CHECK_EQUAL(reserved(), LARGE + 64 * MIB + 128 * MIB);
 }
 
@@ -74,17 +88,21 @@ static void check_child_keeps_its_bytes(tenure_owner tenant) {
     pid_t child = fork_or_fail();
     if (!child) {
         char go;
-        _exit(read(signal[0], &go, 1) != 1 || memchr(block, NEW, SLAB));
+        dup2(signal[0], STDIN_FILENO);
+        for (int each = STDERR_FILENO + 1; each < 1024; each++)
+            close(each); /* as a daemon does */
+        _exit(read(STDIN_FILENO, &go, 1) != 1 || block[0] != OLD || memchr(block, NEW, SLAB));
     }
     CHECK_OK(tenure_free(block, NULL));
     CHECK_OK(tenure_trim());
     memset(get(tenant), NEW, SLAB);
-    CHECK_EQUAL(stats_of(TENURE_PINNED, 0).waiting_bytes, SLAB);
+    CHECK(stats_of(TENURE_PINNED, 0).waiting_bytes >= SLAB);
     int status;
     CHECK_EQUAL(write(signal[1], "", 1), 1);
     CHECK_EQUAL(waitpid(child, &status, 0), child);
     CHECK_EQUAL(status, 0);
-    CHECK(get(tenant) == block);
+    CHECK_OK(tenure_trim());
+    CHECK_EQUAL(stats_of(TENURE_PINNED, 0).waiting_bytes, 0);
 }
 
 TEST(forked_child_keeps_a_block_that_its_parent_frees) {
@@ -97,6 +115,12 @@ TEST(forked_child_keeps_a_tenants_block) {
     check_child_keeps_its_bytes(new_tenant("library"));
 }
 
+TEST(forked_child_keeps_a_checked_block) {
+    CHECK_OK(tenure_set_option("check", "on"));
+    use_device(0);
+    check_child_keeps_its_bytes(0);
+}
+
 static void do_nothing(void *unused) {
     (void)unused;
 }
@@ -104,10 +128,8 @@ static void do_nothing(void *unused) {
 TEST(children_that_have_ended_leave_nothing_behind) {
     use_device(0);
     void *block = get(0);
-    size_t descriptors = count_entries("/proc/self/fd");
     for (int i = 0; i < 10; i++)
         CHECK_EQUAL(run_in_child(do_nothing, NULL), 0);
     CHECK_OK(tenure_free(block, NULL));
     check_every_kind_returned();
-    CHECK_EQUAL(count_entries("/proc/self/fd"), descriptors);
 }

@@ -140,7 +140,7 @@ def test_a_use_of_cupys_array_that_pytorch_records_is_not_overwritten(allocator)
 def test_a_loop_reuses_its_memory_while_another_stream_is_stuck(allocator, loop):
     torch, cupy = load(allocator, "torch", "cupy")
     own, stuck = cupy.cuda.Stream(non_blocking=True), torch.cuda.Stream()
-    size, host, kept = 64 * MIB, np.ones(64 * MIB, "u1"), []
+    size, host, handles = 64 * MIB, np.ones(64 * MIB, "u1"), {own.ptr}
     tenure.set_option("waiting_limit", 0)
 
     def step():
@@ -155,7 +155,7 @@ def test_a_loop_reuses_its_memory_while_another_stream_is_stuck(allocator, loop)
             return address
         stream = {"per thread": cupy.cuda.Stream.ptds, "upload": own}.get(loop)
         with stream or cupy.cuda.Stream(non_blocking=True) as current:
-            kept.append(cupy.empty(1))
+            handles.add(current.ptr)
             address = (cupy.asarray(host) if loop == "upload" else cupy.empty(size, "u1")).data.ptr
             current.synchronize()
         return address
@@ -163,8 +163,47 @@ def test_a_loop_reuses_its_memory_while_another_stream_is_stuck(allocator, loop)
     step(), step()
     with calls.held(stuck.cuda_stream):
         addresses = {step() for _ in range(12)}
-    assert len(addresses) <= 2
+    assert len(addresses) <= len(handles)
     assert tenure.stats("pinned").peak_reserved_bytes <= 2 * size
+
+
+def test_recording_a_tensors_own_stream_holds_nothing_up(allocator):
+    torch, addresses = load(allocator, "torch"), set()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        tensor_of(torch, 16 * MIB)
+        with calls.held(stream.cuda_stream):
+            for _ in range(5):
+                (tensor := tensor_of(torch, 16 * MIB)).record_stream(stream)
+                addresses.add(tensor.data_ptr())
+                del tensor
+    assert len(addresses) == 1
+
+
+def test_a_pinned_tensor_from_a_capture_stays_its_graphs(allocator):
+    torch = load(allocator, "torch")
+    target, graph = tensor_of(torch, MIB), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        source = tensor_of(torch, MIB, pin_memory=True).fill_(1)
+        stream = torch.cuda.current_stream().cuda_stream
+        calls.call("cuMemcpyAsync", target.data_ptr(), source.data_ptr(), MIB, stream)
+        del source
+    tensor_of(torch, MIB, pin_memory=True).fill_(2)
+    graph.replay()
+    assert calls.values_at(target.data_ptr(), MIB) == [1]
+
+
+def test_pycudas_free_waits_and_counts_as_free(allocator):
+    driver, _ = load(allocator, "pycuda.driver", "pycuda.autoprimaryctx")
+    stream, block = driver.Stream(), driver.mem_alloc(256 * MIB)
+    assert isinstance(block, driver.DeviceAllocation)
+    assert len(block.as_buffer(64, 8)) == 64
+    calls.slow_down(stream.handle)
+    block.free()
+    assert stream.is_done()
+    drivers_count = importlib.import_module("pycuda._driver").mem_get_info()[0]
+    idle = tenure.stats().reserved_bytes
+    # Other processes allocate meanwhile.
+    assert driver.mem_get_info()[0] - drivers_count == pytest.approx(idle, abs=128 * MIB)
 
 
 def test_allocations_leave_an_unrelated_capture_alone(allocator):

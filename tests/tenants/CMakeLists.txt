@@ -1,11 +1,13 @@
 # The rules of the libraries' own pools, as the adapters ask for them.
 set(classic TENURE_DEVICE_BACKING=classic)
 
-foreach(program doors reuse controls differential)
+foreach(program doors reuse controls differential stress)
   tenure_add_test(${program} LIBRARIES host_support)
   tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu ENVIRONMENT TENURE_CPU_VERSION=12000)
 endforeach()
-tenure_add_runs(differential VARIANT classic DRIVERS cpu ENVIRONMENT ${classic})
+foreach(program differential stress)
+  tenure_add_runs(${program} VARIANT classic DRIVERS cpu ENVIRONMENT ${classic})
+endforeach()
 tenure_add_runs(doors VARIANT classic DRIVERS cpu ENVIRONMENT ${classic} CASES "grows|trim_waits")
 
 # The generated programs do go wrong on plain stream-ordered allocations.

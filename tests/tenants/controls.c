@@ -1,6 +1,8 @@
 /* What a library's own limits and counts are built on. */
 #include "host/host.h"
 
+#include <pthread.h>
+
 static tenure_owner tenant, neighbour;
 
 static void set_up(void) {
@@ -52,6 +54,7 @@ TEST(block_that_waits_for_another_stream_stays_reserved) {
     CHECK_OK(tenure_record_use(block, side));
     CHECK_OK(tenure_free(block, NULL));
     CHECK_EQUAL(info().used_bytes, 0);
+    CHECK_EQUAL(info().waiting_bytes, POOL);
     CHECK_EQUAL(info().reserved_bytes, POOL);
     CHECK(gate_open(gate));
     CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
@@ -137,6 +140,102 @@ TEST(used_limit_is_exact_below_a_page) {
     CHECK_EQUAL(info().retries, 0);
     CHECK_OK(tenure_tenant_set_limit(tenant, 0, UINT64_MAX, TENURE_BOUND_USED));
     get(POOL);
+}
+
+TEST(reserved_limit_holds_with_clean_memory_at_hand) {
+    set_up();
+    CHECK_OK(tenure_free(new_block(512 * MIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_OK(tenure_tenant_set_limit(tenant, 0, 64 * MIB, TENURE_BOUND_RESERVED));
+    for (int i = 0; i < 8; i++) {
+        CUstream stream = new_stream();
+        CHECK_OK(tenure_free(new_block_of(tenant, 64 * MIB, TENURE_DEVICE, stream), stream));
+    }
+    CHECK_EQUAL(tenant_info(tenant, TENURE_DEVICE, 0).peak_reserved_bytes / MIB, 64);
+}
+
+TEST(holes_of_others_do_not_count_against_the_limit) {
+    set_up();
+    void *blocks[512];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = new_block(512 * KIB, TENURE_DEVICE, NULL);
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        CHECK_OK(tenure_free(blocks[i], NULL));
+    CHECK_OK(tenure_trim());
+    CHECK_OK(tenure_tenant_set_limit(tenant, 0, 256 * MIB, TENURE_BOUND_RESERVED));
+    CHECK_OK(tenure_free(new_block_of(tenant, 150 * MIB, TENURE_DEVICE, NULL), NULL));
+    CUstream other = new_stream();
+    new_block_of(tenant, 150 * MIB, TENURE_DEVICE, other);
+    new_block_of(tenant, 20 * MIB, TENURE_DEVICE, other);
+}
+
+static void *take_most_of_the_limit(void *unused) {
+    use_device(0);
+    void *block;
+    alloc_as(tenant, &block, 48 * MIB, TENURE_DEVICE, new_stream());
+    return unused;
+}
+
+TEST(threads_cannot_pass_the_limit_together) {
+    set_up();
+    CHECK_OK(tenure_tenant_set_limit(tenant, 0, 64 * MIB, TENURE_BOUND_USED));
+    CHECK_OK(tenure_free(get(60 * MIB), NULL));
+    gate_close(new_stream(), GATE_BRIEF);
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK_EQUAL(pthread_create(&threads[i], NULL, take_most_of_the_limit, NULL), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    CHECK_EQUAL(info().used_bytes, 48 * MIB);
+}
+
+static void *free_soon(void *block) {
+    sleep_milliseconds(GATE_BRIEF / 4);
+    CHECK_OK(tenure_free(block, TENURE_STREAM_UNKNOWN));
+    return NULL;
+}
+
+TEST(neighbours_free_during_a_trim_does_not_undo_it) {
+    set_up();
+    void *large = get(POOL), *beside = get(2 * MIB);
+    CHECK_OK(tenure_free(large, NULL));
+    gate_close(new_stream(), GATE_BRIEF);
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, free_soon, beside), 0);
+    CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
+    pthread_join(thread, NULL);
+    CHECK(info().reserved_bytes <= 2 * MIB);
+    check_all_returned();
+}
+
+TEST(reset_leaves_the_books_sound) {
+    set_up();
+    static const tenure_kind kinds[] = {TENURE_DEVICE, TENURE_PINNED, TENURE_MANAGED};
+    for (int round = 0; round < 6; round++) {
+        CUstream stream = new_stream(), side = new_stream();
+        void *live[3];
+        for (int k = 0; k < 3; k++) {
+            for (int i = 0; i < 60; i++) {
+                CUstream home = i % 3 == 0 ? NULL : i % 3 == 1 ? stream : TENURE_STREAM_UNKNOWN;
+                void *block = new_block_of(tenant, i % 2 ? KIB : 3 * MIB, kinds[k], home);
+                fill(block, KIB, NEW, stream);
+                CHECK_CUDA(cuda.stream_synchronize(stream));
+                if (i % 5 == 4)
+                    CHECK_OK(tenure_record_use(block, side));
+                CHECK_OK(tenure_free(block, home));
+            }
+            live[k] = new_block_of(tenant, KIB, kinds[k], NULL);
+        }
+        reset_device();
+        if (round % 2)
+            fill(new_block_of(tenant, KIB, TENURE_DEVICE, NULL), KIB, NEW, NULL);
+        for (int k = 0; k < 3; k++)
+            CHECK_OK(tenure_free(live[k], round % 3 ? NULL : TENURE_STREAM_UNKNOWN));
+        CHECK_OK(tenure_check());
+    }
+    CHECK_OK(tenure_owner_release(tenant, NULL));
+    check_every_kind_returned();
+    for (int k = 0; k < 3; k++)
+        CHECK_EQUAL(tenant_info(tenant, kinds[k], 0).reserved_bytes, 0);
 }
 
 static void free_garbage(tenure_kind kind, int device, size_t bytes, void *garbage) {

@@ -162,11 +162,13 @@ TEST(work_in_another_context_is_waited_for) {
 /* So many that the first one's timeline is bound to another. */
 TEST(new_streams_do_not_inherit_it) {
     set_up();
+    CUstream streams[150];
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = new_stream();
     struct hazard hazard = drop_new(KIB, new_stream(), false);
-    CUstream last = NULL;
-    for (int i = 0; i < 150; i++)
-        overwrite_as(first, KIB, last = new_stream());
-    check_unharmed(hazard, last);
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        overwrite_as(first, KIB, streams[i]);
+    check_unharmed(hazard, streams[COUNT_OF(streams) - 1]);
 }
 
 /* The view that holds the block is torn when one of its other pages goes, and must stay mapped. */
@@ -197,11 +199,12 @@ TEST(block_from_a_capture_returns_to_its_tenant) {
     check_unharmed(hazard, other);
 }
 
-TEST(pinned_block_stays_with_its_tenant) {
+TEST(pinned_block_stays_with_its_tenant_and_size) {
     set_up();
     struct hazard hazard =
         read_and_drop(new_block_of(first, POOL, TENURE_PINNED, NULL), POOL, NULL, false);
     memset(new_block_of(second, POOL, TENURE_PINNED, NULL), NEW, POOL);
+    memset(new_block_of(first, POOL / 2, TENURE_PINNED, NULL), NEW, POOL / 2);
     memset(new_block(POOL, TENURE_PINNED, NULL), NEW, POOL);
     check_unharmed(hazard, NULL);
 }

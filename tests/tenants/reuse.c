@@ -138,6 +138,8 @@ TEST(capture_reuses_its_temporaries_and_keeps_its_inputs) {
     begin_capture(stream);
     void *temporary = new_block_of(tenant, POOL, TENURE_DEVICE, stream);
     CHECK_OK(tenure_free(temporary, stream));
+    CHECK(new_block_of(tenant, POOL, TENURE_DEVICE, stream) == temporary);
+    CHECK_OK(tenure_free(temporary, TENURE_STREAM_UNKNOWN));
     CHECK_OK(tenure_free(input, stream));
     CHECK(new_block_of(tenant, POOL, TENURE_DEVICE, stream) == temporary);
     CUgraphExec graph = end_capture(stream);
@@ -158,6 +160,52 @@ TEST(streams_that_grow_in_turn_each_keep_their_memory_in_one_piece) {
     for (size_t i = 0; i < COUNT_OF(streams); i++)
         new_block_of(tenant, 54 * MIB, TENURE_DEVICE, streams[i]);
     CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).peak_reserved_bytes, 216 * MIB);
+}
+
+TEST(many_streams_with_small_blocks_share_pages) {
+    set_up();
+    for (int i = 0; i < 100; i++)
+        new_block_of(tenant, KIB, TENURE_DEVICE, new_stream());
+    CHECK(stats_of(TENURE_DEVICE, 0).reserved_bytes <= 20 * MIB);
+}
+
+TEST(many_streams_leave_addresses_for_a_large_block) {
+    require_cpu_driver();
+    set_up();
+    size_t free_bytes, total_bytes;
+    CHECK_CUDA(cuda.memory_info(&free_bytes, &total_bytes));
+    for (int i = 0; i < 64; i++)
+        new_block_of(tenant, 2 * MIB, TENURE_DEVICE, new_stream());
+    CHECK_OK(tenure_free(new_block_of(tenant, free_bytes / 10 * 9, TENURE_DEVICE, NULL), NULL));
+    new_block(free_bytes / 10 * 9, TENURE_DEVICE, NULL);
+}
+
+TEST(crowd_on_one_stream_sets_no_run_aside_on_the_others) {
+    set_up();
+    for (int i = 0; i < 96; i++)
+        new_block_of(tenant, 900 * KIB, TENURE_DEVICE, i < 64 ? NULL : new_stream());
+    CHECK(stats_of(TENURE_DEVICE, 0).reserved_bytes <= 132 * MIB);
+}
+
+TEST(use_on_the_unknown_stream_does_not_pile_up) {
+    set_up();
+    if (!cuda.context_record_event)
+        skip("the driver cannot fence a context without blocking");
+    for (int i = 0; i < 10; i++) {
+        void *block = new_block_of(tenant, POOL, TENURE_DEVICE, NULL);
+        CHECK_OK(tenure_record_use(block, TENURE_STREAM_UNKNOWN));
+        CHECK_OK(tenure_free(block, NULL));
+        CHECK_CUDA(cuda.context_synchronize());
+    }
+    CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).reserved_bytes, POOL);
+}
+
+TEST(trim_that_can_free_no_page_does_not_wait) {
+    set_up();
+    new_block_of(tenant, KIB, TENURE_DEVICE, NULL);
+    struct gate gate = gate_close(collective, GATE_LONG);
+    CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
+    CHECK(gate_open(gate));
 }
 
 TEST(memory_serves_the_default_stream_after_a_reset) {

@@ -3,6 +3,7 @@
 #include "pinned.hpp"
 #include "tensors.hpp"
 
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/impl/GPUTrace.h>
 
 #include <pthread.h>
@@ -85,7 +86,9 @@ class Allocator final : public Forwarding {
             keep(stream);
             record_use(data.get(), stream);
             stock_->recordStream(data, stream);
-        } else if (tensors_.holds(data.get())) {
+        } else if (std::optional<Tensor> tensor = tensors_.find(data.get())) {
+            if (tensor->stream == stream.stream() && tensor->device == stream.device_index())
+                return;
             /* It covers all that is queued up to the free, as Tenure's does on a promised stream.
              */
             if (keep(stream) != Keeping::PROMISED || pools_.is_routing())
@@ -152,11 +155,13 @@ class Allocator final : public Forwarding {
     }
 
     void resetAccumulatedStats(Device device) override {
+        follow_stock(device);
         stock_->resetAccumulatedStats(device);
         tensors_.reset_accumulated(device, counts_of(TENURE_DEVICE, device));
     }
 
     void resetPeakStats(Device device) override {
+        follow_stock(device);
         stock_->resetPeakStats(device);
         tensors_.reset_peaks(device);
         check(tenure_tenant_reset_peak(owner, TENURE_DEVICE, device));
@@ -252,15 +257,14 @@ class Allocator final : public Forwarding {
             if (!follows_fraction_[device].load(std::memory_order_acquire))
                 follow_fraction(device);
             void *block;
-            cudaStream_t freed_on =
-                keep(stream) == Keeping::EXTERNAL ? TENURE_STREAM_UNKNOWN : stream.stream();
+            bool external = keep(stream) == Keeping::EXTERNAL;
             tenure_alloc_options options = options_for(device, ALIGNMENT);
             tenure_status status =
                 tenure_alloc_with(&block, bytes, TENURE_DEVICE, stream.stream(), &options);
             if (status == TENURE_OUT_OF_MEMORY)
-                fail_for_memory(device);
+                fail_for_memory(bytes, device);
             check(status);
-            Tensor tensor = {bytes, freed_on, device};
+            Tensor tensor = {bytes, stream.stream(), device, external};
             tensors_.add(block, tensor);
             announce(block, tensor, true);
             return block;
@@ -291,7 +295,7 @@ class Allocator final : public Forwarding {
             instance_->announce(block, *tensor, false);
             if (tensor->has_late_uses)
                 instance_->declare_late_uses(block);
-            tenure_free(block, tensor->stream);
+            tenure_free(block, tensor->stream_is_external ? TENURE_STREAM_UNKNOWN : tensor->stream);
         } else {
             /* Its counts are read again before they are next shown, or raise a peak. */
             instance_->stock_deleter_(block);
@@ -333,13 +337,19 @@ class Allocator final : public Forwarding {
     void follow_fraction(Device device) {
         check(tenure_tenant_set_limit(owner, device, allowed_bytes(device), TENURE_BOUND_RESERVED));
         follows_fraction_[device] = true;
+        if (allowed_bytes(device) != UINT64_MAX &&
+            c10::CachingAllocator::AcceleratorAllocatorConfig::garbage_collection_threshold() > 0) {
+            TORCH_WARN_ONCE("garbage_collection_threshold has no effect on Tenure, which gives up "
+                            "idle memory when the per-process fraction is reached");
+        }
     }
 
-    void fail_for_memory(Device device) {
+    void fail_for_memory(size_t bytes, Device device) {
         std::string cause = tenure_last_error();
         tensors_.count_failure(device);
         double fraction = stock_->getMemoryFraction(device);
-        TORCH_CHECK_WITH(OutOfMemoryError, false, OUT_OF_MEMORY, cause,
+        TORCH_CHECK_WITH(OutOfMemoryError, false, OUT_OF_MEMORY, "Tried to allocate ",
+                         c10::CachingAllocator::format_size(bytes), ". Tenure: ", cause,
                          fraction < 1 ? c10::str(". The per-process memory fraction is ", fraction)
                                       : "");
     }

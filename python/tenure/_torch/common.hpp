@@ -19,11 +19,11 @@ inline std::mutex mutex;
 
 /* Libraries that retry with a smaller batch look for PyTorch's first sentence, full stop included.
  */
-inline constexpr char OUT_OF_MEMORY[] = "CUDA out of memory. Tenure: ";
+inline constexpr char OUT_OF_MEMORY[] = "CUDA out of memory. ";
 
 inline void check(tenure_status status) {
     TORCH_CHECK_WITH(OutOfMemoryError, status != TENURE_OUT_OF_MEMORY, OUT_OF_MEMORY,
-                     tenure_last_error());
+                     "Tenure: ", tenure_last_error());
     TORCH_CHECK(status == TENURE_OK, tenure_last_error());
 }
 

@@ -5,6 +5,8 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 
+#include <atomic>
+
 namespace tenure_torch {
 
 class PinnedAllocator final : public at::HostAllocator {
@@ -19,7 +21,8 @@ class PinnedAllocator final : public at::HostAllocator {
         std::optional<c10::DeviceIndex> in_use = c10::cuda::getDeviceIndexWithPrimaryContext();
         tenure_alloc_options options =
             options_for(in_use ? *in_use : c10::cuda::current_device(), 0);
-        check(tenure_alloc_with(&block, bytes, TENURE_PINNED, nullptr, &options));
+        cudaStream_t stream = captures_ ? c10::cuda::getCurrentCUDAStream().stream() : nullptr;
+        check(tenure_alloc_with(&block, bytes, TENURE_PINNED, stream, &options));
         if (block) {
             std::lock_guard lock(mutex);
             blocks_[block] = bytes;
@@ -57,6 +60,7 @@ class PinnedAllocator final : public at::HostAllocator {
         stats.allocations = stats.active_requests;
         stats.allocated_bytes.current = static_cast<int64_t>(pool.reserved_bytes);
         stats.allocated_bytes.peak = static_cast<int64_t>(pool.peak_reserved_bytes);
+        stats.allocated_bytes.allocated = stats.allocated_bytes.current;
         stats.num_host_alloc = static_cast<int64_t>(pool.growths - at_reset_.growths);
         stats.num_host_free = static_cast<int64_t>(pool.releases - at_reset_.releases);
         return stats;
@@ -77,9 +81,14 @@ class PinnedAllocator final : public at::HostAllocator {
         counts_.active_bytes.reset_peak();
     }
 
-    /* A block that a captured copy uses belongs to that graph, so graphs need no pool. */
-    void begin_allocate_to_pool(c10::MempoolId_t, std::function<bool(c10::Stream)>) override {}
-    void end_allocate_to_pool(c10::MempoolId_t) override {}
+    /* A block that is allocated or copied on a capturing stream belongs to that graph, so graphs
+     * need no pool. */
+    void begin_allocate_to_pool(c10::MempoolId_t, std::function<bool(c10::Stream)>) override {
+        captures_++;
+    }
+    void end_allocate_to_pool(c10::MempoolId_t) override {
+        captures_--;
+    }
     void release_pool(c10::MempoolId_t) override {}
 #ifdef HAS_create_pool
     void create_pool(c10::MempoolId_t) override {}
@@ -104,6 +113,7 @@ class PinnedAllocator final : public at::HostAllocator {
     static inline PinnedAllocator *instance_;
     at::HostAllocator *stock_;
     ska::flat_hash_map<void *, size_t> blocks_;
+    std::atomic<int> captures_{0};
     at::HostStats counts_;
     tenure_tenant_info at_reset_ = {};
 };

@@ -18,8 +18,9 @@ constexpr size_t ALIGNMENT = 512;
 
 struct Tensor {
     size_t bytes;
-    cudaStream_t stream; /* that it is freed on */
+    cudaStream_t stream; /* that it was allocated on */
     c10::DeviceIndex device;
+    bool stream_is_external;
     bool has_late_uses = false;
 
     size_t counted_bytes() const {
@@ -50,8 +51,13 @@ class Tensors {
     }
 
     bool holds(void *block) {
+        return find(block).has_value();
+    }
+
+    std::optional<Tensor> find(void *block) {
         std::lock_guard lock(mutex);
-        return blocks_.count(block);
+        auto found = blocks_.find(block);
+        return found == blocks_.end() ? std::nullopt : std::optional(found->second);
     }
 
     /* Notes a stream whose use of one of these is to be declared at the free. */
@@ -98,6 +104,11 @@ class Tensors {
             stats.*field = all.*field;
         stats.active = all.allocation;
         stats.active_bytes = all.allocated_bytes;
+        Stat &active = stats.active_bytes[0];
+        active.current += static_cast<int64_t>(tenant.waiting_bytes);
+        active.freed =
+            std::max<int64_t>(active.freed - static_cast<int64_t>(tenant.waiting_bytes), 0);
+        active.peak = std::max(active.peak, active.current);
         stats.num_ooms += all.num_ooms;
         stats.num_alloc_retries += static_cast<int64_t>(tenant.retries - counts.at_reset.retries);
         stats.num_device_alloc += static_cast<int64_t>(tenant.growths - counts.at_reset.growths);
