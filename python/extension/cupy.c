@@ -10,22 +10,25 @@ enum { POINTER, SIZE, DEVICE, FIELD_COUNT };
 /* What follows the base's fields in a memory. */
 struct tail {
     struct holding holding;
-    number home; /* the handle of the stream that it was allocated on */
     int device;
 };
 
 static struct {
-    PyObject *get_device, *get_stream, *prepare, *reword, *pool;
-    PyTypeObject *base_type, *memory_type, *stream_type;
+    PyObject *get_device, *get_stream, *prepare, *watch, *reword, *pool;
+    PyTypeObject *base_type, *memory_type;
     PyObject *pointer_type;
     PyObject *fields[FIELD_COUNT]; /* the base's descriptors */
-    PyObject *ptr_name, *device_name;
+    PyObject *ptr_name;
     descrsetfunc set_field;
     destructor end_base;
     size_t tail_offset;
     number owner, alignment;
     PyObject *allocate_with_hooks, *tell_hooks; /* NULL until a memory hook has been entered */
 } cupy;
+
+/* The last answer of watch(), and the handle that it was for. */
+static PyObject *latest_life;
+static tenure_stream latest_handle;
 
 /* The device that prepare() was last called for. */
 static _Thread_local long prepared_device = -1;
@@ -38,27 +41,6 @@ static number rounded(number bytes) {
     return (bytes + cupy.alignment - 1) / cupy.alignment * cupy.alignment;
 }
 
-/* Returns -1 with an exception set, or for a negative value. */
-static long long number_in(PyObject *object, PyObject *name) {
-    PyObject *value = PyObject_GetAttr(object, name);
-    long long result = value ? PyLong_AsLongLong(value) : -1;
-    Py_XDECREF(value);
-    return result;
-}
-
-/* A memory does not hold its stream, since the handle must go on to the next stream as it does on
- * CuPy's own pool. So the free names that stream only if it is current, and CuPy's own: no other is
- * certain to be alive. Returns it, or NULL. */
-static PyObject *find_home(const struct tail *tail) {
-    PyObject *stream = PyObject_CallFunction(cupy.get_stream, "i", tail->device);
-    if (stream && (!PyObject_TypeCheck(stream, cupy.stream_type) ||
-                   (number)number_in(stream, cupy.ptr_name) != tail->home ||
-                   number_in(stream, cupy.device_name) < 0))
-        Py_CLEAR(stream);
-    PyErr_Clear();
-    return stream;
-}
-
 static void tell_hooks(const char *event, PyObject *memory, number address, number bytes) {
     PyObject *result =
         PyObject_CallFunction(cupy.tell_hooks, "siKKK", event, tail_of(memory)->device,
@@ -68,25 +50,26 @@ static void tell_hooks(const char *event, PyObject *memory, number address, numb
     Py_XDECREF(result);
 }
 
+/* A stream's life is a list that is emptied before the stream is destroyed. The GIL is kept from
+ * here to the end of the free, so that this cannot happen in between. */
+static void end(struct holding *holding) {
+    if (holding->keeper && PyList_CheckExact(holding->keeper) && !PyList_Size(holding->keeper))
+        holding->stream = (uintptr_t)TENURE_STREAM_UNKNOWN;
+    holding_end_with_gil(holding);
+}
+
 static void release(PyObject *memory) {
     struct holding *holding = &tail_of(memory)->holding;
     number address = holding->address, bytes = holding->bytes;
-    bool on_default = tail_of(memory)->home <= (uintptr_t)TENURE_STREAM_LEGACY;
-    if (!address || (on_default && !cupy.tell_hooks)) {
-        holding_end(holding);
+    if (!address || !cupy.tell_hooks) {
+        end(holding);
         return;
     }
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    if (cupy.tell_hooks)
-        tell_hooks("free_preprocess", memory, address, bytes);
-    PyObject *home = on_default ? NULL : find_home(tail_of(memory));
-    if (home)
-        holding->stream = tail_of(memory)->home;
-    holding_end(holding);
-    Py_XDECREF(home);
-    if (cupy.tell_hooks)
-        tell_hooks("free_postprocess", memory, address, bytes);
+    tell_hooks("free_preprocess", memory, address, bytes);
+    end(holding);
+    tell_hooks("free_postprocess", memory, address, bytes);
     PyErr_Restore(type, error, traceback);
 }
 
@@ -116,24 +99,38 @@ static int prepare(PyObject *device, long number_of_device) {
     return result ? 0 : -1;
 }
 
+/* The stream's life; None if that is not known, and True for the default stream. */
+static PyObject *life_of(PyObject *stream, tenure_stream handle) {
+    if ((uintptr_t)handle <= (uintptr_t)TENURE_STREAM_LEGACY)
+        return Py_NewRef(Py_True);
+    if (handle == latest_handle && (latest_life == Py_None || PyList_Size(latest_life)))
+        return Py_NewRef(latest_life);
+    PyObject *life = PyObject_CallFunctionObjArgs(cupy.watch, stream, NULL);
+    if (life) {
+        Py_XDECREF(latest_life);
+        latest_life = Py_NewRef(life);
+        latest_handle = handle;
+    }
+    return life;
+}
+
 static int hold(struct tail *tail, PyObject *size, PyObject *device) {
     tail->holding.bytes = PyLong_AsSize_t(size);
     tail->device = (int)PyLong_AsLong(device);
     if (PyErr_Occurred() || prepare(device, tail->device) < 0)
         return -1;
     PyObject *stream = PyObject_CallFunctionObjArgs(cupy.get_stream, device, NULL);
-    long long handle = stream ? number_in(stream, cupy.ptr_name) : -1;
+    PyObject *pointer = stream ? PyObject_GetAttr(stream, cupy.ptr_name) : NULL;
+    tenure_stream handle = pointer ? PyLong_AsVoidPtr(pointer) : NULL;
+    PyObject *life = PyErr_Occurred() ? NULL : life_of(stream, handle);
     tenure_alloc_options options = {.flags = TENURE_ON_DEVICE | TENURE_AS_TENANT,
                                     .device = tail->device,
                                     .alignment = cupy.alignment,
                                     .owner = cupy.owner};
-    tail->home = (number)handle;
-    int result = PyErr_Occurred()
-                     ? -1
-                     : holding_allocate(&tail->holding, TENURE_DEVICE,
-                                        (tenure_stream)(uintptr_t)handle, &options, Py_None);
-    if (tail->home <= (uintptr_t)TENURE_STREAM_LEGACY)
-        tail->holding.stream = tail->home;
+    int result =
+        life ? holding_allocate(&tail->holding, TENURE_DEVICE, handle, &options, life) : -1;
+    Py_XDECREF(life);
+    Py_XDECREF(pointer);
     Py_XDECREF(stream);
     return result;
 }
@@ -240,14 +237,12 @@ static PyObject *make_allocators(PyObject *Py_UNUSED(module), PyObject *argument
     static PyMethodDef definitions[] = {
         {"allocate", allocate, METH_O, "Device memory for the current stream."},
         {"allocate_plainly", allocate_plainly, METH_O, "The same without memory hooks."}};
-    if (!PyArg_ParseTuple(arguments, "OOO!O!OOOOKK", &cupy.get_device, &cupy.get_stream,
-                          &PyType_Type, &cupy.stream_type, &PyType_Type, &cupy.base_type,
-                          &cupy.pointer_type, &cupy.pool, &cupy.prepare, &cupy.reword, &cupy.owner,
-                          &cupy.alignment))
+    if (!PyArg_ParseTuple(arguments, "OOO!OOOOOKK", &cupy.get_device, &cupy.get_stream,
+                          &PyType_Type, &cupy.base_type, &cupy.pointer_type, &cupy.pool,
+                          &cupy.prepare, &cupy.watch, &cupy.reword, &cupy.owner, &cupy.alignment))
         return NULL;
     Py_INCREF(arguments); /* for good, as arrays may outlive the adapter */
     if (!(cupy.ptr_name = PyUnicode_InternFromString("ptr")) ||
-        !(cupy.device_name = PyUnicode_InternFromString("device_id")) ||
         (!cupy.memory_type && derive_memory_type() < 0))
         return NULL;
     return Py_BuildValue("NN", new_function(&definitions[0]), new_function(&definitions[1]));

@@ -27,7 +27,7 @@ static tenure_stream if_alive(tenure_stream stream, const void *address) {
 }
 
 /* The free fails only if C code has freed the block already, which the core counts and reports. */
-void holding_end(struct holding *holding) {
+static void end(struct holding *holding, bool keep_gil) {
     void *address = holding->generation ? (void *)(uintptr_t)holding->address : NULL;
     tenure_stream stream = (tenure_stream)(uintptr_t)holding->stream;
     PyObject *keeper = holding->keeper;
@@ -36,7 +36,17 @@ void holding_end(struct holding *holding) {
     /* This free records no event, and so is not held up by a thread that waits in the driver. */
     if (address && stream <= TENURE_STREAM_LEGACY)
         tenure_free_exact(address, holding->generation, stream);
+    else if (address && keep_gil)
+        tenure_free_exact(address, holding->generation, if_alive(stream, address));
     else if (address)
         WITHOUT_GIL(tenure_free_exact(address, holding->generation, if_alive(stream, address)));
     Py_XDECREF(keeper);
+}
+
+void holding_end(struct holding *holding) {
+    end(holding, false);
+}
+
+void holding_end_with_gil(struct holding *holding) {
+    end(holding, true);
 }

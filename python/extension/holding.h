@@ -20,4 +20,7 @@ int holding_allocate(struct holding *holding, tenure_kind kind, tenure_stream st
 /* Leaves it empty, and does nothing to one that is. */
 void holding_end(struct holding *holding);
 
+/* The same for a tenant's block, whose free records no event unless a use has been declared. */
+void holding_end_with_gil(struct holding *holding);
+
 #endif

@@ -42,10 +42,16 @@ class Backlog:
         for kind in () if _pool.is_cleanup_deferred() else tuple(self._kinds):
             self._kinds.discard(kind)
             _core.tenant_settle(self._owner, kind, _core.ALL_DEVICES)
-            counts = _core.tenant_info(self._owner, kind, _core.ALL_DEVICES)
-            idle = counts["reserved_bytes"] - counts["used_bytes"]
-            if idle > self._kept_bytes and kind != _core.PINNED:
+            if self._keeps_too_much(kind):
                 _core.tenant_trim(self._owner, kind, _core.ALL_DEVICES)
+
+    def _keeps_too_much(self, kind: int) -> bool:
+        counts = _core.tenant_info(self._owner, kind, _core.ALL_DEVICES)
+        if counts["reserved_bytes"] - counts["used_bytes"] <= self._kept_bytes:
+            return False
+        # Pinning is slow, so a loop's working set stays.
+        peak = _core.stats(kind, _core.ALL_DEVICES, self._owner)["peak_live_bytes"]
+        return kind != _core.PINNED or counts["reserved_bytes"] > 2 * peak
 
     def trim(self) -> None:
         self.settle()

@@ -169,11 +169,11 @@ def tenant_info(owner: int, kind: int, device: int, /) -> TenantInfo: ...
 def cupy_allocators(
     get_device: Callable[[], int],
     get_current_stream: Callable[[int], object],
-    stream: type,
     base_memory: type,
     memory_pointer: type,
     pool: object,
     prepare: Callable[[int], None],
+    watch: Callable[[object], list[bool] | None],
     reword: Callable[[MemoryError, int, int], Exception],
     owner: int,
     alignment: int,

@@ -14,6 +14,7 @@ from cupy.cuda import (
     MemoryPool,
     PinnedMemoryPointer,
     PinnedMemoryPool,
+    Stream,
     get_current_stream,
     memory_hook,
 )
@@ -55,6 +56,36 @@ def _prepare(device: int) -> None:
     _follow_limit(device)
 
 
+def _watch(stream: Any) -> list[bool] | None:
+    """The life of a stream that CuPy has made: a list that is emptied when that is destroyed.
+
+    An array must not hold its stream, since the handle has to go on to the next stream as it does
+    on CuPy's own pool. The list holds whether the stream is promised.
+    """
+    if not isinstance(stream, Stream) or stream.device_id < 0:
+        return None
+    life: list[bool] = vars(stream).setdefault("_tenure_life", [False])
+    if not life[0] and not stream.is_capturing():
+        life[0] = True
+        try:
+            _core.stream_promise(stream.ptr)
+        except _core.Error:  # another thread has begun a capture; the promise only saves time
+            life[0] = False
+    return life
+
+
+def _destroy(
+    stream: Any, stock: Any = Stream.__del__, withdraw: Any = _core.stream_withdraw
+) -> None:
+    life = vars(stream).get("_tenure_life")
+    if life and life.pop():
+        withdraw(stream.ptr)
+    stock(stream)
+
+
+Stream.__del__ = _destroy
+
+
 def _counts(kind: int = DEVICE) -> "_core.TenantInfo":
     return _core.tenant_info(_OWNER, kind, getDevice() if kind == DEVICE else _core.ALL_DEVICES)
 
@@ -67,11 +98,11 @@ def _out_of_memory(error: MemoryError, size: int, device: int) -> Exception:
 _allocators = _core.cupy_allocators(
     getDevice,
     get_current_stream,
-    cupy.cuda.Stream,
     BaseMemory,
     MemoryPointer,
     _POOL,
     _prepare,
+    _watch,
     _out_of_memory,
     _OWNER,
     LIBRARY_ALIGNMENT,

@@ -18,6 +18,7 @@ struct context {
      * without touching the handle. */
     _Atomic(void *) marker;
     unsigned long long marker_id;
+    _Atomic unsigned waits;       /* see driver/quiesce.c */
     _Atomic bool short_of_memory; /* at the last try for a marker */
     _Atomic(struct context *) next;
 };

@@ -2,12 +2,18 @@
 
 #include <sys/mman.h>
 
-static bool free_device_memory(void) {
+/* The driver takes twenty times as long over a byte if it has to get a page for that. So a context
+ * that has been waited for this often keeps one byte, and with it the page, until it ends. */
+enum { WAITS_BEFORE_KEEPING = 64 };
+
+static bool free_device_memory(struct context *context) {
     CUdeviceptr block;
+    if (atomic_fetch_add(&context->waits, 1) == WAITS_BEFORE_KEEPING)
+        cuda.memory_alloc(&block, 1);
     return !cuda.memory_alloc(&block, 1) && !cuda.memory_free(block);
 }
 
-/* Twenty times slower, but needs no room on the card. A page that stays registered stays mapped. */
+/* Slower, but needs no room on the card. A page that stays registered stays mapped. */
 static bool unpin_a_page(void) {
     void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
@@ -23,7 +29,7 @@ static bool quiesce_context(struct context *context) {
     struct context_scope scope;
     if (!context_enter(context, &scope))
         return context_is_dead(context);
-    bool waited = free_device_memory() || unpin_a_page();
+    bool waited = free_device_memory(context) || unpin_a_page();
     context_leave(&scope);
     return waited;
 }

@@ -26,7 +26,8 @@ BaseMemory = ctypes.pythonapi.PyType_FromSpec(struct.pack(
     "PiiIP", ctypes.addressof(name), object.__basicsize__ + 24, 0, SUBCLASSABLE,
     ctypes.addressof(no_slots)))
 BaseMemory.ptr = BaseMemory.size = BaseMemory.device_id = int.real
-class Stream: pass
+class Stream:
+    def __del__(self): pass
 class MemoryHook: __enter__ = None
 memory_hook = types.SimpleNamespace(get_memory_hooks=dict)
 class PinnedMemoryPool: __slots__ = ()
