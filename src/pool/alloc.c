@@ -236,17 +236,21 @@ static struct lane *usual_lane(const struct stream *stream, const struct wish *w
     return LIKELY(usable) ? lane : NULL;
 }
 
-SECOND_PATH static tenure_status alloc_in_lane(struct lane *lane, struct stream stream,
-                                               struct wish *wish) {
-    return LIKELY(take_from_lane(lane, &stream, wish))
-               ? TENURE_OK
-               : alloc_slowly(TENURE_DEVICE, stream.handle, wish);
+/* The stream comes field by field, since copying it whole would stall on the stores that made it.
+ */
+SECOND_PATH static tenure_status alloc_in_lane(struct lane *lane, struct wish *wish,
+                                               CUstream handle, struct context *context,
+                                               struct timeline *timeline, uint64_t key) {
+    struct stream stream = {.handle = handle, .context = context, .timeline = timeline, .key = key};
+    return LIKELY(take_from_lane(lane, &stream, wish)) ? TENURE_OK
+                                                       : alloc_slowly(TENURE_DEVICE, handle, wish);
 }
 
 static tenure_status alloc_from(struct lane *lane, const struct stream *stream, struct wish *wish) {
     return cache_may_hold(wish) && cache_try_alloc(lane, stream, wish, AT_ONCE)
                ? TENURE_OK
-               : alloc_in_lane(lane, *stream, wish);
+               : alloc_in_lane(lane, wish, stream->handle, stream->context, stream->timeline,
+                               stream->key);
 }
 
 SECOND_PATH static tenure_status alloc_by_id(CUstream handle, struct wish *wish) {

@@ -6,17 +6,16 @@
 #include "pool/source.h"
 #include "pool/view.h"
 
-/* A pool of slabs grows by this share of its size at least, up to the largest slab worth sharing.
- */
+/* A pool of slabs grows by this share of its size at least, up to the largest shared slab. */
 enum { GROWTH_SHARE = 32 };
 
 /* A growth that cannot succeed would take all that the card has free before it failed. From this
  * size on, the driver is asked first. */
 #define LEAST_WORTH_ASKING (16 * MIB)
 
-/* A view costs as much to map as new pages do, so it has to save this much memory. */
-enum { STITCH_SHARE = 64 };
-#define LEAST_STITCH_SAVING (32 * MIB)
+/* A view costs as much to map as new pages do, so it has to save this much of its area. */
+enum { STITCH_SHARE = 256 };
+#define LEAST_STITCH_SAVING (8 * MIB)
 
 static CUstreamCaptureMode begin_growth(struct account *account) {
     lock_acquire(&account->growth);

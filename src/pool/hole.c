@@ -112,6 +112,7 @@ static struct block *move_area(struct lane *lane, size_t bytes) {
             return NULL;
         floor = block_address(vacant);
     }
+    lane->pool->areas += lane->has_area && !lane->area.top;
     lane->area = (struct area){.floor = floor, .top = floor};
     return vacant;
 }

@@ -2,7 +2,9 @@
 
 #include "pool/run.h"
 
-/* In a hole of fewer times a block's size, it matters little at which end that lies. */
+/* In a hole of fewer bytes, or fewer times a block's size, it matters little at which end that
+ * lies. */
+#define ROOMY_BYTES (64 * MIB)
 enum { ROOMY_HOLE = 4 };
 
 static void put(struct lane *lane, struct block *block, uint64_t ticket) {
@@ -135,8 +137,8 @@ static struct block *take_fit(struct lane *own, const struct wish *wish, size_t 
         block = find_fit(own, size + alignment - BLOCK_GRAIN, with_clean);
     if (!block || !spares_reserve(&pool->account->spares, RECORDS_PER_TAKE))
         return NULL;
-    bool at_end = block->size / ROOMY_HOLE >= size && size >= LEAST_IN_RUN && own->has_runs &&
-                  run_belongs_at_end(own, block, wish->size);
+    bool at_end = block->size >= larger(ROOMY_BYTES, ROOMY_HOLE * size) && size >= LEAST_IN_RUN &&
+                  own->has_runs && run_belongs_at_end(own, block, wish->size);
     uintptr_t address = at_end ? round_down(block_end(block) - size, alignment)
                                : round_up(block_address(block), alignment);
     return idle_take(pool, block, address, size);

@@ -10,6 +10,11 @@ enum { LARGE_POOL_ADDRESSES = 8, SMALL_POOL_ADDRESSES = 2 }; /* times the capaci
  * memory matters more than the time that growth takes. */
 enum { PAGES_IN_CAPACITY = 1024, PAGES_IN_LIMIT = 2048 };
 
+/* A view cannot use the partial pages at a hole's ends, and each area has holes of its own. So
+ * where there are many, pages are finer. */
+enum { MANY_AREAS = 3, PAGES_IN_GROWTH = 16 };
+#define FINE_PAGE (8 * MIB)
+
 size_t pages_largest(const struct pool *pool) {
     const struct backing *backing = pool->backing;
     size_t share =
@@ -64,11 +69,18 @@ static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
     return pages.start;
 }
 
+static size_t page_bytes_for(const struct pool *pool, size_t growth) {
+    size_t share = (size_t)1 << log2_floor(larger(growth / PAGES_IN_GROWTH, FINE_PAGE));
+    return pool->areas < MANY_AREAS
+               ? pages_largest(pool)
+               : smaller(pages_largest(pool), larger(share, pool->backing->granule));
+}
+
 /* No page spans `edge`. */
 static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_t edge,
                                   uintptr_t *end) {
     const struct backing *backing = pool->backing;
-    size_t largest = pages_largest(pool);
+    size_t largest = page_bytes_for(pool, extent_bytes(gap));
     for (*end = gap.start; *end < gap.end;) {
         size_t bytes = smaller((*end < edge ? edge : gap.end) - *end, largest);
         uint64_t handle;

@@ -14,7 +14,7 @@
 /* Blocks up to this size come from the small pool, and are cached whole when freed. */
 #define SMALL_BYTES (512 * KIB)
 
-enum { MAX_VIEWS = 64 }; /* a set of views fits in one word */
+enum { MAX_VIEWS = 256 };
 
 enum pool_size {
     POOL_SMALL,
@@ -32,11 +32,13 @@ struct pool {
     struct lane *clean;           /* idle, and safe for anyone */
     struct lane *vacant;          /* addresses with no page behind them */
     _Atomic(struct lane *) lanes; /* one for each timeline; can be walked without the lock */
+    unsigned areas;               /* that tenants' lanes have grown in */
     size_t reserved;
     uint64_t fences; /* see pool/pinned.c */
     /* With mapped pages, these change under the growth lock too. */
     struct region *regions;
     struct view *views[MAX_VIEWS];
+    int view_slots; /* that have ever been used */
     block_id stuck; /* pages that a failed growth could not give back */
 };
 

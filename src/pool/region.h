@@ -11,7 +11,7 @@
 struct page {
     uint32_t first, granules; /* the page that this granule is part of; no granules if vacant */
     uint64_t handle;          /* this and `views` are kept in a page's first granule */
-    uint64_t views;           /* that map it too */
+    uint64_t views[MAX_VIEWS / 64]; /* a bit for each that maps it too */
 };
 
 struct region {

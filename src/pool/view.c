@@ -6,7 +6,7 @@
 
 /* A view takes a millisecond or two to make. Keeping each this long bounds that work to about 1% of
  * the time in a program whose pattern never repeats; past that, the pool grows instead. */
-#define KEPT_MILLISECONDS 10000
+#define KEPT_MILLISECONDS 40000
 
 /* ---- Blocks in views ------------------------------------------------------------------------ */
 
@@ -64,7 +64,7 @@ static void unclaim(struct view *view, struct lane *lane, uint64_t ticket) {
 }
 
 struct block *view_reuse(struct lane *own, const struct holes *holes, size_t size) {
-    for (int slot = 0; slot < MAX_VIEWS; slot++) {
+    for (int slot = 0; slot < own->pool->view_slots; slot++) {
         struct view *view = own->pool->views[slot];
         if (view && can_serve(view, holes, size))
             return claim(view, size);
@@ -133,6 +133,10 @@ struct place {
     size_t bytes;
 };
 
+static bool is_in_view(const struct page *page, unsigned slot) {
+    return page->views[slot / 64] >> slot % 64 & 1;
+}
+
 static struct place place_at(const struct view *view, size_t offset) {
     const struct region *region = view->pool->regions;
     struct place place = {.address = view->range.base + offset,
@@ -141,7 +145,7 @@ static struct place place_at(const struct view *view, size_t offset) {
     for (; offset >= extent_bytes(*piece); piece++)
         offset -= extent_bytes(*piece);
     place.page = region_page(region, piece->start + offset);
-    place.mapped = place.page && place.page->views >> view->slot & 1;
+    place.mapped = place.page && is_in_view(place.page, view->slot);
     if (place.page && region_page_start(region, place.page) == piece->start + offset &&
         region_page_bytes(region, place.page) <= extent_bytes(*piece) - offset)
         place.bytes = region_page_bytes(region, place.page);
@@ -151,7 +155,7 @@ static struct place place_at(const struct view *view, size_t offset) {
 static bool unmap_place(const struct view *view, struct place place) {
     if (!view->pool->backing->pages->unalias(place.address, place.bytes))
         return false;
-    place.page->views &= ~(UINT64_C(1) << view->slot);
+    place.page->views[view->slot / 64] &= ~(UINT64_C(1) << view->slot % 64);
     return true;
 }
 
@@ -164,7 +168,7 @@ static tenure_status map_all(const struct view *view) {
             backing->pages->alias(place.address, place.bytes, place.page->handle);
         if (status)
             return status;
-        place.page->views |= UINT64_C(1) << view->slot;
+        place.page->views[view->slot / 64] |= UINT64_C(1) << view->slot % 64;
     }
     return backing->pages->open(backing, view->range.base, view->seam.bytes);
 }
@@ -210,10 +214,13 @@ static int free_slot(const struct pool *pool) {
 
 bool view_sweep(struct pool *pool) {
     uint64_t stale = excess(clock_milliseconds(), KEPT_MILLISECONDS);
-    for (int slot = 0; slot < MAX_VIEWS; slot++) {
+    bool full = free_slot(pool) == MAX_VIEWS;
+    for (int slot = 0; slot < pool->view_slots; slot++) {
         struct view *view = pool->views[slot];
-        if (view && retire(view, free_slot(pool) == MAX_VIEWS ? stale : 0))
+        if (view && retire(view, full ? stale : 0)) {
             destroy(view);
+            full = full && pool->views[slot];
+        }
     }
     return free_slot(pool) < MAX_VIEWS;
 }
@@ -244,6 +251,7 @@ tenure_status view_create(struct lane *own, const struct seam *seam, size_t size
         return fail_bookkeeping();
     }
     pool->views[view->slot] = view;
+    pool->view_slots += view->slot == (unsigned)pool->view_slots;
 
     lock_release(&pool->account->lock);
     tenure_status status = map(view);
@@ -274,8 +282,10 @@ static size_t offset_of_page(const struct view *view, uintptr_t start) {
 
 bool view_forget_page(struct pool *pool, struct page *page) {
     uintptr_t start = region_page_start(pool->regions, page);
-    while (page->views) {
-        struct view *view = pool->views[__builtin_ctzll(page->views)];
+    for (int slot = 0; slot < pool->view_slots; slot++) {
+        if (!is_in_view(page, (unsigned)slot))
+            continue;
+        struct view *view = pool->views[slot];
         lock_acquire(&pool->account->lock);
         view->torn = true;
         lock_release(&pool->account->lock);

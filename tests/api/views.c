@@ -11,7 +11,7 @@ static void scatter_holes(size_t count) {
     snprintf(limit, sizeof limit, "%zu", 2 * count * PAGE);
     CHECK_OK(tenure_set_option("device_limit", limit));
     use_device(0);
-    void *holes[256];
+    void *holes[520];
     CHECK(count <= COUNT_OF(holes));
     for (size_t i = 0; i < count; i++) {
         holes[i] = new_block(PAGE, TENURE_DEVICE, NULL);
@@ -57,7 +57,7 @@ TEST(peer_access_reaches_a_pool_with_gaps) {
 }
 
 TEST(pages_move_once_the_pool_has_all_the_views_that_it_keeps) {
-    enum { VIEWS_KEPT = 64 };
+    enum { VIEWS_KEPT = 256 };
     scatter_holes((size_t)2 * (VIEWS_KEPT + 1));
     for (int view = 0; view < VIEWS_KEPT; view++)
         new_stitched_block(2);
