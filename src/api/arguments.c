@@ -69,40 +69,40 @@ tenure_status check_device(int device) {
 }
 
 static tenure_status read_common(const tenure_alloc_options *options, uint32_t allowed_flags,
-                                 const char *use, struct wish *wish) {
+                                 const char *use, struct request *request) {
     tenure_status status = check_input(options, sizeof *options, "tenure_alloc_options");
     if (status || (status = check_flags(options->flags, allowed_flags, use)))
         return status;
     if (options->device && !(options->flags & TENURE_ON_DEVICE))
         return fail(TENURE_INVALID_ARGUMENT, "`device` is %d, but TENURE_ON_DEVICE is not set",
                     options->device);
-    wish->owner = options->owner;
-    wish->tag = options->tag;
+    request->owner = options->owner;
+    request->tag = options->tag;
     return options->owner ? owner_check(options->owner) : TENURE_OK;
 }
 
 tenure_status read_plain_options(const tenure_alloc_options *options, const char *use,
-                                 struct wish *wish) {
-    return read_common(options, 0, use, wish);
+                                 struct request *request) {
+    return read_common(options, 0, use, request);
 }
 
 tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind,
-                           struct wish *wish) {
+                           struct request *request) {
     uint32_t flavours = kind == TENURE_DEVICE   ? TENURE_CLASSIC
                         : kind == TENURE_PINNED ? TENURE_HUGE_PAGES | TENURE_WRITE_COMBINED
                                                 : 0;
     uint32_t placing = kind == TENURE_DEVICE || kind == TENURE_PINNED ? TENURE_ON_DEVICE : 0;
     uint32_t offering = kind == TENURE_DEVICE ? TENURE_KERNEL_FREE : 0;
     uint32_t renting = kind == TENURE_HOST || kind == TENURE_SHARED ? 0 : TENURE_AS_TENANT;
-    tenure_status status =
-        read_common(options, flavours | placing | offering | renting, "this kind of memory", wish);
+    tenure_status status = read_common(options, flavours | placing | offering | renting,
+                                       "this kind of memory", request);
     if (status)
         return status;
     if (options->flags & offering && options->flags & flavours)
         return fail(TENURE_INVALID_ARGUMENT,
                     "a kernel cannot free a classic block; pass one of the two flags");
-    wish->flavour = options->flags & flavours;
-    if (wish->flavour && !is_power_of_two(wish->flavour))
+    request->flavour = options->flags & flavours;
+    if (request->flavour && !is_power_of_two(request->flavour))
         return fail(TENURE_INVALID_ARGUMENT,
                     "write-combined memory cannot have huge pages; pass one "
                     "of the two flags");
@@ -111,18 +111,18 @@ tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind
         return fail(TENURE_INVALID_ARGUMENT,
                     "the alignment is %zu, but must be a power of two up to 1 GiB",
                     options->alignment);
-    wish->alignment = larger(options->alignment, BLOCK_GRAIN);
+    request->alignment = larger(options->alignment, BLOCK_GRAIN);
     if (options->flags & TENURE_AS_TENANT) {
         if (!options->owner || options->flags & TENURE_KERNEL_FREE)
             return fail(TENURE_INVALID_ARGUMENT,
                         "a tenant's block needs an owner, and no kernel can free it");
-        wish->as_tenant = true;
-        wish->size = round_up(wish->size, smaller(wish->alignment, LARGEST_TENANT_GRAIN));
+        request->as_tenant = true;
+        request->size = round_up(request->size, smaller(request->alignment, LARGEST_TENANT_GRAIN));
     }
     if (options->flags & TENURE_ON_DEVICE) {
         if (options->device < 0)
             return fail(TENURE_NO_DEVICE, "there is no device %d", options->device);
-        wish->device = options->device;
+        request->device = options->device;
     }
     return TENURE_OK;
 }

@@ -15,18 +15,18 @@ tenure_status check_flags(uint32_t flags, uint32_t allowed, const char *use);
 tenure_status check_extent(const char *action, uintptr_t address, size_t bytes);
 
 tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind,
-                           struct wish *wish);
+                           struct request *request);
 
 /* For a block that exists already: only its owner can be chosen. */
 tenure_status read_plain_options(const tenure_alloc_options *options, const char *use,
-                                 struct wish *wish);
+                                 struct request *request);
 
-/* Hands a granted wish to the caller. `options` may be NULL. */
-static inline tenure_status deliver(const struct wish *wish, void **block,
+/* Hands a granted request to the caller. `options` may be NULL. */
+static inline tenure_status deliver(const struct request *request, void **block,
                                     const tenure_alloc_options *options) {
-    *block = (void *)wish->address;
+    *block = (void *)request->address;
     if (options && options->generation)
-        *options->generation = wish->generation;
+        *options->generation = request->generation;
     return TENURE_OK;
 }
 

@@ -10,8 +10,8 @@ static tenure_status read_original(struct walk *walk, const tenure_type *type, C
 }
 
 static tenure_status read_clone_options(const tenure_alloc_options *options, tenure_kind kind,
-                                        struct wish *wish) {
-    tenure_status status = read_options(options, kind, wish);
+                                        struct request *request) {
+    tenure_status status = read_options(options, kind, request);
     if (!status && options->flags & TENURE_KERNEL_FREE && (options->owner || options->alignment))
         return fail(TENURE_INVALID_ARGUMENT,
                     "a clone with TENURE_KERNEL_FREE lies in the in-kernel heap, where blocks have "
@@ -24,20 +24,20 @@ static tenure_status make_clone(void **clone, struct original original, const te
     if (!clone)
         return fail(TENURE_INVALID_ARGUMENT, "the pointer that is to receive the clone is NULL");
     *clone = NULL;
-    struct wish wish = wish_for(0);
+    struct request request = request_for(0);
     struct walk walk = {0};
-    tenure_status status = options ? read_clone_options(options, kind, &wish) : TENURE_OK;
+    tenure_status status = options ? read_clone_options(options, kind, &request) : TENURE_OK;
     if (!status && !(status = read_original(&walk, type, original.stream)) && original.root &&
         original.count) {
         if (kind == TENURE_HOST)
-            status = clone_to_host(&walk, original, &wish);
+            status = clone_to_host(&walk, original, &request);
         else if (options && options->flags & TENURE_KERNEL_FREE)
-            status = clone_to_heap(&walk, original, &wish);
+            status = clone_to_heap(&walk, original, &request);
         else
-            status = clone_to_device(&walk, original, &wish);
+            status = clone_to_device(&walk, original, &request);
     }
     walk_clear(&walk);
-    return status ? status : deliver(&wish, clone, options);
+    return status ? status : deliver(&request, clone, options);
 }
 
 tenure_status tenure_clone_to_device(void **clone, const void *root, size_t count,

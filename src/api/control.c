@@ -1,12 +1,12 @@
 /* The exported calls on streams, devices and clean-up. */
 #include "api/arguments.h"
+#include "growth/grow.h"
 #include "heap/resize.h"
 #include "heap/settle.h"
 #include "order/deferred.h"
 #include "order/promise.h"
-#include "pool/grow.h"
-#include "pool/handlers.h"
-#include "pool/trim.h"
+#include "serve/handlers.h"
+#include "serve/trim.h"
 #include "transfer/synchronize.h"
 
 tenure_status tenure_stream_promise(tenure_stream stream) {

@@ -1,10 +1,11 @@
 /* The exported calls on the ledger. */
 #include "api/arguments.h"
+#include "growth/slab.h"
 #include "heap/settle.h"
-#include "pool/check.h"
-#include "pool/guard.h"
-#include "pool/slab.h"
-#include "pool/tenant.h"
+#include "observe/audit.h"
+#include "observe/guard.h"
+#include "pool/usage.h"
+#include "reuse/burial.h"
 
 static void add_stats(tenure_stats *sum, tenure_stats part) {
     sum->live_bytes += part.live_bytes;
@@ -88,5 +89,5 @@ tenure_status tenure_check(void) {
                     "blocks that were overrun, or written after their free: %llu. Their lines are "
                     "on stderr",
                     (unsigned long long)damaged);
-    return check_all();
+    return audit_all();
 }

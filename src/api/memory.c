@@ -1,11 +1,10 @@
 /* The exported calls on blocks. */
 #include "api/arguments.h"
+#include "growth/slab.h"
 #include "heap/offer.h"
-#include "pool/alloc.h"
-#include "pool/foreign.h"
-#include "pool/free.h"
-#include "pool/observe.h"
-#include "pool/slab.h"
+#include "observe/observe.h"
+#include "outside/foreign.h"
+#include "serve/free.h"
 #include "share/shared.h"
 #include "transfer/copy.h"
 
@@ -16,14 +15,14 @@ static tenure_status allocate(void **block, size_t bytes, tenure_kind kind, tenu
     *block = NULL;
     if (UNLIKELY(kind < TENURE_DEVICE || kind > TENURE_SHARED))
         return refuse_kind(kind);
-    struct wish wish = wish_for(bytes);
-    tenure_status status = options ? read_options(options, kind, &wish) : TENURE_OK;
+    struct request request = request_for(bytes);
+    tenure_status status = options ? read_options(options, kind, &request) : TENURE_OK;
     if (!status && options && UNLIKELY(options->flags & TENURE_KERNEL_FREE) && bytes)
-        status = offer_alloc(stream, &wish);
+        status = offer_alloc(stream, &request);
     else if (!status && LIKELY(bytes))
-        status = UNLIKELY(kind == TENURE_SHARED) ? shared_alloc(stream, &wish)
-                                                 : pool_alloc(kind, stream, &wish);
-    return status ? status : deliver(&wish, block, options);
+        status = UNLIKELY(kind == TENURE_SHARED) ? shared_alloc(stream, &request)
+                                                 : observe_alloc(kind, stream, &request);
+    return status ? status : deliver(&request, block, options);
 }
 
 FAST_PATH tenure_status tenure_alloc(void **block, size_t bytes, tenure_kind kind,
@@ -38,7 +37,7 @@ FAST_PATH tenure_status tenure_alloc_with(void **block, size_t bytes, tenure_kin
 }
 
 FAST_PATH tenure_status tenure_free(void *block, tenure_stream stream) {
-    return block ? pool_free((uintptr_t)block, ANY_GENERATION, stream) : TENURE_OK;
+    return block ? observe_free((uintptr_t)block, ANY_GENERATION, stream) : TENURE_OK;
 }
 
 FAST_PATH tenure_status tenure_free_exact(void *block, uint64_t generation, tenure_stream stream) {
@@ -46,11 +45,11 @@ FAST_PATH tenure_status tenure_free_exact(void *block, uint64_t generation, tenu
         return TENURE_OK;
     if (UNLIKELY(generation == ANY_GENERATION))
         return fail(TENURE_INVALID_ARGUMENT, "cannot free %p: no block has generation 0", block);
-    return pool_free((uintptr_t)block, generation, stream);
+    return observe_free((uintptr_t)block, generation, stream);
 }
 
 tenure_status tenure_record_use(const void *address, tenure_stream stream) {
-    tenure_status status = address ? pool_record_use((uintptr_t)address, stream) : TENURE_OK;
+    tenure_status status = address ? serve_record_use((uintptr_t)address, stream) : TENURE_OK;
     return status || !address ? status : slab_revive_if_possible((uintptr_t)address);
 }
 
@@ -76,13 +75,13 @@ tenure_status tenure_adopt(void *block, size_t bytes, tenure_kind kind, tenure_d
                     (int)kind);
     if (!bytes)
         return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %p: it has no bytes", block);
-    struct wish wish = wish_for(bytes);
-    wish.address = (uintptr_t)block;
+    struct request request = request_for(bytes);
+    request.address = (uintptr_t)block;
     tenure_status status = check_extent("adopt", (uintptr_t)block, bytes);
-    if (status || (options && (status = read_plain_options(options, "an adoption", &wish))) ||
-        (status = foreign_adopt(kind, &wish, deleter, argument)))
+    if (status || (options && (status = read_plain_options(options, "an adoption", &request))) ||
+        (status = foreign_adopt(kind, &request, deleter, argument)))
         return status;
-    return deliver(&wish, &block, options);
+    return deliver(&request, &block, options);
 }
 
 tenure_status tenure_owner_create(tenure_owner *owner, const char *name) {

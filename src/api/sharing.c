@@ -1,7 +1,8 @@
 /* The exported calls on registering memory, and on sharing it with other processes. */
 #include "api/arguments.h"
-#include "pool/dropped.h"
-#include "pool/registration.h"
+#include "growth/slab.h"
+#include "outside/registration.h"
+#include "outside/unregister.h"
 #include "share/export.h"
 #include "share/import.h"
 #include "share/server.h"
@@ -10,7 +11,8 @@ tenure_status tenure_register(const void *address, size_t bytes, uint32_t flags)
     tenure_status status = check_flags(flags, TENURE_READ_ONLY, "a registration");
     if (status || !bytes || (status = check_extent("register", (uintptr_t)address, bytes)))
         return status;
-    return dropped_register((uintptr_t)address, bytes, flags & TENURE_READ_ONLY);
+    status = register_now((uintptr_t)address, bytes, flags & TENURE_READ_ONLY);
+    return status ? status : slab_revive_if_possible((uintptr_t)address);
 }
 
 tenure_status tenure_unregister(const void *address, size_t bytes) {
@@ -24,7 +26,7 @@ tenure_status tenure_unregister_later(const void *address, size_t bytes, tenure_
                                       void *argument) {
     tenure_status status =
         bytes ? check_extent("unregister", (uintptr_t)address, bytes) : TENURE_OK;
-    return status ? status : dropped_add((uintptr_t)address, bytes, release, argument);
+    return status ? status : unregister_later((uintptr_t)address, bytes, release, argument);
 }
 
 tenure_status tenure_export(char token[TENURE_TOKEN_BYTES], const void *address, size_t bytes) {
@@ -53,11 +55,11 @@ tenure_status tenure_import(void **block, size_t *bytes, const char *token,
     tenure_status status = token_read(token, &read);
     if (status)
         return status;
-    struct wish wish = wish_for(read.bytes);
-    if ((options && (status = read_plain_options(options, "an import", &wish))) ||
-        (read.bytes && (status = import_block(read, &wish))))
+    struct request request = request_for(read.bytes);
+    if ((options && (status = read_plain_options(options, "an import", &request))) ||
+        (read.bytes && (status = import_block(read, &request))))
         return status;
     if (bytes)
         *bytes = read.bytes;
-    return deliver(&wish, block, options);
+    return deliver(&request, block, options);
 }

@@ -1,7 +1,7 @@
 /* The line of JSON that a process appends to its summary file at exit. It makes no driver call. */
 #include "base/options.h"
 #include "heap/settle.h"
-#include "pool/pool.h"
+#include "pool/usage.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,8 +12,7 @@
 static tenure_stats stats_since_the_start(struct account *account) {
     tenure_stats stats = pool_report_stats(account);
     lock_acquire(&account->lock);
-    stats.peak_live_bytes = larger(stats.peak_live_bytes, account->earlier_peak_live);
-    stats.peak_reserved_bytes = larger(stats.peak_reserved_bytes, account->earlier_peak_reserved);
+    account_undo_resets(account, &stats);
     lock_release(&account->lock);
     return stats;
 }

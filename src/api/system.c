@@ -4,7 +4,7 @@
 #include "driver/device.h"
 #include "ledger/account.h"
 #include "order/deferred.h"
-#include "pool/trim.h"
+#include "serve/trim.h"
 #include "trace/trace.h"
 
 const char *tenure_status_name(tenure_status status) {
@@ -56,7 +56,7 @@ tenure_status tenure_set_option(const char *name, const char *value) {
         trim_to_limits();
     struct account *pinned = account_at(account_number(TENURE_PINNED, NO_DEVICE));
     if (pinned)
-        account_recheck_cap(pinned); /* its cap may have changed */
+        account_doubt_cap(pinned); /* its cap may have changed */
     deferred_caps_changed();
     if (changed == OPTION_TRACE_FILE || changed == OPTION_CHECK)
         trace_options_changed();

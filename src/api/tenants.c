@@ -1,8 +1,9 @@
 /* The exported calls on tenants. */
 #include "api/arguments.h"
-#include "pool/pinned.h"
-#include "pool/reclaim.h"
-#include "pool/trim.h"
+#include "pool/usage.h"
+#include "reuse/reclaim.h"
+#include "serve/pinned.h"
+#include "serve/trim.h"
 
 static tenure_status check_tenant(tenure_owner owner, tenure_kind kind, int device) {
     if (kind != TENURE_DEVICE && kind != TENURE_PINNED && kind != TENURE_MANAGED)

@@ -3,9 +3,7 @@
 #include "clone/image.h"
 #include "clone/scratch.h"
 #include "heap/settle.h"
-#include "pool/alloc.h"
-#include "pool/free.h"
-#include "pool/observe.h"
+#include "observe/observe.h"
 #include "transfer/copy.h"
 #include "transfer/synchronize.h"
 
@@ -30,50 +28,53 @@ static tenure_status walk_device(struct walk *walk, struct original original) {
 }
 
 static tenure_status allocate(tenure_kind kind, struct image *image, CUstream stream,
-                              struct wish *wish) {
-    wish->bytes = image_pack(image);
-    wish->size = round_up(wish->bytes, BLOCK_GRAIN);
-    return pool_alloc(kind, stream, wish);
+                              struct request *request) {
+    request->bytes = image_pack(image);
+    request->size = round_up(request->bytes, BLOCK_GRAIN);
+    return observe_alloc(kind, stream, request);
 }
 
 /* Ends a clone that lies in one block. */
 static tenure_status finish(tenure_status status, const struct walk *walk, CUstream stream,
-                            struct wish *wish) {
-    if (status && wish->address)
-        observe_free_if_live(wish->address, wish->generation, stream);
-    wish->address = status ? 0 : walk->edges[0].address;
+                            struct request *request) {
+    if (status && request->address)
+        observe_free_if_live(request->address, request->generation, stream);
+    request->address = status ? 0 : walk->edges[0].address;
     return status;
 }
 
-static tenure_status upload(const struct image *image, CUstream stream, const struct wish *wish) {
-    char *staging = scratch_alloc(wish->bytes);
+static tenure_status upload(const struct image *image, CUstream stream,
+                            const struct request *request) {
+    char *staging = scratch_alloc(request->bytes);
     if (!staging)
         return fail_bookkeeping();
-    tenure_status status = image_write_block(image, wish->address, staging);
-    if (!status && !(status = copy_async(wish->address, (uintptr_t)staging, wish->bytes, stream)))
+    tenure_status status = image_write_block(image, request->address, staging);
+    if (!status &&
+        !(status = copy_async(request->address, (uintptr_t)staging, request->bytes, stream)))
         status = synchronize(stream);
-    scratch_free(staging, wish->bytes);
+    scratch_free(staging, request->bytes);
     return status;
 }
 
-tenure_status clone_to_device(struct walk *walk, struct original original, struct wish *wish) {
+tenure_status clone_to_device(struct walk *walk, struct original original,
+                              struct request *request) {
     struct image image = {0};
     tenure_status status = walk_host(walk, original);
     if (!status && !(status = image_plan(&image, walk)) &&
-        !(status = allocate(TENURE_DEVICE, &image, original.stream, wish)))
-        status = upload(&image, original.stream, wish);
+        !(status = allocate(TENURE_DEVICE, &image, original.stream, request)))
+        status = upload(&image, original.stream, request);
     image_clear(&image);
-    return finish(status, walk, original.stream, wish);
+    return finish(status, walk, original.stream, request);
 }
 
-tenure_status clone_to_host(struct walk *walk, struct original original, struct wish *wish) {
+tenure_status clone_to_host(struct walk *walk, struct original original, struct request *request) {
     struct image image = {0};
     tenure_status status = walk_device(walk, original);
     if (!status && !(status = image_plan(&image, walk)) &&
-        !(status = allocate(TENURE_HOST, &image, original.stream, wish)))
-        status = image_write_block(&image, wish->address, (char *)wish->address);
+        !(status = allocate(TENURE_HOST, &image, original.stream, request)))
+        status = image_write_block(&image, request->address, (char *)request->address);
     image_clear(&image);
-    return finish(status, walk, original.stream, wish);
+    return finish(status, walk, original.stream, request);
 }
 
 static tenure_status list_seeds(const struct image *image, struct seed *seeds, size_t *count) {
@@ -105,13 +106,13 @@ static tenure_status plant(const struct image *image, int device) {
     return status;
 }
 
-tenure_status clone_to_heap(struct walk *walk, struct original original, struct wish *wish) {
+tenure_status clone_to_heap(struct walk *walk, struct original original, struct request *request) {
     struct image image = {0};
     struct context *context;
-    tenure_status status = stream_choose_context(original.stream, wish->device, &context);
+    tenure_status status = stream_choose_context(original.stream, request->device, &context);
     if (!status && !(status = walk_host(walk, original)) && !(status = image_plan(&image, walk)) &&
-        !(status = plant(&image, wish->device == NO_DEVICE ? context->device : wish->device)))
-        wish->address = walk->edges[0].address;
+        !(status = plant(&image, request->device == NO_DEVICE ? context->device : request->device)))
+        request->address = walk->edges[0].address;
     image_clear(&image);
     return status;
 }
@@ -149,7 +150,7 @@ tenure_status clone_free(struct walk *walk, struct original original) {
     if (root.state != TENURE_ADDRESS_LIVE && !unread)
         return ledger_refuse_free(original.root, ANY_GENERATION);
     if (root.kind != TENURE_DEVICE)
-        return pool_free((uintptr_t)root.block, root.generation, original.stream);
+        return observe_free((uintptr_t)root.block, root.generation, original.stream);
 
     tenure_status status = walk_device(walk, original);
     if (status)
@@ -159,7 +160,7 @@ tenure_status clone_free(struct walk *walk, struct original original) {
     status = blocks ? find_blocks(walk, blocks, &count) : fail_bookkeeping();
     /* A free fails only if another thread or a kernel was first. */
     for (size_t i = 0; i < count && !status; i++)
-        pool_free(blocks[i].address, blocks[i].generation, original.stream);
+        observe_free(blocks[i].address, blocks[i].generation, original.stream);
     free(blocks);
     if (!status && synchronize(original.stream) == TENURE_OK)
         heaps_settle(STREAMS_ONLY);

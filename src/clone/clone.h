@@ -13,10 +13,10 @@ struct original {
     CUstream stream;
 };
 
-/* `wish` has the options for the clone's block. Its address becomes that of the clone's root. */
-tenure_status clone_to_device(struct walk *walk, struct original original, struct wish *wish);
-tenure_status clone_to_heap(struct walk *walk, struct original original, struct wish *wish);
-tenure_status clone_to_host(struct walk *walk, struct original original, struct wish *wish);
+/* `request` has the options for the clone's block. Its address becomes that of the clone's root. */
+tenure_status clone_to_device(struct walk *walk, struct original original, struct request *request);
+tenure_status clone_to_heap(struct walk *walk, struct original original, struct request *request);
+tenure_status clone_to_host(struct walk *walk, struct original original, struct request *request);
 
 tenure_status clone_free(struct walk *walk, struct original original);
 

@@ -107,7 +107,8 @@ static struct found_block find_in_segment(const struct segment_view *view, uintp
                                 .kernel_free = true};
 }
 
-/* `found` is the annexed block, and becomes the block of the heap within it. */
+/* `found` is the pool's block that the heap has taken, and becomes the block of the heap within it.
+ */
 static tenure_status find_in_heap(struct reader *reader, int device, uintptr_t address,
                                   struct found_block *found) {
     struct segment_view view = {heap_at(device), NULL, found->lowest, found->highest};
@@ -150,9 +151,9 @@ SLOW_PATH static tenure_status ask_ledger(struct reader *reader, uintptr_t addre
         struct account *account = range->account;
         const struct block *block = range->calls->find(range, address);
         bool reachable = block && account->kind != TENURE_HOST && account->kind != TENURE_SHARED;
-        bool annexed = reachable && block->annexed;
+        bool in_heap = reachable && block->in_heap;
         *found = (struct found_block){0};
-        if (reachable && (!annexed || account->kind == TENURE_DEVICE))
+        if (reachable && (!in_heap || account->kind == TENURE_DEVICE))
             *found = (struct found_block){block_address(block),
                                           block_address(block) + block_bytes(block),
                                           range->base,
@@ -160,7 +161,7 @@ SLOW_PATH static tenure_status ask_ledger(struct reader *reader, uintptr_t addre
                                           block_generation(block),
                                           block->offered};
         lock_release(&account->lock);
-        if (annexed && found->end)
+        if (in_heap && found->end)
             return find_in_heap(reader, account->device, address, found);
     } else {
         *found = find_foreign(address);

@@ -109,12 +109,12 @@ static CUresult find_primary(CUdevice device, CUcontext *primary) {
 /* Makes the record of the current context. */
 static tenure_status add(uint64_t id, struct context **added) {
     CUcontext handle;
-    CUdevice owner;
+    CUdevice its_device;
     CUresult result = cuda.context_current(&handle);
-    if (result || (result = cuda.context_device(&owner)))
+    if (result || (result = cuda.context_device(&its_device)))
         return driver_fail(result, "identifying the current context");
     int device;
-    tenure_status status = device_of_handle(owner, &device);
+    tenure_status status = device_of_handle(its_device, &device);
     if (status)
         return status;
     struct context *context = context_at(table_extend(&context_table, 1));
@@ -125,7 +125,7 @@ static tenure_status add(uint64_t id, struct context **added) {
     context->id = id;
     context->handle = handle;
     CUcontext primary;
-    context->primary = !find_primary(owner, &primary) && primary == handle;
+    context->primary = !find_primary(its_device, &primary) && primary == handle;
     context->device = device;
     context->number = (uint32_t)(context - TABLE_ITEM(context_table, struct context, 0));
     store_relaxed(&context->next, load_relaxed(&contexts));

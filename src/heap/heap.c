@@ -1,9 +1,9 @@
 #include "heap/heap.h"
 
-#include "pool/alloc.h"
-#include "pool/free.h"
-#include "pool/slab.h"
-#include "pool/source.h"
+#include "growth/slab.h"
+#include "growth/source.h"
+#include "serve/alloc.h"
+#include "serve/free.h"
 
 #include <stdlib.h>
 
@@ -26,16 +26,17 @@ struct heap *heap_next(const struct heap *heap) {
 }
 
 tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintptr_t *address) {
-    struct wish wish = {.bytes = bytes, .size = bytes, .alignment = BLOCK_GRAIN, .device = device};
-    tenure_status status = pool_alloc_unobserved(kind, TENURE_STREAM_UNKNOWN, &wish);
+    struct request request = {
+        .bytes = bytes, .size = bytes, .alignment = BLOCK_GRAIN, .device = device};
+    tenure_status status = serve_alloc(kind, TENURE_STREAM_UNKNOWN, &request);
     if (!status)
-        annex_take(*address = wish.address);
+        ledger_give_to_heap(*address = request.address);
     return status;
 }
 
 void heap_return_memory(uintptr_t address) {
-    annex_give_back(address);
-    pool_free_unobserved(address, ANY_GENERATION, CU_STREAM_LEGACY);
+    ledger_take_from_heap(address);
+    serve_free(address, ANY_GENERATION, CU_STREAM_LEGACY);
 }
 
 /* The heap outlives contexts, so it moves to another when its own has died. */

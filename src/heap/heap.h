@@ -7,7 +7,7 @@
 #define TENURE_HEAP_HEAP_H
 
 #include "base/map.h"
-#include "ledger/annex.h"
+#include "ledger/heap_blocks.h"
 
 #include <tenure/heap/layout.h>
 
@@ -105,7 +105,8 @@ static inline tenure_status heap_zero(struct heap *heap, void *target, size_t by
     return heap_fill(heap, target, 0, bytes);
 }
 
-/* Idle memory from a pool, annexed; a multiple of 256 bytes. No lock is held. */
+/* Idle memory from a pool, which the ledger then counts as the heap's; a multiple of 256 bytes. No
+ * lock is held. */
 tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintptr_t *address);
 /* No work uses it. */
 void heap_return_memory(uintptr_t address);

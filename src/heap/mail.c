@@ -10,10 +10,10 @@ static tenure_status refuse_repeated(uintptr_t address) {
     return fail(TENURE_ALREADY_FREED, "cannot free %p: it has been freed already", (void *)address);
 }
 
-tenure_status mail_free(struct annex *annex, uintptr_t address, CUstream handle) {
-    struct heap *heap = heap_at(annex->device);
-    if (!heap || annex->start == (uintptr_t)heap->root ||
-        address - annex->start < segment_first_slab(annex->bytes))
+tenure_status mail_free(struct heap_free *known, uintptr_t address, CUstream handle) {
+    struct heap *heap = heap_at(known->device);
+    if (!heap || known->start == (uintptr_t)heap->root ||
+        address - known->start < segment_first_slab(known->bytes))
         return fail(TENURE_UNKNOWN_POINTER,
                     "cannot free %p: it lies in the in-kernel heap's own books. To give the heap's "
                     "memory back, call tenure_heap_resize()",
@@ -25,17 +25,17 @@ tenure_status mail_free(struct annex *annex, uintptr_t address, CUstream handle)
                     (void *)address, TNR_GRAIN);
     if (mail_is_pending(heap, address))
         return refuse_repeated(address);
-    struct watch *watch = watch_hold(heap, annex, address, handle);
-    struct origin origin = {.context = annex->context, .devices = device_reach(annex->device)};
+    struct watch *watch = watch_hold(heap, known, address, handle);
+    struct origin origin = {.context = known->context, .devices = device_reach(known->device)};
     /* As in the pools, a block whose fences cannot be noted is never used again. */
-    bool safe = annex->safe && follow_free(&annex->uses, handle, &origin);
+    bool safe = known->safe && follow_free(&known->uses, handle, &origin);
 
     lock_acquire(&heap->lock);
     bool repeated = map_find(&heap->pending, address);
     uint64_t *fences = safe && !repeated ? map_add(&heap->pending, address) : NULL;
     if (fences) {
-        *fences = annex->uses;
-        annex->uses = 0;
+        *fences = known->uses;
+        known->uses = 0;
     }
     if (watch && fences)
         watch_mark(watch, address);

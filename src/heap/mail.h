@@ -9,7 +9,7 @@
 #include "heap/heap.h"
 
 /* No lock is held for these three. */
-tenure_status mail_free(struct annex *annex, uintptr_t address, CUstream handle);
+tenure_status mail_free(struct heap_free *known, uintptr_t address, CUstream handle);
 bool mail_is_pending(struct heap *heap, uintptr_t address);
 /* Blocks until the work that the pending frees follow has finished, as far as it can. */
 void mail_wait(struct heap *heap);

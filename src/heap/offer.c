@@ -1,9 +1,9 @@
 #include "heap/offer.h"
 
+#include "growth/slab.h"
 #include "heap/segment.h"
-#include "pool/alloc.h"
-#include "pool/observe.h"
-#include "pool/slab.h"
+#include "observe/observe.h"
+#include "serve/alloc.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -34,17 +34,17 @@ static bool find(const struct heap *heap, uintptr_t address, uintptr_t held, str
     return false;
 }
 
-static bool try_to_offer(struct heap *heap, const struct wish *wish, unsigned *table_count) {
+static bool try_to_offer(struct heap *heap, const struct request *request, unsigned *table_count) {
     lock_acquire(&heap->lock);
     struct place place;
-    bool found =
-        find(heap, wish->address, wish->address, &place) || find(heap, wish->address, 0, &place);
+    bool found = find(heap, request->address, request->address, &place) ||
+                 find(heap, request->address, 0, &place);
     if (found) {
         tnr_u64 offer;
         do {
-            offer = (tnr_u64)wish->address << 8 | ++heap->last_serial;
+            offer = (tnr_u64)request->address << 8 | ++heap->last_serial;
         } while (offer == load_relaxed(place.answer));
-        *place.generation = wish->generation;
+        *place.generation = request->generation;
         store_release(place.offer, offer);
     }
     *table_count = load_relaxed(&heap->table_count);
@@ -97,24 +97,24 @@ static tenure_status reach_kernels(struct heap *heap) {
     return status;
 }
 
-static tenure_status offer_on(int device, const struct wish *wish) {
+static tenure_status offer_on(int device, const struct request *request) {
     struct heap *heap;
     tenure_status status = heap_open(device, &heap);
-    for (unsigned table_count; !status && !try_to_offer(heap, wish, &table_count);)
+    for (unsigned table_count; !status && !try_to_offer(heap, request, &table_count);)
         status = add_table(heap, table_count);
     return status ? status : reach_kernels(heap);
 }
 
-SLOW_PATH tenure_status offer_alloc(CUstream handle, struct wish *wish) {
-    wish->owner_waits = trace_is_on();
-    tenure_status status =
-        observe_outcome(pool_alloc_clean(TENURE_DEVICE, handle, wish), TENURE_DEVICE, handle, wish);
+SLOW_PATH tenure_status offer_alloc(CUstream handle, struct request *request) {
+    request->owner_waits = trace_is_on();
+    tenure_status status = observe_outcome(serve_alloc_clean(TENURE_DEVICE, handle, request),
+                                           TENURE_DEVICE, handle, request);
     if (status)
         return status;
-    int device = annex_mark_offered(wish->address, wish->generation);
-    status = device == NO_DEVICE ? TENURE_OK : offer_on(device, wish);
+    int device = ledger_mark_offered(request->address, request->generation);
+    status = device == NO_DEVICE ? TENURE_OK : offer_on(device, request);
     if (status)
-        observe_free_if_live(wish->address, wish->generation, handle);
+        observe_free_if_live(request->address, request->generation, handle);
     return status;
 }
 

@@ -12,9 +12,9 @@ static inline size_t offer_table_bytes(unsigned number) {
 }
 
 /* Allocates a device block and offers it. No lock is held. */
-tenure_status offer_alloc(CUstream handle, struct wish *wish);
+tenure_status offer_alloc(CUstream handle, struct request *request);
 
-/* See struct annex_calls. */
+/* See struct heap_calls. */
 enum offer_state offer_abandon(int device, uintptr_t address, bool strict);
 void offer_withdraw(int device, uintptr_t address);
 

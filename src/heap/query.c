@@ -57,9 +57,9 @@ static void describe(uintptr_t address, tenure_address_info *info) {
 }
 
 AT_LOAD(serve_the_ledger) {
-    static const struct annex_calls calls = {.describe = describe,
-                                             .free = mail_free,
-                                             .abandon = offer_abandon,
-                                             .withdraw = offer_withdraw};
-    annex_calls = &calls;
+    static const struct heap_calls calls = {.describe = describe,
+                                            .free = mail_free,
+                                            .abandon = offer_abandon,
+                                            .withdraw = offer_withdraw};
+    heap_calls = &calls;
 }

@@ -5,7 +5,7 @@
 #include "heap/settle.h"
 #include "order/capture.h"
 #include "order/deferred.h"
-#include "pool/pressure.h"
+#include "serve/pressure.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -229,7 +229,7 @@ static bool reclaim(int device) {
 }
 
 AT_LOAD(join_the_ladder) {
-    pressure_reclaim = reclaim;
+    pressure_shrink_heap = reclaim;
 }
 
 /* Kernels that are still to run may empty a segment. */

@@ -14,7 +14,7 @@ struct mailbag {
 tenure_status segment_make(struct heap *heap, size_t bytes, tnr_u64 *word);
 void segment_unmake(struct heap *heap, tnr_u64 word);
 
-/* Where the slabs begin in an annexed block of this size, if it is a segment. */
+/* Where the slabs begin in a block of the heap's of this size, if it is a segment. */
 size_t segment_first_slab(size_t bytes);
 
 static inline uintptr_t segment_start(tnr_u64 word) {

@@ -1,8 +1,8 @@
 #include "heap/watch.h"
 
+#include "growth/slab.h"
 #include "order/capture.h"
 #include "order/stream.h"
-#include "pool/slab.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -81,23 +81,23 @@ static void raise_on(struct watch *watch, struct context *context, CUstream stre
 
 /* NULL if the handle names no stream on the segment's device. As for the free's fences, an implicit
  * one under another device's context, or none, means the allocating context's. */
-static struct context *context_of(const struct annex *annex, CUstream handle) {
+static struct context *context_of(const struct heap_free *known, CUstream handle) {
     struct context *context;
     if (handle == TENURE_STREAM_UNKNOWN || stream_context(handle, &context) != TENURE_OK)
         return NULL;
-    if (context && context->device == annex->device)
+    if (context && context->device == known->device)
         return context;
-    return stream_is_implicit(handle) ? annex->context : NULL;
+    return stream_is_implicit(handle) ? known->context : NULL;
 }
 
-struct watch *watch_hold(struct heap *heap, const struct annex *annex, uintptr_t address,
+struct watch *watch_hold(struct heap *heap, const struct heap_free *known, uintptr_t address,
                          CUstream handle) {
     /* A forked child shares the notices with its parent. */
     if (!driver_is_ready())
         return NULL;
-    struct context *context = context_of(annex, handle);
+    struct context *context = context_of(known, handle);
     lock_acquire(&heap->watch_lock);
-    struct watch *watch = find(heap, annex->start);
+    struct watch *watch = find(heap, known->start);
     bool held = watch && watch->open && tnr_holds(watch->word, address);
     if (held)
         watch->holds++;

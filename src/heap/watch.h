@@ -43,7 +43,7 @@ struct watch *watch_of(struct heap *heap, tnr_u64 word);
 
 /* Queues the raising of the flag, ahead of the free's fences so that they cover it. Returns the
  * watch with a hold on it, or NULL if the address is in no open segment. No lock is held. */
-struct watch *watch_hold(struct heap *heap, const struct annex *annex, uintptr_t address,
+struct watch *watch_hold(struct heap *heap, const struct heap_free *known, uintptr_t address,
                          CUstream handle);
 
 /* For a free that has not become pending. */

@@ -72,6 +72,26 @@ tenure_status account_open(tenure_kind kind, int device, struct account **opened
     return *opened ? TENURE_OK : fail_bookkeeping();
 }
 
+static void balance_add(struct balance *balance, const struct block *block) {
+    balance->credit -= block_bytes(block);
+    balance->padding += block->padding;
+    balance->allocations++;
+}
+
+static void balance_remove(struct balance *balance, const struct block *block) {
+    balance->credit += block_bytes(block);
+    balance->padding -= block->padding;
+    balance->frees++;
+}
+
+void tally_add(struct tally *tally, const struct block *block) {
+    balance_add(&tally->balance, block);
+}
+
+void tally_remove(struct tally *tally, const struct block *block) {
+    balance_remove(&tally->balance, block);
+}
+
 void account_attach(struct account *account, struct tally *tally) {
     if (tally->attached)
         return;
@@ -110,9 +130,28 @@ void account_add(struct account *account, const struct block *block) {
     balance_add(&account->balance, block);
 }
 
-void account_reserve(struct account *account, size_t bytes) {
-    account->reserved += bytes;
-    account->peak_reserved = larger(account->peak_reserved, account->reserved);
+void account_remove(struct account *account, const struct block *block) {
+    balance_remove(&account->balance, block);
+}
+
+void account_raise(struct account *account, enum count count, size_t bytes) {
+    account->counts[count] += bytes;
+    account->peak_reserved = larger(account->peak_reserved, account->counts[COUNT_RESERVED]);
+}
+
+void account_lower(struct account *account, enum count count, size_t bytes) {
+    account->counts[count] -= bytes;
+}
+
+void account_note_heap_block(struct account *account, const struct block *block, bool taken) {
+    account->heap_bytes += taken ? block->size : -block->size;
+    account->heap_blocks += taken ? 1 : -1;
+    account->heap_allocations += taken;
+}
+
+void account_undo_resets(const struct account *account, tenure_stats *stats) {
+    stats->peak_live_bytes = larger(stats->peak_live_bytes, account->earlier_peak_live);
+    stats->peak_reserved_bytes = larger(stats->peak_reserved_bytes, account->earlier_peak_reserved);
 }
 
 void account_reset_peaks(struct account *account) {
@@ -121,7 +160,7 @@ void account_reset_peaks(struct account *account) {
     account->earlier_peak_reserved = larger(account->earlier_peak_reserved, account->peak_reserved);
     account->peak_live -= account->balance.credit;
     account->balance.credit = 0;
-    account->peak_reserved = account->reserved;
+    account->peak_reserved = account->counts[COUNT_RESERVED];
 }
 
 tenure_stats account_read(struct account *account) {
@@ -133,9 +172,10 @@ tenure_stats account_read(struct account *account) {
         .live_bytes = live,
         .live_blocks = sum->allocations - sum->frees,
         .peak_live_bytes = account->peak_live,
-        .cached_bytes = account->reserved - live - sum->padding - account->waiting,
-        .waiting_bytes = account->waiting,
-        .reserved_bytes = account->reserved,
+        .cached_bytes =
+            account->counts[COUNT_RESERVED] - live - sum->padding - account->counts[COUNT_WAITING],
+        .waiting_bytes = account->counts[COUNT_WAITING],
+        .reserved_bytes = account->counts[COUNT_RESERVED],
         .peak_reserved_bytes = account->peak_reserved,
         .allocations = sum->allocations,
     };

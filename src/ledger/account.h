@@ -3,7 +3,9 @@
  * An exact peak would seem to need one counter that all threads change. Instead, the room under the
  * peak is held as credit: a free earns credit for its own tally, and an allocation spends it. Only
  * when its tally runs out does an allocation come to the account, which calls in all credit and
- * raises the peak if that is still too little. So live = peak - all credit. */
+ * raises the peak if that is still too little. So live = peak - all credit.
+ *
+ * Anyone who holds the lock may read the counts. Only this module changes them. */
 #ifndef TENURE_LEDGER_ACCOUNT_H
 #define TENURE_LEDGER_ACCOUNT_H
 
@@ -34,28 +36,34 @@ struct tally {
     struct tally *next;
 };
 
+/* The counts of bytes, beside the live ones. */
+enum count {
+    COUNT_RESERVED,
+    COUNT_WAITING, /* freed, and not yet usable */
+    COUNT_ADOPTED, /* live, and in no pool */
+    COUNT_LOST,    /* reserved, but gone with its context or another process's */
+    COUNT_KINDS
+};
+
 struct account {
     _Atomic bool open;
     unsigned number;
     _Atomic(struct account *) next; /* of those that are open */
     tenure_kind kind;
     int device;
-    _Atomic bool cap_unchecked; /* its idle pinned memory may be over the cap */
+    _Atomic bool may_exceed_cap; /* its idle pinned memory may be over the cap */
     struct index index;
 
     struct lock lock; /* guards the rest, the index, and the account's blocks and pools */
     struct spares spares;
     struct balance balance;
     struct tally *tallies; /* the attached ones */
-    uint64_t peak_live;
-    uint64_t waiting;
-    uint64_t reserved, peak_reserved;
+    uint64_t counts[COUNT_KINDS];
+    uint64_t peak_live, peak_reserved;
     uint64_t earlier_peak_live, earlier_peak_reserved; /* the highest that resets have lowered */
-    uint64_t adopted;                                  /* the part of `live` that lies in no pool */
     struct adopted *mortal; /* adopted blocks that would die with a context */
     block_id evicted; /* blocks never freed whose context died, and whose address has been reused */
-    uint64_t lost;    /* the part of `reserved` that died with its context */
-    uint64_t annexed_bytes, annexed_blocks, annexations; /* the in-kernel heap's part of `live` */
+    uint64_t heap_bytes, heap_blocks, heap_allocations; /* the in-kernel heap's part of `live` */
 
     struct lock growth; /* held while pages come or go; taken before `lock`, and never by a free */
 };
@@ -79,28 +87,32 @@ static inline bool account_is_of(const struct account *account, tenure_kind kind
 bool accounts_are_our_own(void);
 
 /* A free cannot give idle pinned memory back, so it leaves that to the next allocation. */
-static inline void account_recheck_cap(struct account *account) {
+static inline void account_doubt_cap(struct account *account) {
     if (UNLIKELY(account->kind == TENURE_PINNED))
-        store_relaxed(&account->cap_unchecked, true);
+        store_relaxed(&account->may_exceed_cap, true);
 }
 
-static inline void balance_add(struct balance *balance, const struct block *block) {
-    balance->credit -= block_bytes(block);
-    balance->padding += block->padding;
-    balance->allocations++;
-}
-
-static inline void balance_remove(struct balance *balance, const struct block *block) {
-    balance->credit += block_bytes(block);
-    balance->padding -= block->padding;
-    balance->frees++;
-}
+/* A block becomes live, or stops being so. The caller holds the tally's lock. It is attached, and
+ * for the first has the credit. */
+void tally_add(struct tally *tally, const struct block *block);
+void tally_remove(struct tally *tally, const struct block *block);
 
 /* For the rest, the caller holds the account's lock and no tally's. */
 
+/* A block becomes live, or stops being so. */
 void account_add(struct account *account, const struct block *block);
-void account_reserve(struct account *account, size_t bytes);
+void account_remove(struct account *account, const struct block *block);
+
+void account_raise(struct account *account, enum count count, size_t bytes);
+void account_lower(struct account *account, enum count count, size_t bytes);
+
+/* The in-kernel heap takes a live block, or gives it back. */
+void account_note_heap_block(struct account *account, const struct block *block, bool taken);
+
 void account_reset_peaks(struct account *account);
+
+/* The peaks since the process began, which no reset lowers. */
+void account_undo_resets(const struct account *account, tenure_stats *stats);
 
 /* It leaves every tally detached, so the counts stand still until the lock is released. Idle memory
  * that a graph holds is left in `cached_bytes`. */

@@ -1,6 +1,6 @@
 #include "ledger/ledger.h"
 
-#include "ledger/annex.h"
+#include "ledger/heap_blocks.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -16,14 +16,14 @@ struct block *ledger_lock_block(uintptr_t address, struct range **range) {
     return block;
 }
 
-void ledger_join_owner(const struct wish *wish) {
+void ledger_join_owner(const struct request *request) {
     struct range *range;
     struct block *block =
-        wish->owner && wish->owner_waits ? ledger_lock_block(wish->address, &range) : NULL;
+        request->owner && request->owner_waits ? ledger_lock_block(request->address, &range) : NULL;
     if (!block)
         return;
-    if (ledger_matches(block, wish->address, wish->generation))
-        owner_add(wish->owner, block, range->account);
+    if (ledger_matches(block, request->address, request->generation))
+        owner_add(request->owner, block, range->account);
     lock_release(&range->account->lock);
 }
 
@@ -107,8 +107,8 @@ tenure_address_info ledger_examine(uintptr_t address, struct fate *fate) {
     }
     const struct block *block = range->calls->find(range, address);
     fate->origin = block ? context_at(block->context) : NULL;
-    bool annexed = block && block->annexed;
-    if (block && !annexed && address - block_address(block) < block_bytes(block)) {
+    bool in_heap = block && block->in_heap;
+    if (block && !in_heap && address - block_address(block) < block_bytes(block)) {
         info.state = TENURE_ADDRESS_LIVE;
         info.block = (void *)block_address(block);
         info.bytes = block_bytes(block);
@@ -117,8 +117,8 @@ tenure_address_info ledger_examine(uintptr_t address, struct fate *fate) {
         info.kernel_free = block->offered;
     }
     lock_release(&range->account->lock);
-    if (annexed && info.kind == TENURE_DEVICE)
-        annex_calls->describe(address, &info);
+    if (in_heap && info.kind == TENURE_DEVICE)
+        heap_calls->describe(address, &info);
     return info;
 }
 

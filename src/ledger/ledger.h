@@ -9,7 +9,7 @@
 #define ANY_GENERATION 0
 
 /* What the caller of an allocation asked for, and gets. */
-struct wish {
+struct request {
     size_t bytes;
     size_t size;      /* rounded up to the grain */
     size_t alignment; /* the grain at least */
@@ -27,33 +27,32 @@ struct wish {
     uint64_t generation;
 };
 
-static inline struct wish wish_for(size_t bytes) {
+static inline struct request request_for(size_t bytes) {
     /* A size beyond any address space only has to be refused, without overflowing first. */
-    return (struct wish){.bytes = bytes,
-                         .size = round_up(smaller(bytes, BLOCK_MAX_BYTES), BLOCK_GRAIN),
-                         .alignment = BLOCK_GRAIN,
-                         .device = NO_DEVICE};
+    return (struct request){.bytes = bytes,
+                            .size = round_up(smaller(bytes, BLOCK_MAX_BYTES), BLOCK_GRAIN),
+                            .alignment = BLOCK_GRAIN,
+                            .device = NO_DEVICE};
 }
 
-/* Makes the block the answer to the wish. The caller holds its lock, and counts it. */
-static inline void ledger_grant(struct block *block, struct wish *wish,
+/* Makes the block the answer to the request. The caller holds its lock, and counts it. */
+static inline void ledger_grant(struct block *block, struct request *request,
                                 const struct context *context, const struct account *account) {
-    block->padding = (uint16_t)(wish->size - wish->bytes);
+    block->padding = (uint16_t)(request->size - request->bytes);
     block->generation++;
     block->context = context ? context->number : 0;
     block->fences = block->owner = 0;
-    if (UNLIKELY(wish->owner) && !wish->owner_waits)
-        owner_add(wish->owner, block, account);
-    wish->address = block_address(block);
-    wish->generation = block_generation(block);
+    if (UNLIKELY(request->owner) && !request->owner_waits)
+        owner_add(request->owner, block, account);
+    request->address = block_address(block);
+    request->generation = block_generation(block);
 }
 
-/* Takes a block out of its owner and out of the balance, whose lock the caller holds. */
-static inline void ledger_revoke(struct block *block, struct balance *balance,
-                                 const struct account *account) {
+/* Takes a block out of its owner and the counts. The caller holds the account's lock. */
+static inline void ledger_revoke(struct block *block, struct account *account) {
     if (UNLIKELY(block->owner))
         owner_remove(block, account);
-    balance_remove(balance, block);
+    account_remove(account, block);
 }
 
 static inline bool ledger_matches(const struct block *block, uintptr_t address,
@@ -67,7 +66,7 @@ struct block *ledger_lock_block(uintptr_t address, struct range **range);
 
 /* Once a block is its owner's, another thread's release can free it. So one that has yet to be
  * guarded or traced is granted with `owner_waits`, and joins here. No lock is held. */
-void ledger_join_owner(const struct wish *wish);
+void ledger_join_owner(const struct request *request);
 
 /* What has become of a block that is still live. */
 struct fate {

@@ -41,9 +41,9 @@ bool stream_recall(CUstream handle, struct stream *stream) {
 tenure_status stream_context(CUstream handle, struct context **context) {
     if (stream_is_implicit(handle))
         return context_current(context);
-    CUcontext owner;
-    CUresult result = cuda.stream_context(handle, &owner);
-    return result ? driver_fail(result, "cuStreamGetCtx") : context_of_handle(owner, context);
+    CUcontext its_context;
+    CUresult result = cuda.stream_context(handle, &its_context);
+    return result ? driver_fail(result, "cuStreamGetCtx") : context_of_handle(its_context, context);
 }
 
 tenure_status stream_choose_context(CUstream handle, int device, struct context **context) {

@@ -25,13 +25,13 @@ struct block *spares_take(struct spares *spares, uintptr_t address, size_t size)
     store_relaxed(&block->address, address);
     block->size = size;
     block->before = block->after = 0;
-    block->stitched = block->exported = block->annexed = block->offered = false;
+    block->stitched = block->exported = block->in_heap = block->offered = false;
     return block;
 }
 
 void spares_put(struct spares *spares, struct block *block) {
     block->state = BLOCK_SPARE;
-    store_relaxed(&block->holder, 0);
+    store_relaxed(&block->claimant, 0);
     block->next = spares->first;
     spares->first = block_id_of(block);
     spares->count++;

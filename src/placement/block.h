@@ -38,8 +38,8 @@ struct block {
             uint32_t owner;
         };
     };
-    _Atomic uint32_t holder; /* see pool/lane.h */
-    uint32_t generation;     /* how often this record has been handed out */
+    _Atomic uint32_t claimant; /* see pool/lane.h */
+    uint32_t generation;       /* how often this record has been handed out */
     union {
         uint32_t context; /* taken: the number of the allocating context */
         uint32_t bin;     /* idle */
@@ -49,7 +49,7 @@ struct block {
     uint8_t state : 3;
     bool stitched : 1;
     bool exported : 1; /* a token has been made for it */
-    bool annexed : 1;  /* for these two, see ledger/annex.h */
+    bool in_heap : 1;  /* for these two, see ledger/heap_blocks.h */
     bool offered : 1;
 };
 

@@ -21,12 +21,12 @@ static struct block *pop(struct cache *cache, struct shelf *shelf) {
 /* The binding is checked under the lock: a stream that the timeline has been rebound to must have
  * taken this lock to leave a block here. */
 static struct block *pop_for(struct lane *lane, const struct stream *stream,
-                             const struct wish *wish, enum turn turn) {
-    struct shelf *shelf = shelf_for(&lane->cache, wish->size);
-    if (shelf->size != wish->size || !shelf->first)
+                             const struct request *request, enum turn turn) {
+    struct shelf *shelf = shelf_for(&lane->cache, request->size);
+    if (shelf->size != request->size || !shelf->first)
         return NULL;
-    if (UNLIKELY(wish->alignment > BLOCK_GRAIN) &&
-        block_address(block_at(shelf->first)) & (wish->alignment - 1))
+    if (UNLIKELY(request->alignment > BLOCK_GRAIN) &&
+        block_address(block_at(shelf->first)) & (request->alignment - 1))
         return NULL;
     if (UNLIKELY(turn == AT_ONCE
                      ? !stream_is_bound(stream)
@@ -58,18 +58,18 @@ static bool is_full(const struct cache *cache) {
     return cache->bytes >= cache->most_bytes || cache->count >= MOST_BLOCKS;
 }
 
-static bool holds_another_size(const struct shelf *shelf, size_t size) {
+static bool has_another_size(const struct shelf *shelf, size_t size) {
     return shelf->size != size && shelf->first;
 }
 
-struct block *cache_try_alloc(struct lane *lane, const struct stream *stream, struct wish *wish,
-                              enum turn turn) {
+struct block *cache_try_alloc(struct lane *lane, const struct stream *stream,
+                              struct request *request, enum turn turn) {
     lock_acquire(&lane->tally.lock);
     struct block *block =
-        lane->tally.balance.credit >= wish->bytes ? pop_for(lane, stream, wish, turn) : NULL;
+        lane->tally.balance.credit >= request->bytes ? pop_for(lane, stream, request, turn) : NULL;
     if (LIKELY(block)) {
-        ledger_grant(block, wish, stream->context, lane->account);
-        balance_add(&lane->tally.balance, block);
+        ledger_grant(block, request, stream->context, lane->account);
+        tally_add(&lane->tally, block);
         lane_claim(lane, block, CLAIM_CACHEABLE);
     }
     lock_release(&lane->tally.lock);
@@ -81,12 +81,14 @@ bool cache_try_free(struct lane *lane, struct block *block, uintptr_t address, u
     bool freed = false;
     lock_acquire(&lane->tally.lock);
     /* The block is only a hint until its claim has been seen under the lock. */
-    if (LIKELY(lane_holds(lane, block, CLAIM_CACHEABLE) &&
+    if (LIKELY(lane_claims(lane, block, CLAIM_CACHEABLE) &&
                ledger_matches(block, address, generation) && lane->tally.attached)) {
         struct shelf *shelf = shelf_for(&lane->cache, block->size);
-        freed = !is_full(&lane->cache) && !holds_another_size(shelf, block->size);
+        freed = !is_full(&lane->cache) && !has_another_size(shelf, block->size);
         if (LIKELY(freed)) {
-            ledger_revoke(block, &lane->tally.balance, lane->account);
+            if (UNLIKELY(block->owner))
+                owner_remove(block, lane->account);
+            tally_remove(&lane->tally, block);
             push(lane, shelf, block, ticket, turn);
         }
     }
@@ -102,10 +104,10 @@ uint64_t cache_next_ticket(struct lane *lane, size_t size) {
     return ticket;
 }
 
-struct block *cache_take(struct lane *lane, const struct stream *stream, const struct wish *wish,
-                         enum turn turn) {
+struct block *cache_take(struct lane *lane, const struct stream *stream,
+                         const struct request *request, enum turn turn) {
     lock_acquire(&lane->tally.lock);
-    struct block *block = pop_for(lane, stream, wish, turn);
+    struct block *block = pop_for(lane, stream, request, turn);
     if (block)
         lane_claim(lane, block, CLAIM_NONE);
     lock_release(&lane->tally.lock);
@@ -113,7 +115,7 @@ struct block *cache_take(struct lane *lane, const struct stream *stream, const s
 }
 
 SLOW_PATH static void empty_shelf(struct lane *lane, struct shelf *shelf) {
-    account_recheck_cap(lane->account);
+    account_doubt_cap(lane->account);
     while (shelf->first) {
         struct block *block = pop(&lane->cache, shelf);
         index_remove(&lane->account->index, block);
@@ -134,7 +136,7 @@ void cache_put(struct lane *lane, struct block *block, uint64_t ticket) {
     struct shelf *shelf = shelf_for(&lane->cache, block->size);
     if (is_full(&lane->cache))
         empty(lane);
-    else if (holds_another_size(shelf, block->size))
+    else if (has_another_size(shelf, block->size))
         empty_shelf(lane, shelf);
     push(lane, shelf, block, ticket, lane->reuses ? AT_ONCE : WHEN_FINISHED);
     lock_release(&lane->tally.lock);
@@ -148,12 +150,12 @@ void cache_flush(struct lane *lane) {
 
 bool cache_disclaim(struct block *block) {
     /* Without the account's lock a claim only changes between the cache's two kinds. */
-    uint32_t holder = load_acquire(&block->holder);
-    if (holder % CLAIM_KINDS == CLAIM_NONE)
+    uint32_t claimant = load_acquire(&block->claimant);
+    if (claimant % CLAIM_KINDS == CLAIM_NONE)
         return true;
-    struct lane *lane = lane_of_holder(holder);
+    struct lane *lane = lane_of_claimant(claimant);
     lock_acquire(&lane->tally.lock);
-    bool live = lane_holds(lane, block, CLAIM_CACHEABLE);
+    bool live = lane_claims(lane, block, CLAIM_CACHEABLE);
     if (live)
         lane_claim(lane, block, CLAIM_NONE);
     lock_release(&lane->tally.lock);

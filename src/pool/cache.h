@@ -7,16 +7,16 @@
 
 #include "pool/lane.h"
 
-/* Of a wish for device memory. */
-static inline bool cache_may_hold(const struct wish *wish) {
-    return wish->size <= SMALL_BYTES;
+/* Of a request for device memory. */
+static inline bool cache_suits(const struct request *request) {
+    return request->size <= SMALL_BYTES;
 }
 
 enum turn { AT_ONCE, WHEN_FINISHED };
 
 /* These two decline whenever anything is unusual. No lock is held. */
-struct block *cache_try_alloc(struct lane *lane, const struct stream *stream, struct wish *wish,
-                              enum turn turn);
+struct block *cache_try_alloc(struct lane *lane, const struct stream *stream,
+                              struct request *request, enum turn turn);
 bool cache_try_free(struct lane *lane, struct block *block, uintptr_t address, uint64_t generation,
                     uint64_t ticket, enum turn turn);
 
@@ -26,8 +26,8 @@ uint64_t cache_next_ticket(struct lane *lane, size_t size);
 /* For the rest, the caller holds the account's lock. */
 
 /* The next cached block of exactly that size, if it is aligned, with no claim on it; or NULL. */
-struct block *cache_take(struct lane *lane, const struct stream *stream, const struct wish *wish,
-                         enum turn turn);
+struct block *cache_take(struct lane *lane, const struct stream *stream,
+                         const struct request *request, enum turn turn);
 
 /* Caches a small block that has left the counts, making room if need be. */
 void cache_put(struct lane *lane, struct block *block, uint64_t ticket);

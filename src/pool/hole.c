@@ -16,11 +16,11 @@ static void note(struct holes *holes, struct hole hole) {
         if (hole.extent.start < holes->hole[i].extent.end &&
             holes->hole[i].extent.start < hole.extent.end)
             return;
-    int place = holes->count++;
-    for (; place > 0 && extent_bytes(holes->hole[place - 1].extent) < extent_bytes(hole.extent);
-         place--)
-        holes->hole[place] = holes->hole[place - 1];
-    holes->hole[place] = hole;
+    int rank = holes->count++;
+    for (; rank > 0 && extent_bytes(holes->hole[rank - 1].extent) < extent_bytes(hole.extent);
+         rank--)
+        holes->hole[rank] = holes->hole[rank - 1];
+    holes->hole[rank] = hole;
 }
 
 static void note_largest(const struct lane *own, const struct lane *lane, struct holes *holes) {
@@ -43,35 +43,38 @@ static struct block *take(struct lane *own, struct hole hole, uintptr_t address,
     return idle_take(own->pool, hole.first, address, size);
 }
 
-static struct block *take_aligned(struct lane *own, struct hole hole, const struct wish *wish) {
-    return take(own, hole, round_up(hole.extent.start, wish->alignment), wish->size);
+static struct block *take_aligned(struct lane *own, struct hole hole,
+                                  const struct request *request) {
+    return take(own, hole, round_up(hole.extent.start, request->alignment), request->size);
 }
 
-struct block *holes_take(struct lane *own, const struct holes *holes, const struct wish *wish) {
+struct block *holes_take(struct lane *own, const struct holes *holes,
+                         const struct request *request) {
     struct block *block = NULL;
     for (int i = holes->count - 1; i >= 0 && !block; i--)
-        block = take_aligned(own, holes->hole[i], wish);
+        block = take_aligned(own, holes->hole[i], request);
     return block;
 }
 
 /* Each hole is walked once, from its first block. */
-static struct block *take_any_from(struct lane *own, struct lane *lane, const struct wish *wish) {
+static struct block *take_any_from(struct lane *own, struct lane *lane,
+                                   const struct request *request) {
     for (struct block *each = bins_first(&lane->idle); each; each = bins_next(&lane->idle, each)) {
         if (idle_is_usable(own, block_at(each->before)))
             continue;
-        struct block *block = take_aligned(own, hole_around(own, each, SIZE_MAX), wish);
+        struct block *block = take_aligned(own, hole_around(own, each, SIZE_MAX), request);
         if (block)
             return block;
     }
     return NULL;
 }
 
-struct block *holes_take_any(struct lane *own, const struct wish *wish) {
+struct block *holes_take_any(struct lane *own, const struct request *request) {
     struct lane *clean = own->pool->clean;
-    if (own->idle.bytes + clean->idle.bytes < wish->size)
+    if (own->idle.bytes + clean->idle.bytes < request->size)
         return NULL;
-    struct block *block = take_any_from(own, own, wish);
-    return block || own == clean ? block : take_any_from(own, clean, wish);
+    struct block *block = take_any_from(own, own, request);
+    return block || own == clean ? block : take_any_from(own, clean, request);
 }
 
 struct block *holes_take_at(struct lane *own, uintptr_t address, size_t size) {
@@ -121,7 +124,7 @@ static struct block *vacant_at(const struct pool *pool, uintptr_t top) {
     const struct range *range = &pool->regions->range;
     struct block *block =
         top && top < range->base + range->bytes ? span_locate(&pool->regions->span, top) : NULL;
-    return block && lane_holds(pool->vacant, block, CLAIM_IDLE) ? block : NULL;
+    return block && lane_claims(pool->vacant, block, CLAIM_IDLE) ? block : NULL;
 }
 
 /* Brings the area up to date, and returns the vacant block that its top lies in, or NULL. */
@@ -141,43 +144,43 @@ struct extent holes_gap_at_top(struct lane *own, size_t bytes) {
     return (struct extent){area->top, area->top + (found ? bytes : 0)};
 }
 
-/* The site that starts at a vacant address or, if that is its block's first, with the usable bytes
- * just below. */
-static struct site site_at(const struct lane *own, struct block *vacant, uintptr_t address,
-                           const struct wish *wish) {
+/* The target that starts at a vacant address or, if that is its block's first, with the usable
+ * bytes just below. */
+static struct target target_at(const struct lane *own, struct block *vacant, uintptr_t address,
+                               const struct request *request) {
     const struct pool *pool = own->pool;
     size_t granule = pool->backing->granule;
     struct block *block = vacant;
     if (address == block_address(vacant))
         address = block_address(block = idle_hole_start(own, vacant, SIZE_MAX));
-    uintptr_t start = round_up(address, wish->alignment);
-    struct site site = {.extent = {start, start + wish->size}};
+    uintptr_t start = round_up(address, request->alignment);
+    struct target target = {.extent = {start, start + request->size}};
     for (;; block = block_at(block->after)) {
-        if (lane_holds(pool->vacant, block, CLAIM_IDLE)) {
+        if (lane_claims(pool->vacant, block, CLAIM_IDLE)) {
             struct extent gap = {larger(block_address(block), round_down(start, granule)),
-                                 smaller(block_end(block), round_up(site.extent.end, granule))};
-            if (!site.missing)
-                site.gap = gap;
-            site.missing += extent_bytes(gap);
+                                 smaller(block_end(block), round_up(target.extent.end, granule))};
+            if (!target.missing)
+                target.gap = gap;
+            target.missing += extent_bytes(gap);
         } else if (!idle_is_usable(own, block)) {
-            return (struct site){.missing = SIZE_MAX};
+            return (struct target){.missing = SIZE_MAX};
         }
-        if (block_end(block) >= site.extent.end)
-            return site;
+        if (block_end(block) >= target.extent.end)
+            return target;
     }
 }
 
-struct site holes_find_site(struct lane *own, const struct wish *wish) {
+struct target holes_find_target(struct lane *own, const struct request *request) {
     struct area *area = &idle_grower(own)->area;
-    struct block *top = find_top(idle_grower(own), wish->size + wish->alignment);
-    struct site best =
-        top ? site_at(own, top, area->top, wish) : (struct site){.missing = SIZE_MAX};
+    struct block *top = find_top(idle_grower(own), request->size + request->alignment);
+    struct target best =
+        top ? target_at(own, top, area->top, request) : (struct target){.missing = SIZE_MAX};
     const struct bins *vacant = &own->pool->vacant->idle;
     for (struct block *each = bins_first(vacant); each; each = bins_next(vacant, each)) {
-        struct site site = site_at(own, each, block_address(each), wish);
-        bool lower = block_address(each) >= area->floor && site.extent.start < best.extent.start;
-        if (site.missing < best.missing || (site.missing == best.missing && lower))
-            best = site;
+        struct target target = target_at(own, each, block_address(each), request);
+        bool lower = block_address(each) >= area->floor && target.extent.start < best.extent.start;
+        if (target.missing < best.missing || (target.missing == best.missing && lower))
+            best = target;
     }
     return best;
 }

@@ -24,10 +24,11 @@ void holes_find_largest(struct lane *own, struct holes *holes);
 /* These three take a block, or return NULL. */
 
 /* From the smallest of the holes that it fits in. */
-struct block *holes_take(struct lane *own, const struct holes *holes, const struct wish *wish);
+struct block *holes_take(struct lane *own, const struct holes *holes,
+                         const struct request *request);
 
 /* From any hole at all. Its time grows with the number of idle blocks. */
-struct block *holes_take_any(struct lane *own, const struct wish *wish);
+struct block *holes_take_any(struct lane *own, const struct request *request);
 
 /* At this address of the pool's mapped region. */
 struct block *holes_take_at(struct lane *own, uintptr_t address, size_t size);
@@ -39,12 +40,12 @@ struct block *holes_take_at(struct lane *own, uintptr_t address, size_t size);
 struct extent holes_gap_at_top(struct lane *own, size_t bytes);
 
 /* Where a block would need the fewest new pages. */
-struct site {
+struct target {
     struct extent extent;
-    size_t missing;    /* vacant bytes, in whole granules; SIZE_MAX if there is no site */
+    size_t missing;    /* vacant bytes, in whole granules; SIZE_MAX if there is no target */
     struct extent gap; /* the first stretch of them */
 };
 
-struct site holes_find_site(struct lane *own, const struct wish *wish);
+struct target holes_find_target(struct lane *own, const struct request *request);
 
 #endif

@@ -1,11 +1,13 @@
 #include "pool/idle.h"
 
-#include "pool/run.h"
-
 /* In a hole of fewer bytes, or fewer times a block's size, it matters little at which end that
  * lies. */
 #define ROOMY_BYTES (64 * MIB)
 enum { ROOMY_HOLE = 4 };
+
+/* A block at the end of a hole keeps growth from extending it. That is the price of a row only
+ * where more could be stranded than this. */
+#define LEAST_HOLE_TO_CLOSE (128 * MIB)
 
 static void put(struct lane *lane, struct block *block, uint64_t ticket) {
     block->state = BLOCK_IDLE;
@@ -20,7 +22,7 @@ static void join(const struct lane *lane, struct block *block) {
 
 /* A free during a wait for the device must not take its neighbours out of that wait. */
 static bool may_merge(const struct lane *lane, const struct block *neighbour, uint64_t ticket) {
-    return lane_holds(lane, neighbour, CLAIM_IDLE) &&
+    return lane_claims(lane, neighbour, CLAIM_IDLE) &&
            (neighbour->ticket == ticket || !lane->tenant);
 }
 
@@ -47,7 +49,7 @@ void idle_add_fresh(struct lane *lane, struct block *block) {
     struct range *range = &region_of(block)->range;
     range->used_bytes = larger(range->used_bytes, block_end(block) - range->base);
     pool->reserved += block->size;
-    account_reserve(pool->account, block->size);
+    account_raise(pool->account, COUNT_RESERVED, block->size);
     idle_add(lane, block, lane->timeline ? timeline_latest(lane->timeline) : 0);
 }
 
@@ -78,7 +80,7 @@ struct block *idle_take(struct pool *pool, struct block *first, uintptr_t addres
     if (block->size > size)
         put(lane, span_split(span, spares, block, size), ticket);
     block->state = BLOCK_BUSY;
-    store_relaxed(&block->holder, 0);
+    store_relaxed(&block->claimant, 0);
     return block;
 }
 
@@ -92,7 +94,7 @@ struct block *idle_hole_start(const struct lane *own, struct block *block, size_
  * last keeps the pool small, and makes a warm pool place blocks as it did while it grew. */
 static bool is_at_top(const struct lane *grower, const struct block *block) {
     const struct block *after = block_at(block->after);
-    bool joined = lane_holds(grower->pool->clean, after, CLAIM_IDLE);
+    bool joined = lane_claims(grower->pool->clean, after, CLAIM_IDLE);
     return block_end(joined ? after : block) == grower->area.top;
 }
 
@@ -126,10 +128,39 @@ static struct block *find_fit(struct lane *own, size_t room, bool with_clean) {
                : block;
 }
 
-static struct block *take_fit(struct lane *own, const struct wish *wish, size_t size,
+/* A row of like blocks is worth going on with, and a row of small ones is worst to interrupt. */
+enum { LEAST_IN_ROW = 3 };
+#define MOST_IN_ROW (64 * MIB)
+#define LIKE SIZE_MAX
+#define INDIFFERENT (SIZE_MAX - 1)
+
+static size_t appeal(const struct lane *lane, const struct block *neighbour, unsigned bin) {
+    if (neighbour->state != BLOCK_TAKEN)
+        return INDIFFERENT;
+    unsigned its_bin = bin_of(neighbour->size);
+    bool in_row = neighbour->size >= LEAST_IN_RUN && neighbour->size <= MOST_IN_ROW &&
+                  lane->account->index.crowds[its_bin].count >= LEAST_IN_ROW;
+    return its_bin == bin ? LIKE : in_row ? neighbour->size : INDIFFERENT;
+}
+
+/* Whether a block of that size should lie at the end of a hole that is several times as large.
+ * Two sizes that fill a hole from its two ends can later be freed without stranding pages. */
+static bool belongs_at_end(const struct lane *lane, const struct block *hole, size_t size) {
+    const struct block *after = block_at(hole->after);
+    if (after->state != BLOCK_TAKEN && hole->size < LEAST_HOLE_TO_CLOSE)
+        return false;
+    unsigned bin = bin_of(size);
+    size_t at_start = appeal(lane, block_at(hole->before), bin);
+    size_t at_end = appeal(lane, after, bin);
+    if (at_start != INDIFFERENT || at_end != INDIFFERENT)
+        return at_end > at_start;
+    return size <= MOST_IN_ROW && lane->account->index.crowds[bin].count + 1 >= LEAST_IN_ROW;
+}
+
+static struct block *take_fit(struct lane *own, const struct request *request, size_t size,
                               bool with_clean) {
     struct pool *pool = own->pool;
-    size_t alignment = wish->alignment;
+    size_t alignment = request->alignment;
     /* The hole that an aligned block leaves has no room to spare, but suits the next such block. */
     struct block *block = find_fit(own, size, with_clean);
     if (UNLIKELY(alignment > BLOCK_GRAIN) && block &&
@@ -138,16 +169,16 @@ static struct block *take_fit(struct lane *own, const struct wish *wish, size_t 
     if (!block || !spares_reserve(&pool->account->spares, RECORDS_PER_TAKE))
         return NULL;
     bool at_end = block->size >= larger(ROOMY_BYTES, ROOMY_HOLE * size) && size >= LEAST_IN_RUN &&
-                  own->has_runs && run_belongs_at_end(own, block, wish->size);
+                  own->has_runs && belongs_at_end(own, block, request->size);
     uintptr_t address = at_end ? round_down(block_end(block) - size, alignment)
                                : round_up(block_address(block), alignment);
     return idle_take(pool, block, address, size);
 }
 
-struct block *idle_take_fit(struct lane *own, const struct wish *wish, size_t size) {
-    return take_fit(own, wish, size, true);
+struct block *idle_take_fit(struct lane *own, const struct request *request, size_t size) {
+    return take_fit(own, request, size, true);
 }
 
-struct block *idle_take_own_fit(struct lane *own, const struct wish *wish) {
-    return take_fit(own, wish, wish->size, false);
+struct block *idle_take_own_fit(struct lane *own, const struct request *request) {
+    return take_fit(own, request, request->size, false);
 }

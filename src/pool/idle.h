@@ -22,12 +22,12 @@ void idle_add_fresh(struct lane *lane, struct block *block);
  * either side stays in the lane that it was in, with its ticket. */
 struct block *idle_take(struct pool *pool, struct block *first, uintptr_t address, size_t size);
 
-/* The near-best fit within one idle block, taken; or NULL. `size` is the wish's, or that of a
+/* The near-best fit within one idle block, taken; or NULL. `size` is the request's, or that of a
  * run for it. Constant time. */
-struct block *idle_take_fit(struct lane *own, const struct wish *wish, size_t size);
+struct block *idle_take_fit(struct lane *own, const struct request *request, size_t size);
 
 /* The same without the clean lane. */
-struct block *idle_take_own_fit(struct lane *own, const struct wish *wish);
+struct block *idle_take_own_fit(struct lane *own, const struct request *request);
 
 /* The lane whose area `own` grows in, and that gets the new pages. */
 static inline struct lane *idle_grower(struct lane *own) {
@@ -35,7 +35,7 @@ static inline struct lane *idle_grower(struct lane *own) {
 }
 
 static inline bool idle_is_usable(const struct lane *own, const struct block *block) {
-    return lane_holds(own, block, CLAIM_IDLE) || lane_holds(own->pool->clean, block, CLAIM_IDLE);
+    return lane_claims(own, block, CLAIM_IDLE) || lane_claims(own->pool->clean, block, CLAIM_IDLE);
 }
 
 /* How many blocks a bounded search follows a row of usable ones in each direction. */

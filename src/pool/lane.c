@@ -58,7 +58,7 @@ void lane_show(struct lane *lane, bool small) {
         store_release(hint, lane);
 }
 
-bool lane_is_held_by_graph(const struct lane *lane) {
+bool lane_waits_for_graph(const struct lane *lane) {
     return timeline_type(lane->timeline) == TIMELINE_GRAPH &&
            !timeline_finished(lane->timeline, timeline_latest(lane->timeline));
 }

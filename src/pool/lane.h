@@ -65,7 +65,7 @@ struct lane {
     block_id runs[RUN_BINS]; /* see pool/run.h */
 };
 
-/* A block's `holder` is the tag of the lane that it lies in or was allocated from, plus a claim.
+/* A block's `claimant` is the tag of the lane that it lies in or was allocated from, plus a claim.
  * Under a claim by the cache, the lane's lock is what guards the fields that describe its use. */
 enum claim {
     CLAIM_NONE,
@@ -78,25 +78,25 @@ enum claim {
 extern struct table lane_table;
 
 /* For a block from no lane, this is a lane of zeros, which can be read once there is any pool. */
-static inline struct lane *lane_of_holder(uint32_t holder) {
-    return TABLE_ITEM(lane_table, struct lane, holder / CLAIM_KINDS);
+static inline struct lane *lane_of_claimant(uint32_t claimant) {
+    return TABLE_ITEM(lane_table, struct lane, claimant / CLAIM_KINDS);
 }
 
 static inline struct lane *lane_of(const struct block *block) {
-    return lane_of_holder(load_acquire(&block->holder));
+    return lane_of_claimant(load_acquire(&block->claimant));
 }
 
 static inline struct lane *lane_if_any(const struct block *block) {
-    return load_acquire(&block->holder) ? lane_of(block) : NULL;
+    return load_acquire(&block->claimant) ? lane_of(block) : NULL;
 }
 
 static inline void lane_claim(const struct lane *lane, struct block *block, enum claim claim) {
-    store_release(&block->holder, lane->tag + claim);
+    store_release(&block->claimant, lane->tag + claim);
 }
 
-static inline bool lane_holds(const struct lane *lane, const struct block *block,
-                              enum claim claim) {
-    return load_acquire(&block->holder) == lane->tag + claim;
+static inline bool lane_claims(const struct lane *lane, const struct block *block,
+                               enum claim claim) {
+    return load_acquire(&block->claimant) == lane->tag + claim;
 }
 
 /* The cache must stand still: see account_read(). */
@@ -123,6 +123,6 @@ struct lane *lane_for(struct pool *pool, struct timeline *timeline);
 /* Makes the lane its stream's hint for blocks of that size. */
 void lane_show(struct lane *lane, bool small);
 
-bool lane_is_held_by_graph(const struct lane *lane);
+bool lane_waits_for_graph(const struct lane *lane);
 
 #endif

@@ -34,7 +34,7 @@ struct pool {
     _Atomic(struct lane *) lanes; /* one for each timeline; can be walked without the lock */
     unsigned areas;               /* that tenants' lanes have grown in */
     size_t reserved;
-    uint64_t fences; /* see pool/pinned.c */
+    uint64_t fences; /* see serve/pinned.c */
     /* With mapped pages, these change under the growth lock too. */
     struct region *regions;
     struct view *views[MAX_VIEWS];
@@ -55,9 +55,8 @@ static inline bool pool_is_stream_ordered(const struct pool *pool) {
     return pool->account->kind == TENURE_DEVICE;
 }
 
-/* The pool for a wish. `context` is the block's, and for host memory may be NULL. */
-tenure_status pool_open(tenure_kind kind, const struct wish *wish, struct context *context,
-                        struct pool **pool);
+/* Adds a new pool to its account's. The caller holds the lock in growth/choose.c. */
+void pool_list(struct pool *pool);
 
 /* A walk over the account's pools. It needs no lock. */
 struct pool *pool_first(const struct account *account);
@@ -71,11 +70,5 @@ uint64_t pool_limit(const struct account *account);
 
 /* What the account may still reserve under its limit. The caller holds its lock. */
 uint64_t pool_allowance(const struct account *account);
-
-/* The account's counts, with the lanes that no stream may reuse as waiting. */
-tenure_stats pool_read_stats(struct account *account);
-
-/* The same as the program is told them: without the in-kernel heap's memory, but for the peaks. */
-tenure_stats pool_report_stats(struct account *account);
 
 #endif

@@ -37,13 +37,12 @@ static inline void region_note_use(const struct account *account, const struct b
         region_of(block)->used_at = clock_milliseconds();
 }
 
-/* Adds addresses to the pool: vacant ones if it maps pages, else a slab's, which become clean. The
- * caller holds the growth lock, but not the account's. */
-tenure_status region_add(struct pool *pool, uintptr_t base, size_t bytes, struct context *home);
-
 /* Takes a slab out of its pool and the ledger, once its blocks' records are spare. The caller holds
  * the account's lock. */
 void region_remove(struct region *region);
+
+/* An unused record, or NULL for lack of memory. */
+struct region *region_take_spare(void);
 
 /* Makes the record of a removed region spare. */
 void region_recycle(struct region *region);

@@ -5,10 +5,6 @@
 /* Shorter runs are this share of their bin's bytes, which bounds what is set aside in vain. */
 enum { RUN_SHARE = 4 };
 
-/* A block at the end of a hole keeps growth from extending it. That is the price of a row only
- * where more could be stranded than this. */
-#define LEAST_HOLE_TO_CLOSE (128 * MIB)
-
 static block_id *run_for(struct lane *lane, size_t size) {
     return &lane->runs[bin_of(size) - bin_of(LEAST_IN_RUN)];
 }
@@ -43,42 +39,15 @@ static void end(struct lane *lane, block_id *run) {
     *run = 0;
 }
 
-struct block *run_take(struct lane *lane, const struct wish *wish) {
-    block_id *run = run_for(lane, wish->size);
+struct block *run_take(struct lane *lane, const struct request *request) {
+    block_id *run = run_for(lane, request->size);
     struct block *block = block_or_null(*run);
-    if (!block || block->size < wish->size || block_address(block) % wish->alignment ||
+    if (!block || block->size < request->size || block_address(block) % request->alignment ||
         !spares_reserve(&lane->account->spares, 1))
         return NULL;
-    *run = block->size > wish->size ? block_id_of(split(lane, block, wish->size)) : 0;
+    *run = block->size > request->size ? block_id_of(split(lane, block, request->size)) : 0;
     lane->run_bytes -= block->size;
     return block;
-}
-
-/* A row of like blocks is worth going on with, and a row of small ones is worst to interrupt. */
-enum { LEAST_IN_ROW = 3 };
-#define MOST_IN_ROW (64 * MIB)
-#define LIKE SIZE_MAX
-#define INDIFFERENT (SIZE_MAX - 1)
-
-static size_t appeal(const struct lane *lane, const struct block *neighbour, unsigned bin) {
-    if (neighbour->state != BLOCK_TAKEN)
-        return INDIFFERENT;
-    unsigned its_bin = bin_of(neighbour->size);
-    bool in_row = neighbour->size >= LEAST_IN_RUN && neighbour->size <= MOST_IN_ROW &&
-                  lane->account->index.crowds[its_bin].count >= LEAST_IN_ROW;
-    return its_bin == bin ? LIKE : in_row ? neighbour->size : INDIFFERENT;
-}
-
-bool run_belongs_at_end(const struct lane *lane, const struct block *hole, size_t size) {
-    const struct block *after = block_at(hole->after);
-    if (after->state != BLOCK_TAKEN && hole->size < LEAST_HOLE_TO_CLOSE)
-        return false;
-    unsigned bin = bin_of(size);
-    size_t at_start = appeal(lane, block_at(hole->before), bin);
-    size_t at_end = appeal(lane, after, bin);
-    if (at_start != INDIFFERENT || at_end != INDIFFERENT)
-        return at_end > at_start;
-    return size <= MOST_IN_ROW && lane->account->index.crowds[bin].count + 1 >= LEAST_IN_ROW;
 }
 
 void run_begin(struct lane *lane, struct block *block, size_t size) {

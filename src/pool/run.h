@@ -4,7 +4,7 @@
  * to drop one size and keep the other. Were they placed in turn, each survivor would strand a page.
  * So while a bin has more blocks than ever, they are cut from a run, which is a stretch that is set
  * aside for that bin. A loop that has been round once sets no such record, and sets nothing aside.
- * There, and in pages that were made for larger blocks, two sizes fill a hole from its two ends.
+ * There, and in pages that were made for larger blocks, pool/idle.c keeps two sizes apart.
  *
  * Only device pages have runs. The caller holds the account's lock throughout. */
 #ifndef TENURE_POOL_RUN_H
@@ -15,24 +15,21 @@
 /* So many blocks of a bin can lie anywhere, as each strands two of the smallest pages at most. */
 enum { LOOSE_BLOCKS = 16 };
 
-static inline bool run_may_hold(const struct lane *lane, size_t size) {
+static inline bool run_suits(const struct lane *lane, size_t size) {
     return size >= LEAST_IN_RUN && size < FULL_RUN && lane->has_runs;
 }
 
 static inline bool run_is_due(const struct lane *lane, size_t size) {
     const struct crowd *crowd = &lane->account->index.crowds[bin_of(size)];
     return UNLIKELY(crowd->count == crowd->record) && crowd->count >= LOOSE_BLOCKS &&
-           run_may_hold(lane, size);
+           run_suits(lane, size);
 }
 
 /* The room to look for when a run is due: a multiple of `size`. */
 size_t run_length(struct lane *lane, size_t size);
 
 /* The next block of the lane's run for that size, or NULL. */
-struct block *run_take(struct lane *lane, const struct wish *wish);
-
-/* Whether a block of that size should lie at the end of a hole that is several times as large. */
-bool run_belongs_at_end(const struct lane *lane, const struct block *hole, size_t size);
+struct block *run_take(struct lane *lane, const struct request *request);
 
 /* Cuts a block that has just been taken down to `size`, and makes a run of the rest. */
 void run_begin(struct lane *lane, struct block *block, size_t size);

@@ -2,7 +2,7 @@
  * account.
  *
  * A tenant's freed blocks lie in the lanes of its leases (pool/lease.h), and leave them only
- * through pool/reclaim.h. Tenants live for ever. The account's lock guards their fields. */
+ * through reuse/reclaim.h. Tenants live for ever. The account's lock guards their fields. */
 #ifndef TENURE_POOL_TENANT_H
 #define TENURE_POOL_TENANT_H
 
@@ -36,26 +36,9 @@ struct tenant *tenant_first(const struct account *account);
 struct tenant *tenant_find(const struct account *account, tenure_owner owner);
 tenure_status tenant_open(struct account *account, tenure_owner owner, struct tenant **tenant);
 
-/* For these five no lock is held. */
-bool tenant_has_limit(const struct tenant *tenant, tenure_tenant_bound bound);
-void tenant_set_limit(struct tenant *tenant, uint64_t bytes, tenure_tenant_bound bound);
-tenure_tenant_info tenant_read(struct tenant *tenant);
-void tenant_reset_peak(struct tenant *tenant);
-
-/* Whether its live blocks, and those that other threads are being served, leave room for so many
- * bytes under its limit. If it has one, they join `admitted`, and `*noted` is set to them. */
-bool tenant_admit(struct tenant *tenant, size_t bytes, size_t *noted);
-
-/* For the rest the caller holds the account's lock. */
-
-/* Its reserved bytes now. This also keeps the peak, so call it whenever they may have risen. */
-uint64_t tenant_count(struct tenant *tenant);
-
-/* What it may still make the pool reserve, before its freed blocks have to be taken back. */
-uint64_t tenant_allowance(struct tenant *tenant);
-
 /* So many clean bytes have been taken or released. They leave the count of `first`, which may be
- * NULL, and as far as that is too small, the other tenants'. */
+ * NULL, and as far as that is too small, the other tenants'. The caller holds the account's lock.
+ */
 void tenants_lose_clean(struct account *account, struct tenant *first, size_t bytes);
 
 #endif

@@ -1,4 +1,4 @@
-/* Stitching: serving one large block from the idle pages of several holes.
+/* Views: one large block that lies in the idle pages of several holes. growth/stitch.h makes them.
  *
  * A view maps those pages a second time, side by side. Nothing is unmapped, so there is nothing to
  * wait for: stream order protects the pages exactly as it would at their first address. While the
@@ -25,14 +25,14 @@ struct view {
     struct seam seam;
 
     struct block *block; /* that is live or waiting in it, or NULL */
-    struct block *claimed[MAX_PIECES];
+    struct block *taken[MAX_PIECES];
     bool torn;                 /* a page of it is gone, so it serves no new block */
     struct timeline *timeline; /* with `ticket`, the fence of its last block */
     uint64_t ticket;
     uint64_t used_at; /* in milliseconds */
 };
 
-/* The caller holds the account's lock for these three. */
+/* The caller holds the account's lock throughout. */
 
 /* Where the pool itself has mapped a byte of a stitched block. */
 uintptr_t view_translate(const struct pool *pool, const struct block *block, uintptr_t address);
@@ -40,27 +40,13 @@ uintptr_t view_translate(const struct pool *pool, const struct block *block, uin
 /* A block from a view whose pieces lie in the holes, or NULL. */
 struct block *view_reuse(struct lane *own, const struct holes *holes, size_t size);
 
+/* Takes a block of the view's first `size` bytes, which are usable. NULL for lack of records. */
+struct block *view_take_pieces(struct view *view, size_t size);
+
+/* Ends the view's block, and makes its pieces idle in the lane. */
+void view_return_pieces(struct view *view, struct lane *lane, uint64_t ticket);
+
 /* Makes the pieces of a freed block idle. */
 void view_settle(struct lane *lane, struct block *block, uint64_t ticket);
-
-/* For the rest it holds the growth lock, and the account's only where that is said. */
-
-/* Picks pages for `size` bytes, or as many as there are. With the account's lock. */
-struct seam view_plan(struct lane *own, const struct holes *holes, size_t size);
-
-/* Unmaps the views that are torn, and if all slots are taken, one that has long been unused.
- * Returns whether a slot is free. */
-bool view_sweep(struct pool *pool);
-
-/* Makes a view in a free slot, and takes its block. With the account's lock, which is let go of
- * meanwhile. */
-tenure_status view_create(struct lane *own, const struct seam *seam, size_t size,
-                          struct block **block);
-
-/* Unmaps a page that no work uses from all views. */
-bool view_forget_page(struct pool *pool, struct page *page);
-
-/* Applies a change of peers to all views. */
-tenure_status view_reopen_all(struct pool *pool);
 
 #endif

@@ -1,7 +1,7 @@
 #include "share/export.h"
 
 #include "pool/lane.h"
-#include "pool/loan.h"
+#include "reuse/loan.h"
 #include "share/shared.h"
 
 #include <fcntl.h>
@@ -23,7 +23,7 @@ static tenure_status check_exportable(const struct range *range, const struct bl
         return fail(TENURE_UNSUPPORTED,
                     "cannot export %p: it is %s memory. Allocate TENURE_SHARED or TENURE_DEVICE",
                     address, kind_name(kind));
-    if (block->annexed)
+    if (block->in_heap)
         return fail(TENURE_UNSUPPORTED,
                     "cannot export a block of the in-kernel heap. Copy it to one of the host's");
     if (range->adopted || range->imported)

@@ -3,7 +3,7 @@
 #include "backing/backing.h"
 #include "base/options.h"
 #include "order/deferred.h"
-#include "pool/adopt.h"
+#include "outside/adopt.h"
 #include "share/link.h"
 #include "share/shared.h"
 
@@ -162,7 +162,7 @@ static tenure_status choose_context(const struct answer *answer, struct context 
 
 /* If it succeeds, the block has taken over the reference to the link. */
 static tenure_status import_from_device(struct link *link, const struct answer *answer,
-                                        struct wish *wish) {
+                                        struct request *request) {
     struct import opened = {.link = link, .hold = answer->hold};
     struct import *import = malloc(sizeof *import);
     struct context *context = NULL;
@@ -174,16 +174,16 @@ static tenure_status import_from_device(struct link *link, const struct answer *
         return status ? status : context_fail(context);
     }
     *import = opened;
-    if (!(status = map(import, answer, wish->bytes, context->device))) {
-        wish->address = import->mapping->base + answer->offset;
-        status = adopt_block(&(struct holding){.kind = TENURE_DEVICE,
-                                               .device = context->device,
-                                               .user = context,
-                                               .owner = import->mapping->slab ? context : NULL,
-                                               .release = release,
-                                               .argument = import,
-                                               .imported = true},
-                             wish);
+    if (!(status = map(import, answer, request->bytes, context->device))) {
+        request->address = import->mapping->base + answer->offset;
+        status = adopt_block(&(struct adoption){.kind = TENURE_DEVICE,
+                                                .device = context->device,
+                                                .context = context,
+                                                .home = import->mapping->slab ? context : NULL,
+                                                .release = release,
+                                                .argument = import,
+                                                .imported = true},
+                             request);
         if (status == TENURE_INVALID_ARGUMENT)
             error_set("cannot import the token: its bytes overlap another import from the same "
                       "classic slab, which a context can map only once. Free that one and "
@@ -197,7 +197,7 @@ static tenure_status import_from_device(struct link *link, const struct answer *
     return status;
 }
 
-tenure_status import_block(struct token token, struct wish *wish) {
+tenure_status import_block(struct token token, struct request *request) {
     struct link *link;
     tenure_status status = options_check();
     if (status)
@@ -213,12 +213,12 @@ tenure_status import_block(struct token token, struct wish *wish) {
         link_ask(link, (struct question){.verb = VERB_OPEN, .token = token}, &answer, &descriptor);
     bool on_device = !status && answer.form != FORM_SHARED_FILE;
     if (on_device)
-        status = import_from_device(link, &answer, wish);
+        status = import_from_device(link, &answer, request);
     pthread_mutex_unlock(&link->mutex);
     if (status || !on_device)
         link_close(link);
     if (status || on_device)
         return status;
     return descriptor == NO_DESCRIPTOR ? fail_for_descriptor()
-                                       : shared_import(descriptor, answer.offset, wish);
+                                       : shared_import(descriptor, answer.offset, request);
 }

@@ -5,7 +5,7 @@
 #include "ledger/ledger.h"
 #include "share/token.h"
 
-/* `wish` asks for the token's bytes, of which there are some. */
-tenure_status import_block(struct token token, struct wish *wish);
+/* `request` asks for the token's bytes, of which there are some. */
+tenure_status import_block(struct token token, struct request *request);
 
 #endif

@@ -2,11 +2,11 @@
 
 #include "backing/host_memory.h"
 #include "base/options.h"
+#include "observe/observe.h"
 #include "order/deferred.h"
-#include "pool/adopt.h"
-#include "pool/free.h"
-#include "pool/handlers.h"
-#include "pool/observe.h"
+#include "outside/adopt.h"
+#include "serve/free.h"
+#include "serve/handlers.h"
 
 #include <stdlib.h>
 
@@ -20,23 +20,23 @@ const struct shared_file *shared_file_of(struct range *range) {
     return adopt_argument_of(range);
 }
 
-static tenure_status enter(struct shared_file opened, struct context *user, bool imported,
-                           struct wish *wish) {
+static tenure_status enter(struct shared_file opened, struct context *context, bool imported,
+                           struct request *request) {
     struct shared_file *file = malloc(sizeof *file);
     if (!file) {
         shared_file_close(&opened);
         return fail_bookkeeping();
     }
     *file = opened;
-    tenure_status status = shared_file_map(file, wish->alignment);
+    tenure_status status = shared_file_map(file, request->alignment);
     if (!status) {
-        wish->address = file->address;
-        status = adopt_block(&(struct holding){.kind = TENURE_SHARED,
-                                               .user = user,
-                                               .release = release,
-                                               .argument = file,
-                                               .imported = imported},
-                             wish);
+        request->address = file->address;
+        status = adopt_block(&(struct adoption){.kind = TENURE_SHARED,
+                                                .context = context,
+                                                .release = release,
+                                                .argument = file,
+                                                .imported = imported},
+                             request);
     }
     if (status)
         release(file, false);
@@ -51,9 +51,9 @@ static struct context *context_of(CUstream handle) {
     return context;
 }
 
-tenure_status shared_import(int descriptor, size_t offset, struct wish *wish) {
-    struct shared_file file = {.descriptor = descriptor, .offset = offset, .bytes = wish->bytes};
-    return enter(file, context_of(NULL), true, wish);
+tenure_status shared_import(int descriptor, size_t offset, struct request *request) {
+    struct shared_file file = {.descriptor = descriptor, .offset = offset, .bytes = request->bytes};
+    return enter(file, context_of(NULL), true, request);
 }
 
 /* Freed blocks in the deferred queue hold both memory and descriptors. */
@@ -69,7 +69,7 @@ static tenure_status create(size_t bytes, int *descriptor) {
     return status;
 }
 
-SLOW_PATH tenure_status shared_alloc(CUstream handle, struct wish *wish) {
+SLOW_PATH tenure_status shared_alloc(CUstream handle, struct request *request) {
     tenure_status status = options_check();
     if (status)
         return status;
@@ -79,13 +79,13 @@ SLOW_PATH tenure_status shared_alloc(CUstream handle, struct wish *wish) {
         return status;
     deferred_drain_if_due();
 
-    struct shared_file file = {.bytes = wish->bytes};
-    if ((status = create(wish->bytes, &file.descriptor)))
-        return observe_outcome(status, TENURE_SHARED, handle, wish);
-    if ((status = enter(file, context, false, wish)))
+    struct shared_file file = {.bytes = request->bytes};
+    if ((status = create(request->bytes, &file.descriptor)))
+        return observe_outcome(status, TENURE_SHARED, handle, request);
+    if ((status = enter(file, context, false, request)))
         return status;
     if (stream.is == STREAM_CAPTURING &&
-        (status = pool_record_use_on(wish->address, &stream, SO_FAR)))
-        observe_free_if_live(wish->address, wish->generation, TENURE_STREAM_UNKNOWN);
+        (status = serve_record_use_on(request->address, &stream, SO_FAR)))
+        observe_free_if_live(request->address, request->generation, TENURE_STREAM_UNKNOWN);
     return status;
 }

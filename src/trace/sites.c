@@ -243,15 +243,15 @@ uint32_t sites_call(CUstream stream, enum errand errand) {
                                                          (uintptr_t)stream, .c = stack});
 }
 
-uint32_t sites_origin(uint32_t call, const struct account *account, const struct wish *wish,
+uint32_t sites_origin(uint32_t call, const struct account *account, const struct request *request,
                       bool only_counted) {
-    uint32_t tag = sites_text(wish->tag);
+    uint32_t tag = sites_text(request->tag);
     uint64_t key = mix(key_for(ORIGIN), (uint64_t)call << 32 | tag);
-    key = mix(mix(key, wish->owner), 2 * account->number + only_counted);
+    key = mix(mix(key, request->owner), 2 * account->number + only_counted);
     uint32_t number;
     if (recall(key, &number))
         return number;
-    uint32_t owner = sites_text(owner_name(wish->owner).text);
+    uint32_t owner = sites_text(owner_name(request->owner).text);
     uint64_t device = (uint64_t)(account->device + 1) + (only_counted ? ONLY_COUNTED : 0);
     return define(ORIGIN, key, (union site){.origin = {0, call, account->number}},
                   (struct record){RECORD_ORIGIN, (uint8_t)account->kind, device, call, owner, tag});

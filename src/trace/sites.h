@@ -19,7 +19,7 @@ enum errand { FOR_THE_PROGRAM, FOR_A_LIBRARY, AS_BEFORE };
 /* This thread's present call. The lock may be let go meanwhile. */
 uint32_t sites_call(CUstream stream, enum errand errand);
 
-uint32_t sites_origin(uint32_t call, const struct account *account, const struct wish *wish,
+uint32_t sites_origin(uint32_t call, const struct account *account, const struct request *request,
                       bool only_counted);
 
 /* Follows an origin's live bytes. */

@@ -162,7 +162,7 @@ static void set_level(tenure_kind kind, int device, enum level level, uint64_t v
 
 static void follow_reserved(struct account *account) {
     lock_acquire(&account->lock);
-    uint64_t reserved = account->reserved;
+    uint64_t reserved = account->counts[COUNT_RESERVED];
     lock_release(&account->lock);
     set_level(account->kind, account->device, LEVEL_RESERVED, reserved);
 }
@@ -230,36 +230,36 @@ static void end_block(struct entry *entry, uintptr_t address, uint32_t call) {
     file_add_event((struct record){RECORD_FREE, 0, entry->bytes, address, entry->origin, call});
 }
 
-static uint32_t origin_for(struct account *account, CUstream stream, const struct wish *wish,
+static uint32_t origin_for(struct account *account, CUstream stream, const struct request *request,
                            bool only_counted) {
-    uint32_t call = sites_call(stream, wish->owner ? FOR_A_LIBRARY : FOR_THE_PROGRAM);
+    uint32_t call = sites_call(stream, request->owner ? FOR_A_LIBRARY : FOR_THE_PROGRAM);
     follow_reserved(account);
-    return sites_origin(call, account, wish, only_counted);
+    return sites_origin(call, account, request, only_counted);
 }
 
-void trace_allocation(struct account *account, CUstream stream, const struct wish *wish,
+void trace_allocation(struct account *account, CUstream stream, const struct request *request,
                       bool only_counted) {
     enter();
-    uint32_t origin = origin_for(account, stream, wish, only_counted);
-    struct entry *entry = find(wish->address);
+    uint32_t origin = origin_for(account, stream, request, only_counted);
+    struct entry *entry = find(request->address);
     if (entry && entry->live) /* it died with its context */
-        end_block(entry, wish->address, 0);
-    if (origin && (entry || (entry = add(wish->address)))) {
-        *entry = (struct entry){wish->bytes, wish->generation, origin, .live = true};
+        end_block(entry, request->address, 0);
+    if (origin && (entry || (entry = add(request->address)))) {
+        *entry = (struct entry){request->bytes, request->generation, origin, .live = true};
         live_count++;
-        sites_count(origin, (int64_t)wish->bytes);
+        sites_count(origin, (int64_t)request->bytes);
         file_add_event(
-            (struct record){RECORD_ALLOCATE, 0, wish->bytes, wish->address, .c = origin});
+            (struct record){RECORD_ALLOCATE, 0, request->bytes, request->address, .c = origin});
     }
     leave();
 }
 
-void trace_failure(struct account *account, CUstream stream, const struct wish *wish) {
+void trace_failure(struct account *account, CUstream stream, const struct request *request) {
     sites_look_up();
     enter();
-    uint32_t origin = origin_for(account, stream, wish, false);
+    uint32_t origin = origin_for(account, stream, request, false);
     if (origin)
-        file_add_event((struct record){RECORD_FAILURE, 0, wish->bytes, .c = origin});
+        file_add_event((struct record){RECORD_FAILURE, 0, request->bytes, .c = origin});
     sites_append_largest(account);
     leave();
 }

@@ -43,11 +43,11 @@ extern _Thread_local unsigned trace_calls_under_way;
 
 void trace_set_stack_source(tenure_stack_walker walk, tenure_frame_reader read);
 
-void trace_allocation(struct account *account, CUstream stream, const struct wish *wish,
+void trace_allocation(struct account *account, CUstream stream, const struct request *request,
                       bool only_counted);
 
 /* Adds the lines that hold most of the account to the thread's error. */
-void trace_failure(struct account *account, CUstream stream, const struct wish *wish);
+void trace_failure(struct account *account, CUstream stream, const struct request *request);
 
 /* Does nothing unless such a block is live. */
 void trace_free(uintptr_t address, uint64_t generation, CUstream stream);

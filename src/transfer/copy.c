@@ -1,8 +1,8 @@
 #include "transfer/copy.h"
 
+#include "growth/slab.h"
 #include "order/capture.h"
-#include "pool/free.h"
-#include "pool/slab.h"
+#include "serve/free.h"
 #include "transfer/route.h"
 
 #include <string.h>
@@ -32,7 +32,7 @@ tenure_status copy_check(const char *action, uintptr_t address, size_t bytes) {
 static tenure_status declare(const struct end *end, struct stream *stream) {
     bool needed =
         end_is_ours(end) && (stream->is == STREAM_CAPTURING || end->is.kind != TENURE_DEVICE);
-    return needed ? pool_record_use_on(end->address, stream, SO_FAR) : TENURE_OK;
+    return needed ? serve_record_use_on(end->address, stream, SO_FAR) : TENURE_OK;
 }
 
 static tenure_status prepare(const struct end *end, size_t bytes, struct stream *stream) {

@@ -1,11 +1,10 @@
 #include "transfer/pipeline.h"
 
 #include "ledger/ledger.h"
+#include "observe/observe.h"
 #include "order/capture.h"
 #include "order/promise.h"
-#include "pool/alloc.h"
-#include "pool/free.h"
-#include "pool/pool.h"
+#include "pool/usage.h"
 #include "transfer/relay.h"
 #include "transfer/route.h"
 
@@ -36,11 +35,11 @@ static tenure_status find_room(const tenure_pipeline *pipeline, size_t budget, s
     tenure_status status = read_room(pipeline, room, &limit);
     if (status)
         return status;
-    struct wish wish = wish_for(smaller(smaller(budget, limit / 2), ROOM_FOR_FULL_SPEED));
-    if (*room >= wish.bytes)
+    struct request request = request_for(smaller(smaller(budget, limit / 2), ROOM_FOR_FULL_SPEED));
+    if (*room >= request.bytes)
         return TENURE_OK;
-    if (pool_alloc(TENURE_DEVICE, TENURE_STREAM_UNKNOWN, &wish) == TENURE_OK)
-        pool_free(wish.address, wish.generation, TENURE_STREAM_UNKNOWN);
+    if (observe_alloc(TENURE_DEVICE, TENURE_STREAM_UNKNOWN, &request) == TENURE_OK)
+        observe_free(request.address, request.generation, TENURE_STREAM_UNKNOWN);
     return read_room(pipeline, room, &limit);
 }
 
@@ -95,10 +94,10 @@ static tenure_status set_up(tenure_pipeline *pipeline, const tenure_pipeline_opt
     if (status || (status = make_plan(pipeline, options)) || !pipeline->plan.chunks)
         return status;
     /* Only an allocation on the unknown stream takes back what earlier pipelines freed on it. */
-    struct wish wish = wish_for(pipeline->plan.slots * pipeline->plan.slot_bytes);
-    if (wish.bytes && (status = pool_alloc(TENURE_DEVICE, TENURE_STREAM_UNKNOWN, &wish)))
+    struct request request = request_for(pipeline->plan.slots * pipeline->plan.slot_bytes);
+    if (request.bytes && (status = observe_alloc(TENURE_DEVICE, TENURE_STREAM_UNKNOWN, &request)))
         return status;
-    pipeline->slots = wish.address;
+    pipeline->slots = request.address;
     return (status = equip(pipeline, UPLOAD)) ? status : equip(pipeline, DOWNLOAD);
 }
 
@@ -257,7 +256,7 @@ void pipeline_destroy(tenure_pipeline *pipeline) {
         drain(pipeline);
     /* The caller's stream may be gone by now, and others may have used the chunks. */
     if (pipeline->slots)
-        pool_free(pipeline->slots, ANY_GENERATION, TENURE_STREAM_UNKNOWN);
+        observe_free(pipeline->slots, ANY_GENERATION, TENURE_STREAM_UNKNOWN);
     free((void *)pipeline->pointers);
     free(pipeline->arrays);
     free(pipeline);

@@ -1,6 +1,6 @@
 #include "transfer/route.h"
 
-#include "pool/registration.h"
+#include "outside/registration.h"
 #include "transfer/crew.h"
 
 enum place { ON_DEVICE, PINNED, PAGEABLE };

@@ -1,8 +1,7 @@
 #include "transfer/stage.h"
 
 #include "base/nvtx.h"
-#include "pool/alloc.h"
-#include "pool/free.h"
+#include "observe/observe.h"
 #include "transfer/crew.h"
 
 /* Large slots lose little between two copies on the bus, and small ones get it started sooner. */
@@ -28,11 +27,11 @@ bool stage_open(struct stage *stage, CUstream stream, size_t bytes) {
         if ((ready = !cuda.event_create(&event, CU_EVENT_DISABLE_TIMING)))
             stage->events[slot] = event;
     }
-    struct wish wish = wish_for(STAGE_SLOTS * stage->slot_bytes);
-    wish.flavour = TENURE_HUGE_PAGES;
-    wish.optional = true;
-    if (ready && pool_alloc(TENURE_PINNED, stream, &wish) == TENURE_OK)
-        stage->base = wish.address;
+    struct request request = request_for(STAGE_SLOTS * stage->slot_bytes);
+    request.flavour = TENURE_HUGE_PAGES;
+    request.optional = true;
+    if (ready && observe_alloc(TENURE_PINNED, stream, &request) == TENURE_OK)
+        stage->base = request.address;
     else
         destroy_events(stage);
     return stage->base;
@@ -43,8 +42,8 @@ void stage_close(struct stage *stage, bool context_is_alive) {
         return;
     if (context_is_alive)
         destroy_events(stage);
-    pool_free(stage->base, ANY_GENERATION,
-              context_is_alive ? stage->stream : TENURE_STREAM_UNKNOWN);
+    observe_free(stage->base, ANY_GENERATION,
+                 context_is_alive ? stage->stream : TENURE_STREAM_UNKNOWN);
     stage->base = 0;
 }
 

@@ -4,7 +4,7 @@
 #include "order/capture.h"
 #include "order/registry.h"
 #include "order/stream.h"
-#include "pool/trim.h"
+#include "serve/trim.h"
 
 /* A stream that goes on to capture can no longer be fenced, so its memory would be out of reach for
  * as long as that lasts. Now that the streams are idle, their fences finish at once. */

@@ -1,5 +1,6 @@
 """Includes run one way, down the layers of docs/architecture.md."""
 
+import graphlib
 import re
 
 from support import ROOT
@@ -34,6 +35,24 @@ def test_no_layer_includes_a_later_one():
         if layer_of(header) in LAYERS[rank + 1 :] or header.startswith(("..", "cpu_driver/"))
     ]
     assert upward == []
+
+
+def test_the_pools_modules_include_each_other_in_no_cycle():
+    order = graphlib.TopologicalSorter()
+    for layer in LAYERS[LAYERS.index("outside") : LAYERS.index("observe") + 1]:
+        for file, header in includes(SOURCE / layer):
+            module, needed = file.removeprefix("src/")[:-2], header[:-2]
+            if needed != module:
+                order.add(module, needed)
+    assert "pool/lane" in order.static_order()
+
+
+def test_only_the_account_changes_its_counts():
+    change = re.compile(
+        r"(account->(counts\[|\w*peak_|heap_)|[.>]balance\b)[\w.\]]*( [-+]?= |\+\+|--)"
+    )
+    changers = [path.name for path in SOURCE.rglob("*.[ch]") if change.search(path.read_text())]
+    assert changers == ["account.c"]
 
 
 def test_the_rest_sees_only_the_public_headers():

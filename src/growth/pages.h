@@ -1,0 +1,24 @@
+/* Mapping pages into a pool's region, and out again. The caller holds the growth lock. */
+#ifndef TENURE_GROWTH_PAGES_H
+#define TENURE_GROWTH_PAGES_H
+
+#include "pool/region.h"
+
+/* The size of the pool's largest new page. */
+size_t pages_largest(const struct pool *pool);
+
+/* Reserves the pool's addresses, unless that has been done. */
+tenure_status pages_prepare(struct pool *pool);
+
+/* Makes vacant addresses idle in the lane, all or none. `end` is that of the block that they are
+ * for. The caller holds the account's lock, which is let go of meanwhile. */
+tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end);
+
+/* Gives back clean pages outside `kept` until `wanted` bytes are gone, and returns how many are.
+ * The caller does not hold the account's lock. */
+size_t pages_release(struct pool *pool, size_t wanted, struct extent kept);
+
+/* Applies a change of peers to all pages. */
+tenure_status pages_reopen(struct pool *pool);
+
+#endif

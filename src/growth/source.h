@@ -1,0 +1,12 @@
+/* Which backing serves a kind of memory, given its flag and the device. Backings live for ever. */
+#ifndef TENURE_GROWTH_SOURCE_H
+#define TENURE_GROWTH_SOURCE_H
+
+#include "backing/backing.h"
+#include "ledger/account.h"
+
+/* No lock is held. `device` matters to device, managed and pinned memory. */
+tenure_status source_open(const struct account *account, uint32_t flavour, int device,
+                          const struct backing **backing);
+
+#endif

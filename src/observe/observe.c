@@ -1,0 +1,118 @@
+#include "observe/observe.h"
+
+#include "observe/guard.h"
+#include "pool/usage.h"
+#include "serve/alloc.h"
+#include "serve/free.h"
+
+/* Asking the driver about the card takes as long as a thousand allocations. */
+enum { OUTSIDE_INTERVAL_MILLISECONDS = 250 };
+
+static void follow_outside(struct account *account) {
+    static _Atomic uint64_t due[MAX_DEVICES];
+    uint64_t now = clock_milliseconds();
+    if (now < load_relaxed(&due[account->device]))
+        return;
+    store_relaxed(&due[account->device], now + OUTSIDE_INTERVAL_MILLISECONDS);
+    struct context *context = context_in_use(account->device);
+    size_t free_bytes, total_bytes;
+    if (context && context_read_memory(context, &free_bytes, &total_bytes) == CUDA_SUCCESS)
+        trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE,
+                    excess(total_bytes - free_bytes, pool_read_stats(account).reserved_bytes));
+}
+
+static struct account *account_for(tenure_kind kind, const struct request *request) {
+    if (kind != TENURE_DEVICE || request->device != NO_DEVICE)
+        return account_at(
+            account_number(kind, request->device < MAX_DEVICES ? request->device : 0));
+    struct range *range = range_lock(request->address);
+    struct account *account = range ? range->account : NULL;
+    if (account)
+        lock_release(&account->lock);
+    return account;
+}
+
+tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream handle,
+                              const struct request *request) {
+    bool failed = status == TENURE_OUT_OF_MEMORY && !request->optional;
+    struct account *account =
+        (!status || failed) && trace_is_on() ? account_for(kind, request) : NULL;
+    if (!account)
+        return status;
+    if (kind == TENURE_DEVICE)
+        follow_outside(account);
+    if (failed)
+        trace_failure(account, handle, request);
+    else
+        trace_allocation(account, handle, request, false);
+    if (!failed)
+        ledger_join_owner(request);
+    return status;
+}
+
+SLOW_PATH static tenure_status alloc_observed(tenure_kind kind, CUstream handle,
+                                              struct request *request) {
+    trace_calls_under_way++;
+    request->owner_waits = trace_is_on();
+    tenure_status status = trace_is_on() && option_value(OPTION_CHECK)
+                               ? guard_alloc(kind, handle, request)
+                               : serve_alloc(kind, handle, request);
+    observe_outcome(status, kind, handle, request);
+    trace_calls_under_way--;
+    return status;
+}
+
+/* Zero if the status names none. */
+static enum misuse misuse_for(tenure_status status) {
+    switch (status) {
+    case TENURE_ALREADY_FREED:
+        return MISUSE_REPEATED_FREE;
+    case TENURE_INTERIOR_POINTER:
+        return MISUSE_INTERIOR_FREE;
+    case TENURE_UNKNOWN_POINTER:
+        return MISUSE_UNKNOWN_FREE;
+    case TENURE_FOREIGN_POINTER:
+        return MISUSE_FOREIGN_FREE;
+    default:
+        return 0;
+    }
+}
+
+tenure_status observe_free_if_live(uintptr_t address, uint64_t generation, CUstream handle) {
+    if (!trace_is_on())
+        return serve_free(address, generation, handle);
+    trace_calls_under_way++;
+    trace_free(address, generation, handle);
+    tenure_status status = option_value(OPTION_CHECK) ? guard_free(address, generation, handle)
+                                                      : serve_free(address, generation, handle);
+    trace_calls_under_way--;
+    return status;
+}
+
+SLOW_PATH static tenure_status free_observed(uintptr_t address, uint64_t generation,
+                                             CUstream handle) {
+    tenure_status status = observe_free_if_live(address, generation, handle);
+    if (!trace_is_on())
+        return status;
+    struct incident incident = {misuse_for(status), address, address, .count = 1};
+    if (incident.what == MISUSE_INTERIOR_FREE) {
+        struct range *range;
+        const struct block *block = ledger_lock_block(address, &range);
+        incident.block = block ? block_address(block) : 0;
+        if (block)
+            lock_release(&range->account->lock);
+    }
+    if (incident.what)
+        trace_misuse(incident);
+    return status;
+}
+
+tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct request *request) {
+    return UNLIKELY(trace_may_be_on()) ? alloc_observed(kind, handle, request)
+                                       : serve_alloc(kind, handle, request);
+}
+
+tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle) {
+    return UNLIKELY(trace_may_be_on()) ? free_observed(address, generation, handle)
+                                       : serve_free(address, generation, handle);
+}

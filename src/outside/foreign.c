@@ -1,0 +1,55 @@
+#include "outside/foreign.h"
+
+#include "base/options.h"
+#include "order/deferred.h"
+#include "outside/adopt.h"
+#include "outside/registration.h"
+
+/* Pinned memory is host memory too, and that needs no driver to know it. */
+static bool is_of_kind(tenure_address_info info, tenure_kind kind) {
+    return info.kind == kind || (kind == TENURE_HOST && (!info.kind || info.kind == TENURE_PINNED));
+}
+
+/* Memory that the driver does not know, such as malloc's, belongs to no context. */
+static tenure_status find_origin(const struct request *request, struct adoption *adoption) {
+    tenure_kind kind = adoption->kind;
+    tenure_status status = kind == TENURE_HOST ? options_check() : driver_start();
+    if (status)
+        return status;
+    struct inquiry start, end;
+    tenure_address_info first = ledger_ask_driver(request->address, &start);
+    tenure_address_info last = ledger_ask_driver(request->address + request->bytes - 1, &end);
+    /* Host memory is adopted without the driver's word, and so even after a kernel fault. */
+    if (kind != TENURE_HOST && (start.failure || end.failure))
+        return driver_fail(start.failure ? start.failure : end.failure, "cuPointerGetAttributes");
+    if (!is_of_kind(first, kind))
+        return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %p as %s memory: to the driver it is %s",
+                    (void *)request->address, kind_name(kind),
+                    first.kind ? kind_name(first.kind) : "unknown");
+    if (!is_of_kind(last, kind) || last.device != first.device)
+        return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %s at %p: the allocation ends sooner",
+                    SIZE_TEXT(request->bytes), (void *)request->address);
+    CUdevice known;
+    if (kind == TENURE_DEVICE && (status = device_handle(first.device, &known)))
+        return status;
+
+    adoption->device = first.device;
+    /* A registration of Tenure's own says nothing of where the memory came from. */
+    if (start.context && !registration_touches(request->address, 1))
+        status = context_of_handle(start.context, &adoption->home);
+    else if (kind == TENURE_DEVICE)
+        status = stream_choose_context(NULL, first.device, &adoption->home);
+    if (!(adoption->context = adoption->home) && !status && driver_is_in_use())
+        status = context_current(&adoption->context);
+    return status;
+}
+
+tenure_status foreign_adopt(tenure_kind kind, struct request *request, tenure_deleter deleter,
+                            void *argument) {
+    deferred_drain_if_due();
+    struct adoption adoption = {.kind = kind, .deleter = deleter, .argument = argument};
+    tenure_status status = adopt_make_way(request);
+    if (status || (status = find_origin(request, &adoption)))
+        return status;
+    return adopt_block(&adoption, request);
+}

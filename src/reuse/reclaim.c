@@ -1,0 +1,82 @@
+#include "reuse/reclaim.h"
+
+#include "base/nvtx.h"
+#include "pool/cache.h"
+#include "pool/region.h"
+#include "pool/run.h"
+#include "reuse/waiting.h"
+
+static bool concerns(const struct tenant *asked, const struct lane *lane) {
+    return lane->tenant && (!asked || lane->tenant == asked);
+}
+
+/* Brings all of their idle bytes into the bins, and says whether they have freed anything. */
+static bool gather(struct account *account, const struct tenant *tenant) {
+    bool any = false;
+    lock_acquire(&account->lock);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next) {
+            if (!concerns(tenant, lane))
+                continue;
+            cache_flush(lane);
+            runs_end(lane);
+            any |= lane->idle.bytes || lane->tenant->away;
+        }
+    }
+    lock_release(&account->lock);
+    return any;
+}
+
+static bool is_idle(const struct pool *pool, block_id id) {
+    return block_at(id)->state == BLOCK_IDLE && lane_of(block_at(id)) != pool->vacant;
+}
+
+/* With the idle blocks around it, whoever's they are. */
+static bool spans_a_page(const struct pool *pool, const struct block *block) {
+    const struct block *first = block, *last = block;
+    while (is_idle(pool, first->before))
+        first = block_at(first->before);
+    while (is_idle(pool, last->after))
+        last = block_at(last->after);
+    if (!pool_maps_pages(pool))
+        return !first->before && !last->after;
+    struct extent hole = {block_address(first), block_end(last)};
+    return extent_bytes(region_whole_pages(region_of(block), hole));
+}
+
+static bool has_idle_page(const struct lane *lane) {
+    struct block *block = bins_first(&lane->idle);
+    while (block && !spans_a_page(lane->pool, block))
+        block = bins_next(&lane->idle, block);
+    return block;
+}
+
+bool reclaim_would_release(struct tenant *tenant) {
+    struct account *account = tenant->account;
+    if (!gather(account, tenant))
+        return false;
+    lock_acquire(&account->growth);
+    lock_acquire(&account->lock);
+    bool would = tenant->away;
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        for (struct lane *lane = lane_first(pool); lane && !would; lane = lane->next)
+            would = concerns(tenant, lane) && has_idle_page(lane);
+    lock_release(&account->lock);
+    lock_release(&account->growth);
+    return would;
+}
+
+bool reclaim(struct account *account, struct tenant *tenant) {
+    if (!gather(account, tenant))
+        return false;
+    nvtx_begin("reclaim");
+    bool ended = leases_end_term(account, tenant);
+    for (struct pool *pool = pool_first(account); pool && ended; pool = pool_next(pool)) {
+        waiting_collect(pool, QUEUES_ONLY, NULL, STREAMS_ONLY);
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+            if (concerns(tenant, lane))
+                waiting_clean_finished(lane);
+    }
+    nvtx_end();
+    return ended;
+}

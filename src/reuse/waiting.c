@@ -1,0 +1,230 @@
+#include "reuse/waiting.h"
+
+#include "ledger/heap_blocks.h"
+#include "pool/cache.h"
+#include "pool/idle.h"
+#include "pool/view.h"
+
+/* Bounds that end the chase after other threads' frees. A lane's first round may only bring
+ * `oldest` up to date, and each of the timeline's two marks takes another. A pool's round takes a
+ * fence off each block that moves on. */
+enum { LANE_ROUNDS = 3, POOL_ROUNDS = 64 };
+
+void waiting_settle(struct lane *lane, struct block *block, uint64_t ticket) {
+    if (UNLIKELY(block->stitched)) {
+        view_settle(lane, block, ticket);
+        return;
+    }
+    region_note_use(lane->account, block);
+    idle_add(lane, block, ticket);
+}
+
+static bool can_lie_idle(const struct fence *fence) {
+    enum timeline_type type = timeline_type(fence->timeline);
+    return !fence->next && (type == TIMELINE_LEGACY || type == TIMELINE_STREAM ||
+                            type == TIMELINE_LEASE || fence->born);
+}
+
+/* Where no stream may reuse a lane's idle blocks, they wait just as its queue does. */
+static enum gather widen(const struct lane *lane, enum gather gather) {
+    return lane->tenant ? QUEUES_ONLY : lane->reuses ? gather : IDLE_BLOCKS_TOO;
+}
+
+static void come_to_rest(struct lane *lane, struct block *block, uint64_t ticket) {
+    struct tenant *tenant = lane_of(block)->tenant;
+    if (tenant) {
+        tenant->away -= block->size;
+        tenant->left += lane->timeline ? 0 : block->size;
+    }
+    waiting_settle(lane, block, ticket);
+}
+
+/* Without a lane to wait in, a block waits for ever. */
+void waiting_route(struct pool *pool, struct block *block) {
+    fences_drop_finished(&block->fences);
+    if (!block->fences) {
+        if (block->offered)
+            heap_calls->withdraw(pool->account->device, block_address(block));
+        block->offered = false;
+        come_to_rest(pool->clean, block, 0);
+        return;
+    }
+    const struct fence *first = fence_at(block->fences);
+    uint64_t ticket = first->ticket;
+    struct lane *lane = lane_for(pool, first->timeline);
+    if (lane && can_lie_idle(first) && !block->offered) {
+        fences_clear(&block->fences);
+        come_to_rest(lane, block, ticket);
+        return;
+    }
+    account_raise(pool->account, COUNT_WAITING, block->size);
+    if (lane) {
+        block->next = lane->queue;
+        lane->queue = block_id_of(block);
+        lane->queued_bytes += block->size;
+        lane->oldest = smaller(lane->oldest, ticket);
+    }
+}
+
+/* Blocks up to a ticket go to `heir` with a ticket of its timeline, or none if it is clean. */
+struct handover {
+    uint64_t up_to;
+    struct lane *heir;
+    uint64_t ticket;
+};
+
+static void hand_over_idle(struct lane *lane, struct handover handover) {
+    for (struct block *block = bins_first(&lane->idle), *next; block; block = next) {
+        next = bins_next(&lane->idle, block);
+        if (block->ticket <= handover.up_to) {
+            bins_remove(&lane->idle, block);
+            idle_add(handover.heir, block, handover.ticket);
+        } else {
+            lane->oldest = smaller(lane->oldest, block->ticket);
+        }
+    }
+}
+
+static void hand_over_queue(struct lane *lane, struct handover handover) {
+    struct block *block = block_or_null(lane->queue);
+    account_lower(lane->account, COUNT_WAITING, lane->queued_bytes);
+    lane->queued_bytes = 0;
+    lane->queue = 0;
+    for (struct block *next; block; block = next) {
+        next = block_or_null(block->next);
+        if (handover.heir->timeline && fence_at(block->fences)->ticket <= handover.up_to)
+            fences_replace_first(&block->fences, handover.heir->timeline, handover.ticket);
+        waiting_route(lane->pool, block);
+    }
+}
+
+/* Returns whether a queued block has left. */
+static bool hand_over(struct lane *lane, enum gather gather, struct handover handover) {
+    if (gather == IDLE_BLOCKS_TOO || !lane->idle.bytes) {
+        lane->oldest = NO_TICKET;
+        hand_over_idle(lane, handover);
+    }
+    size_t queued = lane->queued_bytes;
+    hand_over_queue(lane, handover);
+    return lane->queued_bytes != queued;
+}
+
+static uint64_t oldest_queued(const struct lane *lane) {
+    uint64_t oldest = NO_TICKET;
+    for (struct block *each = block_or_null(lane->queue); each; each = block_or_null(each->next))
+        oldest = smaller(oldest, fence_at(each->fences)->ticket);
+    return oldest;
+}
+
+/* The earliest ticket worth asking about, or NO_TICKET. */
+static uint64_t look_at(struct lane *lane, enum gather gather) {
+    lock_acquire(&lane->account->lock);
+    if (gather == IDLE_BLOCKS_TOO)
+        cache_flush(lane);
+    if (!lane->idle.bytes && !lane->queue)
+        lane->oldest = NO_TICKET;
+    uint64_t oldest =
+        gather == QUEUES_ONLY && lane->idle.bytes ? oldest_queued(lane) : lane->oldest;
+    lock_release(&lane->account->lock);
+    return oldest;
+}
+
+bool waiting_collect_lane(struct lane *lane, enum gather gather, enum reach reach) {
+    gather = widen(lane, gather);
+    bool moved_on = false;
+    for (int round = 0; round < LANE_ROUNDS; round++) {
+        uint64_t oldest = look_at(lane, gather);
+        if (oldest == NO_TICKET)
+            break;
+        timeline_poll(lane->timeline, oldest, reach);
+        uint64_t finished = load_acquire(&lane->timeline->finished);
+        if (finished < oldest)
+            break;
+        lock_acquire(&lane->account->lock);
+        moved_on |= hand_over(lane, gather, (struct handover){finished, lane->pool->clean, 0});
+        lock_release(&lane->account->lock);
+    }
+    return moved_on;
+}
+
+void waiting_collect(struct pool *pool, enum gather gather, const struct lane *spared,
+                     enum reach reach) {
+    bool moved_on = true;
+    for (int round = 0; moved_on && round < POOL_ROUNDS; round++) {
+        moved_on = false;
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+            moved_on |= waiting_collect_lane(lane, lane == spared ? QUEUES_ONLY : gather, reach);
+    }
+}
+
+void waiting_clean_finished(struct lane *lane) {
+    uint64_t finished = load_acquire(&lane->timeline->finished);
+    lock_acquire(&lane->account->lock);
+    size_t idle = lane->idle.bytes;
+    hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
+    if (lane->tenant)
+        lane->tenant->left += excess(idle, lane->idle.bytes);
+    lock_release(&lane->account->lock);
+}
+
+bool waiting_is_over_cap(const struct pool *pool, size_t more) {
+    uint64_t cap = option_value(OPTION_WAITING_LIMIT);
+    if (pool->account->counts[COUNT_WAITING] + more <= cap)
+        return false;
+    for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+        more += lane_waits_for_graph(lane) ? 0 : lane->queued_bytes;
+    return more > cap;
+}
+
+void waiting_note_overdue(struct pool *pool, const struct fence *fence) {
+    timeline_cover(fence->timeline, WHOLE_CONTEXTS);
+    lock_acquire(&pool->account->lock);
+    struct lane *lane = lane_for(pool, fence->timeline);
+    if (lane)
+        lane->overdue = larger(lane->overdue, fence->ticket);
+    lock_release(&pool->account->lock);
+}
+
+bool waiting_borrow(struct lane *lane, enum gather gather, struct lane *own,
+                    struct stream *stream) {
+    if (lane->tenant)
+        return false;
+    /* The stream's own queue needs no wait: its blocks just move on to their other fences. */
+    if (lane == own)
+        gather = QUEUES_ONLY;
+    uint64_t oldest = look_at(lane, gather);
+    if (oldest == NO_TICKET)
+        return false;
+    uint64_t followed =
+        lane == own ? timeline_latest(lane->timeline)
+                    : timeline_precede(lane->timeline, oldest, stream->handle, stream->context);
+    /* Taken after the wait was queued, so that whoever follows this ticket follows that too. */
+    uint64_t ticket = followed < oldest ? 0 : stream_ticket(stream);
+    if (!ticket || stream->timeline != own->timeline)
+        return false;
+    lock_acquire(&lane->account->lock);
+    hand_over(lane, gather, (struct handover){lane == own ? ticket : followed, own, ticket});
+    lock_release(&lane->account->lock);
+    return true;
+}
+
+uint64_t waiting_horizon(struct lane *lane, enum gather gather) {
+    bool worth_waiting =
+        look_at(lane, widen(lane, gather)) != NO_TICKET && !lane_waits_for_graph(lane);
+    return worth_waiting ? timeline_latest(lane->timeline) : 0;
+}
+
+void waiting_wait(struct pool *pool, enum gather gather) {
+    /* A block's later fences are in no lane's sight until its first has finished. */
+    for (int round = 0; round < POOL_ROUNDS; round++) {
+        waiting_collect(pool, gather, NULL, WHOLE_CONTEXTS);
+        bool waited = false;
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next) {
+            /* Idle blocks that are new since the last round are other threads' business. */
+            uint64_t ticket = waiting_horizon(lane, round < LANE_ROUNDS ? gather : QUEUES_ONLY);
+            waited |= ticket && timeline_wait(lane->timeline, ticket);
+        }
+        if (!waited)
+            return;
+    }
+}

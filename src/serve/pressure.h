@@ -1,0 +1,25 @@
+/* What happens when a pool cannot simply grow. No lock is held. */
+#ifndef TENURE_SERVE_PRESSURE_H
+#define TENURE_SERVE_PRESSURE_H
+
+#include "growth/attempt.h"
+
+/* Lets go of the freed blocks that the option `check` keeps out of use. observe/guard.c sets it
+ * when the library is loaded. */
+extern void (*pressure_end_quarantine)(void);
+
+/* The last rung, which the in-kernel heap sets when the library is loaded. It frees what it can of
+ * the device's memory, and says whether there may have been any. */
+extern bool (*pressure_shrink_heap)(int device);
+
+/* Climbs the ladder until the request is granted, or fails with a message on who holds what. */
+tenure_status pressure_serve(struct attempt *attempt);
+
+/* Fails if a tenant's live blocks leave no room under its limit, even after the handlers. */
+tenure_status pressure_admit(struct attempt *attempt);
+
+/* Waits for the frees that are overdue (see reuse/waiting.h), so that the pool need not grow.
+ * Returns false for a guarded request, which may then neither wait nor grow. */
+bool pressure_obey_waiting_cap(struct attempt *attempt, struct lane *own);
+
+#endif

@@ -1,0 +1,118 @@
+#include "serve/trim.h"
+
+#include "base/nvtx.h"
+#include "growth/grow.h"
+#include "order/capture.h"
+#include "order/deferred.h"
+#include "pool/run.h"
+#include "pool/usage.h"
+#include "reuse/burial.h"
+#include "reuse/children.h"
+#include "reuse/reclaim.h"
+#include "reuse/waiting.h"
+#include "serve/pinned.h"
+#include "serve/pressure.h"
+#include "trace/trace.h"
+
+/* What is placed next starts afresh, in new runs. */
+static void begin_trim(struct account *account) {
+    slabs_bury_the_dead(account);
+    children_notice_exits();
+    lock_acquire(&account->lock);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        runs_end_all(pool);
+    lock_release(&account->lock);
+}
+
+/* Returns the bytes that the pools have given up. */
+static size_t end_trim(struct account *account, struct tenant *tenant) {
+    enum reach reach = tenant ? STREAMS_ONLY : WHOLE_CONTEXTS;
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, reach);
+    size_t released = grow_release(account, SIZE_MAX);
+    lock_acquire(&account->lock);
+    tenants_lose_clean(account, tenant, released);
+    index_forget_records(&account->index);
+    lock_release(&account->lock);
+    return released;
+}
+
+static void trim_account(struct account *account, enum patience patience) {
+    begin_trim(account);
+    if (patience == WAIT_FOR_FENCES) {
+        reclaim(account, NULL);
+        for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+            waiting_wait(pool, IDLE_BLOCKS_TOO);
+    }
+    end_trim(account, NULL);
+}
+
+void trim_tenant(struct tenant *tenant) {
+    struct account *account = tenant->account;
+    if (!driver_is_ready())
+        return;
+    nvtx_begin("trim");
+    pressure_end_quarantine();
+    begin_trim(account);
+    bool waited = reclaim_would_release(tenant) && reclaim(account, tenant);
+    size_t released = end_trim(account, tenant);
+    lock_acquire(&account->lock);
+    tenant->releases += released != 0;
+    tenant_count(tenant);
+    lock_release(&account->lock);
+    if (released)
+        deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
+    if (waited)
+        pinned_release_unused(device_reach(account->device));
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    nvtx_end();
+}
+
+void trim_all(void) {
+    nvtx_begin("trim");
+    enum patience patience = capture_is_known(NULL) ? ONLY_IF_READY : WAIT_FOR_FENCES;
+    /* Deleters may free blocks, and slabs join the queue, so it is drained on both sides. */
+    deferred_drain(patience, WHOLE_CONTEXTS);
+    pressure_end_quarantine();
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        /* In a forked child, only pageable memory is its own to give back. */
+        if (account->kind == TENURE_HOST || driver_is_ready())
+            trim_account(account, patience);
+    }
+    deferred_drain(patience, WHOLE_CONTEXTS);
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    nvtx_end();
+}
+
+void trim_to_limits(void) {
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        if (pool_read_stats(account).reserved_bytes > pool_limit(account)) {
+            trim_all();
+            return;
+        }
+    }
+}
+
+static bool has_waiting_blocks(struct account *account) {
+    lock_acquire(&account->lock);
+    bool any = account->counts[COUNT_WAITING] || account->kind != TENURE_DEVICE;
+    lock_release(&account->lock);
+    return any;
+}
+
+void trim_settle(enum reach reach) {
+    children_notice_exits();
+    for (struct account *account = account_first(); account; account = account_next(account)) {
+        if (!has_waiting_blocks(account))
+            continue;
+        for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+            waiting_collect(pool, QUEUES_ONLY, NULL, reach);
+        if (account->kind == TENURE_PINNED && driver_is_ready())
+            pinned_obey_cap(account, ONLY_IF_READY);
+    }
+    deferred_drain(ONLY_IF_READY, reach);
+    if (reach == WHOLE_CONTEXTS)
+        pinned_release_unused(0);
+}

@@ -1,0 +1,21 @@
+/* Clean-up across all pools, at the program's request. No lock is held. */
+#ifndef TENURE_SERVE_TRIM_H
+#define TENURE_SERVE_TRIM_H
+
+#include "order/timeline.h"
+#include "pool/tenant.h"
+
+/* Gives back all memory that is not live, waiting for its fences unless a capture is known. */
+void trim_all(void);
+
+/* Takes back the tenant's freed blocks, and gives back what is clean in its account. It waits for
+ * nothing else. */
+void trim_tenant(struct tenant *tenant);
+
+/* Trims if an account is over its limit, as it can be after the limit was lowered. */
+void trim_to_limits(void);
+
+/* Ends the wait of blocks and deferred clean-ups whose fences have finished. */
+void trim_settle(enum reach reach);
+
+#endif
