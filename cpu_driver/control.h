@@ -32,6 +32,17 @@ int tenure_cpu_fail(const char *name, uint64_t nth, int error, bool lasting);
 /* Ends the plan, and says how many calls it failed. */
 uint64_t tenure_cpu_stop_failing(void);
 
+enum tenure_cpu_moment { TENURE_CPU_BEFORE, TENURE_CPU_AFTER };
+
+/* Pauses this thread once, just before or just after its `nth` call from now, to run `function`.
+ * `name` is as for tenure_cpu_fail(), and a call that fails counts too. A thread has one pause
+ * planned at a time, and the function may plan the next.
+ *
+ * The driver's lock is not held during the pause, so the function may call the driver. Whoever made
+ * the paused call may hold locks of its own: to call Tenure, start another thread and join it. */
+int tenure_cpu_pause(const char *name, uint64_t nth, enum tenure_cpu_moment moment,
+                     void (*function)(void *), void *argument);
+
 /* How often the named call has been made, or all calls if `name` is NULL. UINT64_MAX if there is no
  * such call, so that a misspelt name cannot pass for an unused one. */
 uint64_t tenure_cpu_calls(const char *name);

@@ -37,9 +37,34 @@ static struct {
     _Atomic uint64_t failures;
 } plan = {.call = NO_CALL};
 
+/* Each thread counts its own calls, so that no other thread can shift the place of its pause. */
+static _Thread_local struct planned_pause {
+    uint64_t countdown; /* zero if none is planned */
+    int call;
+    enum tenure_cpu_moment moment;
+    void (*function)(void *);
+    void *argument;
+} next_pause;
+/* Spares a program that never pauses the look-up of that thread-local variable. */
+static atomic_bool pauses_are_used;
+
+static bool is_among(enum call call, int wanted) {
+    return wanted == ANY_CALL || wanted == (int)call;
+}
+
+static bool reaches_pause(enum call call) {
+    if (!atomic_load_explicit(&pauses_are_used, memory_order_relaxed) || !next_pause.countdown ||
+        !is_among(call, next_pause.call))
+        return false;
+    return --next_pause.countdown == 0;
+}
+
+void driver_pause(void) {
+    next_pause.function(next_pause.argument);
+}
+
 static CUresult planned_result(enum call call) {
-    int planned = plan.call;
-    if (planned != ANY_CALL && planned != (int)call)
+    if (!is_among(call, plan.call))
         return CUDA_SUCCESS;
     int64_t left = --plan.countdown;
     if (left > 0 || (left < 0 && !plan.lasting))
@@ -62,7 +87,12 @@ CUresult driver_usable(void) {
     return started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
-CUresult driver_admit(enum call call) {
+CUresult driver_admit(enum call call, bool *pause_after) {
+    if (reaches_pause(call)) {
+        *pause_after = next_pause.moment == TENURE_CPU_AFTER;
+        if (!*pause_after)
+            driver_pause();
+    }
     current_call = call_names[call];
     atomic_fetch_add_explicit(&call_counts[call], 1, memory_order_relaxed);
     TRY(check_caller());
@@ -174,13 +204,24 @@ uint64_t tenure_cpu_stop_failing(void) {
     return atomic_exchange(&plan.failures, 0);
 }
 
+int tenure_cpu_pause(const char *name, uint64_t nth, enum tenure_cpu_moment moment,
+                     void (*function)(void *), void *argument) {
+    int call = find_call(name);
+    if (call == NO_CALL || nth == 0 || !function ||
+        (moment != TENURE_CPU_BEFORE && moment != TENURE_CPU_AFTER))
+        return CUDA_ERROR_INVALID_VALUE;
+    next_pause = (struct planned_pause){nth, call, moment, function, argument};
+    pauses_are_used = true;
+    return CUDA_SUCCESS;
+}
+
 uint64_t tenure_cpu_calls(const char *name) {
     int wanted = find_call(name);
     if (wanted == NO_CALL)
         return UINT64_MAX;
     uint64_t total = 0;
     for (int call = 0; call < CALL_COUNT; call++)
-        if (wanted == ANY_CALL || wanted == call)
+        if (is_among((enum call)call, wanted))
             total += call_counts[call];
     return total;
 }

@@ -1,4 +1,4 @@
-/* What happens on the way into every call: counting, planned failures, violations, and the lock.
+/* What happens on the way into every call: counts, failures, pauses, violations, and the lock.
  *
  * One lock guards all of the driver's state. Functions in the other headers expect it to be held
  * unless they say otherwise. It is never taken in a forked child. */
@@ -23,14 +23,19 @@
 #define LOCK_SCOPE()                                                                               \
     __attribute__((cleanup(driver_unlock_scope), unused)) bool scope_locked = (driver_lock(), true)
 
-/* ADMIT opens a call that takes no lock, and ENTER one that holds it throughout. */
-#define ADMIT(function) TRY(driver_admit(CALL_##function))
+/* ADMIT opens a call that takes no lock, and ENTER one that holds it throughout. Clean-ups run in
+ * reverse order, so a pause after the call begins once the lock has been released. */
+#define ADMIT(function)                                                                            \
+    __attribute__((cleanup(driver_depart))) bool pause_after = false;                              \
+    TRY(driver_admit(CALL_##function, &pause_after))
 #define ENTER(function)                                                                            \
     ADMIT(function);                                                                               \
     LOCK_SCOPE()
 
 /* These need no lock. */
-CUresult driver_admit(enum call call);
+CUresult driver_admit(enum call call, bool *pause_after);
+/* Runs the function of this thread's planned pause. */
+void driver_pause(void);
 /* The checks of driver_admit() alone, for the calls in control.h. */
 CUresult driver_usable(void);
 bool driver_forked(void);
@@ -41,6 +46,11 @@ bool fences_ignored(void);
  */
 void *allocate(size_t bytes);
 void *reallocate(void *memory, size_t bytes);
+
+static inline void driver_depart(const bool *pause_after) {
+    if (*pause_after)
+        driver_pause();
+}
 
 /* Lets calls in, once cuInit has succeeded. */
 void driver_start(void);

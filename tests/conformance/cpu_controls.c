@@ -1,6 +1,7 @@
 /* What only the CPU driver has: its settings, its controls and its count of violations. */
 #include "pages.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 static void expect_violation(const char *part) {
@@ -78,6 +79,86 @@ TEST(planned_call_fails_once_or_lastingly) {
 
     CHECK_RESULT(cpu.fail("cuMisspelt", 1, CUDA_ERROR_UNKNOWN, false), CUDA_ERROR_INVALID_VALUE);
     CHECK_EQUAL(cpu.calls("cuMisspelt"), UINT64_MAX);
+}
+
+static int plan_pause(const char *name, uint64_t nth, enum tenure_cpu_moment moment,
+                      void (*function)(void *), void *argument) {
+    void *driver = dlopen("libtenure_cpu_driver.so", RTLD_NOW | RTLD_NOLOAD);
+    CHECK(driver);
+    __typeof__(&tenure_cpu_pause) plan = (__typeof__(plan))dlsym(driver, "tenure_cpu_pause");
+    CHECK(plan);
+    return plan(name, nth, moment, function, argument);
+}
+
+struct sighting {
+    CUevent event;
+    CUresult state;
+    int pauses;
+};
+
+/* The query takes the driver's lock, so it would hang if a pause held that. */
+static void look_at_event(void *argument) {
+    struct sighting *sighting = argument;
+    sighting->state = cuda.event_query(sighting->event);
+    sighting->pauses++;
+}
+
+TEST(pause_comes_just_before_or_just_after_the_call) {
+    use_device(0);
+    struct gate gate = gate_close(NULL, GATE_LONG);
+    struct sighting before = {.event = new_event()}, after = {.event = new_event()};
+    CHECK_CUDA(plan_pause("cuEventRecord", 1, TENURE_CPU_BEFORE, look_at_event, &before));
+    CHECK_CUDA(cuda.event_record(before.event, NULL));
+    CHECK_CUDA(plan_pause("cuEventRecord", 1, TENURE_CPU_AFTER, look_at_event, &after));
+    CHECK_CUDA(cuda.event_record(after.event, NULL));
+    CHECK(before.pauses == 1 && after.pauses == 1);
+    CHECK_RESULT(before.state, CUDA_SUCCESS);
+    CHECK_RESULT(after.state, CUDA_ERROR_NOT_READY);
+    CHECK(gate_open(gate));
+}
+
+static void count_pause(void *pauses) {
+    ++*(int *)pauses;
+}
+
+static void get_device(void *unused) {
+    (void)unused;
+    CUdevice device = 0;
+    CHECK_CUDA(cuda.device_get(&device, 0));
+}
+
+TEST(pause_comes_once_at_its_own_threads_nth_call) {
+    open_driver();
+    int pauses = 0, value = 0;
+    CHECK_CUDA(plan_pause("cuDeviceGet", 2, TENURE_CPU_AFTER, count_pause, &pauses));
+    get_device(NULL);
+    run_on_thread(get_device, NULL);
+    CHECK_CUDA(cuda.device_count(&value));
+    CHECK_EQUAL(pauses, 0);
+    CHECK_RESULT(cuda.device_get(&value, -1), CUDA_ERROR_INVALID_DEVICE);
+    CHECK_EQUAL(pauses, 1);
+    get_device(NULL);
+    CHECK_EQUAL(pauses, 1);
+
+    CHECK_RESULT(plan_pause("cuMisspelt", 1, TENURE_CPU_AFTER, count_pause, &pauses),
+                 CUDA_ERROR_INVALID_VALUE);
+    CHECK_RESULT(plan_pause(NULL, 0, TENURE_CPU_AFTER, count_pause, &pauses),
+                 CUDA_ERROR_INVALID_VALUE);
+    CHECK_RESULT(plan_pause(NULL, 1, TENURE_CPU_AFTER, NULL, NULL), CUDA_ERROR_INVALID_VALUE);
+}
+
+static void plan_another_pause(void *pauses) {
+    CHECK_CUDA(plan_pause(NULL, 1, TENURE_CPU_BEFORE, count_pause, pauses));
+}
+
+TEST(pause_can_plan_the_next) {
+    open_driver();
+    int pauses = 0;
+    CHECK_CUDA(plan_pause(NULL, 1, TENURE_CPU_BEFORE, plan_another_pause, &pauses));
+    get_device(NULL);
+    CHECK_EQUAL(pauses, 0);
+    get_device(NULL);
+    CHECK_EQUAL(pauses, 1);
 }
 
 TEST(dead_handles_are_violations) {
