@@ -5,6 +5,7 @@
 #   make test     the C and Python tests; those that need a GPU skip without one
 #   make lint     the formatters and checkers (`make format` applies the formatters)
 #   make coverage the branches of src/ that the C tests take on the CPU driver; it needs GCC
+#   make guards   takes each ordering guard out of a copy of src/, and checks that its test fails
 #   make bench    Tenure beside its peers, on a GPU; options go in BENCH_ARGS
 #   make wheel    a wheel in dist/
 #
@@ -28,7 +29,7 @@ COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python s
 C_FILES = $(shell find bench cpu_driver examples include python src tests -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' \))
 
-.PHONY: all configure library run test lint format coverage bench wheel clean
+.PHONY: all configure library run test lint format coverage guards bench wheel clean
 .NOTPARALLEL:
 
 all: library $(COMMAND)
@@ -71,6 +72,10 @@ coverage: .venv/build.installed .venv/coverage.installed
 	$(BIN)/ctest --test-dir build/coverage --label-regex '^cpu$$' --parallel $(JOBS) --output-on-failure
 	$(BIN)/gcovr build/coverage --txt-metric branch --txt - --print-summary \
 		--html-details build/coverage/html/
+
+guards: .venv/build.installed
+	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/python tests/guards/remove_each.py --cmake $(CMAKE) \
+		$(CMAKE_ARGS)
 
 bench: library
 	$(PYTHON) bench/run.py $(BENCH_ARGS)

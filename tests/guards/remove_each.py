@@ -1,0 +1,322 @@
+"""Shows that each ordering guard has a test, by taking the guards out of src/ one at a time.
+
+It works on a copy of the tree. It fails if an edit no longer applies, if a test fails with its
+guard in place, or if a test does not fail in the expected way without it.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+FOLDERS = ("bench", "cmake", "cpu_driver", "examples", "include", "src", "tests")
+# A test takes a fraction of a second, and its gates open by themselves after ten.
+TEST_SECONDS = 30
+# Without it, every edit would have the whole library compiled again when it is linked.
+NO_LINK_TIME_OPTIMIZATION = (
+    "set_property(TARGET tenure PROPERTY INTERPROCEDURAL_OPTIMIZATION OFF)\n"
+)
+
+
+class Guard(NamedTuple):
+    file: str  # under src/
+    code: str  # occurs once in the file, however its lines are broken
+    replacement: str
+    test: str  # PROGRAM.CASE
+    symptom: str = "data corrupted"  # part of the failing test's output
+
+
+GUARDS = (
+    # A block that is freed on another stream waits for the stream that reused it.
+    Guard(
+        "serve/free.c",
+        "origin.earlier = allocating;",
+        "origin.earlier = NULL;",
+        "inherited_work.idle_block_freed_elsewhere_waits_for_its_earlier_user",
+    ),
+    Guard(
+        "pool/cache.c",
+        "block->reused = turn == AT_ONCE;",
+        "",
+        "inherited_work.cached_block_freed_elsewhere_waits_for_its_earlier_user",
+    ),
+    Guard(
+        "pool/idle.c",
+        "block->reused = lane->timeline;",
+        "block->reused = false;",
+        "inherited_work.idle_block_freed_elsewhere_waits_for_its_earlier_user",
+    ),
+    Guard(
+        "pool/idle.c",
+        "block->reused |= lane->timeline != NULL;",
+        "",
+        "inherited_work.half_clean_block_freed_elsewhere_waits_for_its_earlier_user",
+    ),
+    Guard(
+        "pool/run.c",
+        "rest->reused = block->reused;",
+        "rest->reused = false;",
+        "inherited_work.block_of_a_run_freed_elsewhere_waits_for_its_earlier_user",
+    ),
+    Guard(
+        "pool/view.c",
+        "block->reused |= view->taken[i]->reused;",
+        "",
+        "inherited_work.stitched_block_freed_elsewhere_waits_for_its_earlier_user",
+    ),
+    # Memory keeps its fence when it changes shape.
+    Guard(
+        "pool/run.c",
+        "block->reused || lane->tenant",
+        "lane->tenant",
+        "inherited_work.rest_of_an_ended_run_waits_for_its_earlier_user",
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+    ),
+    Guard(
+        "pool/idle.c",
+        "larger(ticket, before->ticket)",
+        "ticket",
+        "inherited_work.merged_block_waits_for_its_busy_lower_part",
+    ),
+    Guard(
+        "pool/idle.c",
+        "larger(ticket, after->ticket)",
+        "ticket",
+        "inherited_work.merged_block_waits_for_its_busy_upper_part",
+    ),
+    Guard(
+        "growth/stitch.c",
+        "unused && (!timeline ||",
+        "unused && (true ||",
+        "inherited_work.view_stays_mapped_until_its_work_has_ended",
+        "CUDA_ERROR_ILLEGAL_ADDRESS",
+    ),
+    Guard(
+        "growth/stitch.c",
+        "if ((*block)->reused)",
+        "if (false)",
+        "inherited_work.pieces_of_a_failed_view_wait_for_their_earlier_user",
+    ),
+    # What was read without a lock is checked again.
+    Guard(
+        "pool/cache.c",
+        "!stream_is_bound(stream)",
+        "false",
+        "rebinding.allocation_leaves_a_newcomers_cached_block_alone",
+    ),
+    Guard(
+        "serve/alloc.c",
+        "LIKELY(stream_is_bound(stream))",
+        "true",
+        "rebinding.allocation_leaves_a_newcomers_idle_block_alone",
+    ),
+    Guard(
+        "growth/attempt.c",
+        "|| stream_is_bound(&attempt->stream)",
+        "|| true",
+        "rebinding.growth_leaves_a_newcomers_idle_block_alone",
+    ),
+    Guard(
+        "order/timeline.c",
+        "if (load_relaxed(&timeline->key) == key)",
+        "if (true)",
+        "rebinding.free_leaves_a_newcomers_fence_alone",
+    ),
+    Guard(
+        "order/timeline.c",
+        "== key ? close_epoch(timeline) : 0",
+        "? close_epoch(timeline) : 0",
+        "rebinding.synchronize_leaves_a_newcomers_fence_alone",
+    ),
+    Guard(
+        "order/stream.c",
+        "atomic_load(&timeline->promised) == stream->handle",
+        "true",
+        "rebinding.block_freed_as_its_promise_ends_comes_back",
+        "reserved_bytes() is",
+    ),
+    *(
+        Guard(
+            "order/timeline.c",
+            "!(stream && capture_involves(stream))",
+            "true",
+            f"fence_races.capture_survives_the_event_of_a_{caller}",
+            "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED",
+        )
+        for caller in ("free", "poll")
+    ),
+    # An epoch ends before its fence or wait. Each edit takes the ticket afterwards instead.
+    Guard(
+        "order/timeline.c",
+        "recorded, stream, ticket)",
+        "recorded, stream, ticket = close_epoch(timeline))",
+        "fence_races.event_on_a_newly_promised_stream_covers_no_later_free",
+    ),
+    Guard(
+        "order/timeline.c",
+        "!result, stream, ticket)",
+        "!result, stream, close_epoch(timeline))",
+        "fence_races.event_on_a_promised_stream_covers_no_later_free",
+    ),
+    Guard(
+        "order/timeline.c",
+        "cuda.stream_query(CU_STREAM_LEGACY);",
+        "cuda.stream_query(CU_STREAM_LEGACY); ticket = close_epoch(timeline);",
+        "fence_races.query_of_the_legacy_stream_covers_no_later_free",
+    ),
+    Guard(
+        "order/timeline.c",
+        "cuda.stream_synchronize(stream);",
+        "cuda.stream_synchronize(stream); ticket = close_epoch(timeline);",
+        "fence_races.synchronize_covers_no_later_free",
+    ),
+    Guard(
+        "pool/lease.c",
+        "advance_all(account, tenant, FINISHED, term);",
+        "term = ++terms_ended; advance_all(account, tenant, EPOCH, term + 1);"
+        "advance_all(account, tenant, FINISHED, term);",
+        "fence_races.tenants_wait_covers_no_later_free",
+    ),
+    # The tenants' other rules.
+    Guard(
+        "pool/idle.c",
+        "neighbour->ticket == ticket || !lane->tenant",
+        "true",
+        "fence_races.tenants_wait_covers_the_neighbour_of_a_later_free",
+        "== early is false",
+    ),
+    Guard(
+        "pool/lease.c",
+        "return timeline_finished(last, ticket);",
+        "return true;",
+        "handle_heirs.heir_gets_no_block_that_the_old_stream_still_writes",
+    ),
+    Guard(
+        "serve/free.c",
+        "if (stream->is == STREAM_PLAIN) stream_try_ticket(stream);",
+        "",
+        "handle_heirs.heir_gets_no_block_that_the_old_stream_still_writes",
+    ),
+    Guard(
+        "pool/lease.c",
+        "load_acquire(&last->key) != load_relaxed(&lease->stream_key)",
+        "false",
+        "handle_heirs.heir_gets_the_blocks_though_a_busy_stream_has_the_old_timeline",
+        "== block is false",
+    ),
+)
+
+
+class GuardError(Exception):
+    """Why one guard has not been shown to have a test."""
+
+
+class Copy:
+    """A copy of the tree, with the library and the tests built without optimisation."""
+
+    def __init__(self, folder: Path, cmake: str) -> None:
+        self.folder = folder
+        self.cmake = cmake
+        for name in FOLDERS:
+            shutil.copytree(ROOT / name, folder / name)
+        project = (ROOT / "CMakeLists.txt").read_text()
+        (folder / "CMakeLists.txt").write_text(project + NO_LINK_TIME_OPTIMIZATION)
+
+    def run_cmake(self, *arguments: str) -> None:
+        result = subprocess.run(
+            [self.cmake, *arguments], cwd=self.folder, capture_output=True, text=True
+        )
+        if result.returncode != 0:
+            raise GuardError(f"the build failed:\n{result.stderr}")
+
+    def configure(self, options: list[str]) -> None:
+        # Assertions are off, so that it is the test that notices. Edits leave unused variables.
+        ours = ("-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_C_FLAGS_RELEASE=-O0 -DNDEBUG -w")
+        self.run_cmake("-S", ".", "-B", "build", "-G", "Unix Makefiles", *options, *ours)
+
+    def build(self, *targets: str) -> None:
+        jobs = str(len(os.sched_getaffinity(0)))
+        self.run_cmake("--build", "build", "--parallel", jobs, "--target", *targets)
+
+    def run_test(self, test: str) -> subprocess.CompletedProcess[str]:
+        program, case = test.split(".")
+        command = [str(self.folder / "build/tests/guards" / f"test_{program}"), case]
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
+        environment["TENURE_DRIVER"] = "cpu"
+        try:
+            return subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=TEST_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise GuardError(f"{test} hangs") from None
+
+
+def without(guard: Guard, source: str) -> str:
+    pattern = r"\s+".join(map(re.escape, guard.code.split()))
+    edited, count = re.subn(pattern, lambda _: guard.replacement, source)
+    if count != 1:
+        raise GuardError(f"the code occurs {count} times; bring its entry in GUARDS up to date")
+    return edited
+
+
+def check_passes_with(guard: Guard, copy: Copy) -> None:
+    result = copy.run_test(guard.test)
+    if result.returncode != 0:
+        raise GuardError(f"{guard.test} fails with every guard in place:\n{result.stderr}")
+
+
+def check_fails_without(guard: Guard, copy: Copy) -> None:
+    path = copy.folder / "src" / guard.file
+    if not path.exists():
+        raise GuardError("the file is gone; bring its entry in GUARDS up to date")
+    source = path.read_text()
+    path.write_text(without(guard, source))
+    try:
+        copy.build("tenure/fast")  # the library alone, with no check of the other targets
+        result = copy.run_test(guard.test)
+    finally:
+        path.write_text(source)
+    if result.returncode == 0:
+        raise GuardError(f"{guard.test} still passes")
+    if guard.symptom not in result.stderr:
+        raise GuardError(f"{guard.test} fails, but not with {guard.symptom!r}:\n{result.stderr}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to CMake.")
+    parser.add_argument("--cmake", default="cmake", help="the CMake to build with")
+    arguments, options = parser.parse_known_args()
+    cmake = shutil.which(arguments.cmake)
+    if not cmake:
+        parser.error(f"there is no {arguments.cmake}")
+
+    failures: dict[Guard, GuardError] = {}
+    with tempfile.TemporaryDirectory(prefix="tenure-guards-") as folder:
+        copy = Copy(Path(folder), os.path.abspath(cmake))
+        try:
+            copy.configure(options)
+            copy.build(*sorted({f"test_{guard.test.split('.')[0]}" for guard in GUARDS}))
+        except GuardError as error:
+            print(error)
+            return 1
+        for check in (check_passes_with, check_fails_without):
+            for guard in (each for each in GUARDS if each not in failures):
+                try:
+                    check(guard, copy)
+                except GuardError as error:
+                    failures[guard] = error
+
+    for guard, failure in failures.items():
+        print(f"src/{guard.file}, `{guard.code}`: {failure}")
+    print(f"guards: {len(GUARDS) - len(failures)} of {len(GUARDS)} removals make their test fail")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
