@@ -5,8 +5,8 @@
 #include <Python.h>
 
 /* replay(sizes, slots, streams, slot_count, stream_count) returns the loop's nanoseconds. The
- * arguments are the fields of tenure._rmm_log.Log. The peaks are reset before the first event, and
- * every block is freed after the last. */
+ * arguments are the fields of tenure._trace.rmm_log.Log. The peaks are reset before the first
+ * event, and every block is freed after the last. */
 PyObject *replay(PyObject *module, PyObject *arguments);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef TENURE_API_ARGUMENTS_H
 #define TENURE_API_ARGUMENTS_H
 
+#include "base/sized.h"
 #include "ledger/ledger.h"
 
 #define fail_null(name) fail(TENURE_INVALID_ARGUMENT, "%s: `%s` is NULL", __func__, name)
@@ -13,6 +14,17 @@ tenure_status check_flags(uint32_t flags, uint32_t allowed, const char *use);
 
 /* Refuses NULL, and more bytes than any memory has. */
 tenure_status check_extent(const char *action, uintptr_t address, size_t bytes);
+
+/* Comes before any other use of the options, which may be NULL. Those of another release are
+ * replaced by `copy`. */
+static inline tenure_status accept_options(const tenure_alloc_options **options,
+                                           tenure_alloc_options *copy) {
+    const tenure_alloc_options *theirs = *options;
+    if (LIKELY(!theirs || theirs->size == sizeof *theirs))
+        return TENURE_OK;
+    *options = copy;
+    return sized_read(copy, theirs, tenure_alloc_options);
+}
 
 tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind,
                            struct request *request);
@@ -29,18 +41,6 @@ static inline tenure_status deliver(const struct request *request, void **block,
         *options->generation = request->generation;
     return TENURE_OK;
 }
-
-/* A caller's struct starts with its size, which is larger if it was compiled for a later release.
- * `size` is this release's. When a struct gains a field, its first size must stay acceptable. */
-
-/* Refuses a struct that is missing or whose size is not set. */
-tenure_status check_struct(const void *theirs, size_t size, const char *type);
-
-/* Also refuses later fields unless they are zero. */
-tenure_status check_input(const void *theirs, size_t size, const char *type);
-
-/* Fills all of a checked struct but its size. Later fields become zero. */
-void write_struct(void *theirs, const void *ours, size_t size);
 
 /* Takes TENURE_ALL_DEVICES too. */
 tenure_status check_device(int device);

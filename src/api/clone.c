@@ -6,7 +6,7 @@ static tenure_status read_original(struct walk *walk, const tenure_type *type, C
     if (stream == TENURE_STREAM_UNKNOWN)
         return fail(TENURE_INVALID_ARGUMENT,
                     "a deep copy needs a real stream, not the unknown one");
-    return schema_read(&walk->schema, type, check_input);
+    return schema_read(&walk->schema, type);
 }
 
 static tenure_status read_clone_options(const tenure_alloc_options *options, tenure_kind kind,
@@ -26,7 +26,10 @@ static tenure_status make_clone(void **clone, struct original original, const te
     *clone = NULL;
     struct request request = request_for(0);
     struct walk walk = {0};
-    tenure_status status = options ? read_clone_options(options, kind, &request) : TENURE_OK;
+    tenure_alloc_options copy;
+    tenure_status status = accept_options(&options, &copy);
+    if (!status && options)
+        status = read_clone_options(options, kind, &request);
     if (!status && !(status = read_original(&walk, type, original.stream)) && original.root &&
         original.count) {
         if (kind == TENURE_HOST)

@@ -26,7 +26,7 @@ tenure_status tenure_heap_clear(int device) {
 
 tenure_status tenure_get_heap_info(int device, tenure_heap_info *info) {
     CUdevice exists;
-    tenure_status status = check_struct(info, sizeof *info, "tenure_heap_info");
+    tenure_status status = sized_check(info, tenure_heap_info);
     if (status || (status = device_handle(device, &exists)))
         return status;
     tenure_heap_info found = {0};
@@ -34,6 +34,6 @@ tenure_status tenure_get_heap_info(int device, tenure_heap_info *info) {
         heap_try_to_settle(heap_at(device), STREAMS_ONLY);
         found = heap_info(heap_at(device));
     }
-    write_struct(info, &found, sizeof found);
+    sized_write(info, &found);
     return TENURE_OK;
 }

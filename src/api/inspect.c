@@ -22,7 +22,7 @@ static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device
                                 tenure_stats *stats) {
     if (kind < TENURE_DEVICE || kind > TENURE_KERNEL)
         return refuse_kind(kind);
-    tenure_status status = check_struct(stats, sizeof *stats, "tenure_stats");
+    tenure_status status = sized_check(stats, tenure_stats);
     if (status ||
         ((kind == TENURE_DEVICE || kind == TENURE_KERNEL) && (status = check_device(device))))
         return status;
@@ -39,7 +39,7 @@ static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device
             add_stats(&sum, heap_stats(heap, SINCE_THE_RESET));
         }
     }
-    write_struct(stats, &sum, sizeof sum);
+    sized_write(stats, &sum);
     return TENURE_OK;
 }
 
@@ -68,7 +68,7 @@ tenure_status tenure_reset_peaks(void) {
 }
 
 tenure_status tenure_query(const void *address, tenure_address_info *info) {
-    tenure_status status = check_struct(info, sizeof *info, "tenure_address_info");
+    tenure_status status = sized_check(info, tenure_address_info);
     if (status)
         return status;
     struct fate fate;
@@ -78,7 +78,7 @@ tenure_status tenure_query(const void *address, tenure_address_info *info) {
         found.pinned = ledger_ask_driver((uintptr_t)address, NULL).pinned;
     }
     found.orphaned = found.generation && fate.origin && context_is_dead(fate.origin);
-    write_struct(info, &found, sizeof found);
+    sized_write(info, &found);
     return TENURE_OK;
 }
 

@@ -16,7 +16,10 @@ static tenure_status allocate(void **block, size_t bytes, tenure_kind kind, tenu
     if (UNLIKELY(kind < TENURE_DEVICE || kind > TENURE_SHARED))
         return refuse_kind(kind);
     struct request request = request_for(bytes);
-    tenure_status status = options ? read_options(options, kind, &request) : TENURE_OK;
+    tenure_alloc_options copy;
+    tenure_status status = accept_options(&options, &copy);
+    if (!status && options)
+        status = read_options(options, kind, &request);
     if (!status && options && UNLIKELY(options->flags & TENURE_KERNEL_FREE) && bytes)
         status = offer_alloc(stream, &request);
     else if (!status && LIKELY(bytes))
@@ -77,8 +80,10 @@ tenure_status tenure_adopt(void *block, size_t bytes, tenure_kind kind, tenure_d
         return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %p: it has no bytes", block);
     struct request request = request_for(bytes);
     request.address = (uintptr_t)block;
+    tenure_alloc_options copy;
     tenure_status status = check_extent("adopt", (uintptr_t)block, bytes);
-    if (status || (options && (status = read_plain_options(options, "an adoption", &request))) ||
+    if (status || (status = accept_options(&options, &copy)) ||
+        (options && (status = read_plain_options(options, "an adoption", &request))) ||
         (status = foreign_adopt(kind, &request, deleter, argument)))
         return status;
     return deliver(&request, &block, options);

@@ -11,14 +11,12 @@
 enum { MOST_ARRAYS = 1024 };
 
 static tenure_status check_array(const tenure_pipeline_array *array, size_t index) {
-    tenure_status status = check_input(array, sizeof *array, "tenure_pipeline_array");
-    if (status)
-        return status;
     if (!array->role || array->role & ~(uint64_t)(TENURE_PIPELINE_INPUT | TENURE_PIPELINE_OUTPUT))
         return fail(TENURE_INVALID_ARGUMENT,
                     "the role of array %zu is %#" PRIx64
                     "; make it TENURE_PIPELINE_INPUT, TENURE_PIPELINE_OUTPUT or both",
                     index, array->role);
+    tenure_status status = TENURE_OK;
     size_t bytes;
     if (__builtin_mul_overflow(array->rows, array->row_bytes, &bytes))
         bytes = SIZE_MAX;
@@ -39,37 +37,37 @@ tenure_status tenure_pipeline_create(tenure_pipeline **pipeline,
     if (!count || count > MOST_ARRAYS)
         return fail(TENURE_INVALID_ARGUMENT, "a pipeline takes 1 to %d arrays, not %zu",
                     MOST_ARRAYS, count);
-    options = options ? options : &defaults;
-    tenure_status status = check_input(options, sizeof *options, "tenure_pipeline_options");
-    if (status || (status = check_struct(arrays, sizeof *arrays, "tenure_pipeline_array")))
+    tenure_pipeline_options chosen;
+    tenure_status status =
+        sized_read(&chosen, options ? options : &defaults, tenure_pipeline_options);
+    if (status || (status = sized_check(arrays, tenure_pipeline_array)))
         return status;
-    if (options->stream == TENURE_STREAM_UNKNOWN)
+    if (chosen.stream == TENURE_STREAM_UNKNOWN)
         return fail(TENURE_INVALID_ARGUMENT, "a pipeline needs a real stream, not the unknown one");
 
     tenure_pipeline_array *own = malloc(count * sizeof *own);
     if (!own)
         return fail_bookkeeping();
-    /* The caller's structs may be those of a later release, and larger. */
+    /* The caller's structs may be those of another release, and of another size. */
     for (size_t i = 0; !status && i < count; i++) {
         const tenure_pipeline_array *array =
             (const void *)((const char *)arrays + i * arrays->size);
-        if (!(status = check_array(array, i)))
-            own[i] = *array;
+        if (!(status = sized_read(&own[i], array, tenure_pipeline_array)))
+            status = check_array(&own[i], i);
     }
     if (!status)
-        return pipeline_create(own, count, options, pipeline);
+        return pipeline_create(own, count, &chosen, pipeline);
     free(own);
     return status;
 }
 
 tenure_status tenure_pipeline_next(tenure_pipeline *pipeline, tenure_chunk *chunk) {
-    tenure_status status =
-        pipeline ? check_struct(chunk, sizeof *chunk, "tenure_chunk") : fail_null("pipeline");
+    tenure_status status = pipeline ? sized_check(chunk, tenure_chunk) : fail_null("pipeline");
     if (status)
         return status;
     tenure_chunk next;
     status = pipeline_next(pipeline, &next);
-    write_struct(chunk, &next, sizeof next);
+    sized_write(chunk, &next);
     return status;
 }
 

@@ -52,8 +52,9 @@ tenure_status tenure_import(void **block, size_t *bytes, const char *token,
     if (!block || !token)
         return fail_null(block ? "token" : "block");
     struct token read;
+    tenure_alloc_options copy;
     tenure_status status = token_read(token, &read);
-    if (status)
+    if (status || (status = accept_options(&options, &copy)))
         return status;
     struct request request = request_for(read.bytes);
     if ((options && (status = read_plain_options(options, "an import", &request))) ||

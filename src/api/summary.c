@@ -58,7 +58,7 @@ static void append(const char *path, const char *text, size_t length) {
 /* A library's destructor runs after the program's own exit handlers, and so sees their frees. */
 __attribute__((destructor)) static void write_summary(void) {
     if (!accounts_are_our_own() || !option_value(OPTION_SUMMARY_FILE) ||
-        !locks_come_free(LOCK_REGISTRY))
+        !locks_come_free(FIRST_INNER_LOCK))
         return;
     char *text = NULL;
     size_t length = 0;

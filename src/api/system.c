@@ -71,33 +71,33 @@ tenure_status tenure_get_option(size_t index, tenure_option_info *info) {
     if (index >= OPTION_COUNT)
         return fail(TENURE_INVALID_ARGUMENT, "there is no option %zu: there are %d", index,
                     OPTION_COUNT);
-    tenure_status status = check_struct(info, sizeof *info, "tenure_option_info");
+    tenure_status status = sized_check(info, tenure_option_info);
     if (status)
         return status;
     tenure_option_info found = {0};
     option_describe((enum option)index, &found);
-    write_struct(info, &found, sizeof found);
+    sized_write(info, &found);
     return TENURE_OK;
 }
 
 tenure_status tenure_get_driver_info(tenure_driver_info *info) {
     tenure_driver_info found = {0};
-    tenure_status status = check_struct(info, sizeof *info, "tenure_driver_info");
+    tenure_status status = sized_check(info, tenure_driver_info);
     if (status || (status = device_count(&found.device_count)))
         return status;
     found.name = driver_name();
     found.library = driver_library();
     found.version = driver_version();
     found.context_fences = cuda.context_record_event != NULL;
-    write_struct(info, &found, sizeof found);
+    sized_write(info, &found);
     return TENURE_OK;
 }
 
 tenure_status tenure_get_device_info(int device, tenure_device_info *info) {
     tenure_device_info found = {0};
-    tenure_status status = check_struct(info, sizeof *info, "tenure_device_info");
+    tenure_status status = sized_check(info, tenure_device_info);
     if (status || (status = device_describe(device, &found)))
         return status;
-    write_struct(info, &found, sizeof found);
+    sized_write(info, &found);
     return TENURE_OK;
 }

@@ -68,7 +68,7 @@ tenure_status tenure_tenant_set_limit(tenure_owner owner, int device, uint64_t b
 
 tenure_status tenure_tenant_get_info(tenure_owner owner, tenure_kind kind, int device,
                                      tenure_tenant_info *info) {
-    tenure_status status = check_struct(info, sizeof *info, "tenure_tenant_info");
+    tenure_status status = sized_check(info, tenure_tenant_info);
     if (status || (status = check_tenant(owner, kind, device)))
         return status;
     tenure_tenant_info sum = {0};
@@ -83,6 +83,6 @@ tenure_status tenure_tenant_get_info(tenure_owner owner, tenure_kind kind, int d
         sum.releases += part.releases;
         sum.retries += part.retries;
     }
-    write_struct(info, &sum, sizeof sum);
+    sized_write(info, &sum);
     return TENURE_OK;
 }

@@ -1,15 +1,24 @@
 #include "base/lock.h"
 
+#include "base/thread.h"
+
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
-/* Most critical sections end within the spins. Sleeping comes last, and lets a holder of lower
- * priority run. */
+/* A wait begins with spins, within which most critical sections end. A polling loop then yields,
+ * and at last sleeps between its polls. */
 enum { SPIN_ROUNDS = 8, YIELD_ROUNDS = 24, SLEEP_NANOSECONDS = 100000 };
+
+/* A release can overlook a waiter that has only just announced itself, so that waiter looks again
+ * soon. All others do now and then, in case a woken thread never returns from a signal handler. */
+enum { FIRST_SLEEP_NANOSECONDS = 200000, LONG_SLEEP_NANOSECONDS = 200000000 };
 
 static _Atomic(struct lock *) ranks[LOCK_RANKS];
 
 void lock_init(struct lock *lock, enum lock_rank rank) {
+    lock->rank = rank;
     lock->next = atomic_load(&ranks[rank]);
     while (!atomic_compare_exchange_weak(&ranks[rank], &lock->next, lock)) {
     }
@@ -36,12 +45,50 @@ void back_off(unsigned *round) {
     ++*round;
 }
 
+/* A release wakes one sleeper and clears `contended`. That thread sets it again, also if it gets
+ * the lock, and so passes the turn on to the next. */
 SLOW_PATH void lock_contend(struct lock *lock) {
-    unsigned round = 0;
-    do {
+    for (unsigned round = 0; round < SPIN_ROUNDS;) {
         back_off(&round);
-    } while (load_relaxed(&lock->holder) || !lock_try(lock));
+        if (!load_relaxed(&lock->holder) && lock_seize(lock))
+            return;
+    }
+    for (;;) {
+        bool announced = atomic_exchange(&lock->contended, 1);
+        if (lock_seize(lock))
+            return;
+        long nanoseconds = announced ? LONG_SLEEP_NANOSECONDS : FIRST_SLEEP_NANOSECONDS;
+        thread_sleep_on(&lock->contended, 1, &(struct timespec){.tv_nsec = nanoseconds});
+    }
 }
+
+__attribute__((cold)) SLOW_PATH void lock_wake_one(struct lock *lock) {
+    store_relaxed(&lock->contended, 0);
+    thread_wake(&lock->contended, 1);
+}
+
+#ifndef NDEBUG
+static _Thread_local uint64_t ranks_held;
+static_assert(LOCK_RANKS <= 64, "each rank needs a bit");
+
+bool holds_no_lock_from(enum lock_rank first) {
+    return !(ranks_held >> first);
+}
+
+void lock_note_taking(const struct lock *lock) {
+    if (!holds_no_lock_from(lock->rank)) {
+        (void)fprintf(stderr, "tenure: a lock of rank %d is taken while one of rank %u is held\n",
+                      lock->rank, log2_floor(ranks_held));
+        abort();
+    }
+    ranks_held |= UINT64_C(1) << lock->rank;
+}
+
+void lock_note_releasing(const struct lock *lock) {
+    assert(lock_is_held(lock));
+    ranks_held &= ~(UINT64_C(1) << lock->rank);
+}
+#endif
 
 uint64_t clock_milliseconds(void) {
     struct timespec now = {0};
@@ -62,30 +109,31 @@ bool locks_come_free(enum lock_rank first) {
 bool this_thread_holds_a_lock(void) {
     for (int rank = 0; rank < LOCK_RANKS; rank++)
         for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
-            if (load_relaxed(&lock->holder) == this_thread())
+            if (lock_is_held(lock))
                 return true;
     return false;
 }
 
 static void before_fork(void) {
-    for (int rank = LOCK_DRIVER + 1; rank < LOCK_RANKS; rank++)
+    for (int rank = FIRST_INNER_LOCK; rank < LOCK_RANKS; rank++)
         for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
-            lock_acquire(lock);
+            if (!lock_seize(lock))
+                lock_contend(lock);
 }
 
 /* Last rank first: a lock made once its registry is open again must not be taken for ours. */
 static void release_down_to(int first_rank) {
     for (int rank = LOCK_RANKS - 1; rank >= first_rank; rank--)
         for (struct lock *lock = atomic_load(&ranks[rank]); lock; lock = lock->next)
-            lock_release(lock);
+            lock_open(lock);
 }
 
 static void after_fork_in_parent(void) {
-    release_down_to(LOCK_DRIVER + 1);
+    release_down_to(FIRST_INNER_LOCK);
 }
 
 static void after_fork_in_child(void) {
-    release_down_to(LOCK_DRIVER);
+    release_down_to(0);
 }
 
 AT_LOAD(watch_forks) {

@@ -1,44 +1,99 @@
 /* Locks that cost one atomic instruction, and that a fork leaves in a usable state.
  *
- * A lock lives for ever. One that is not static is initialised under a lock of an earlier rank, so
- * that a fork cannot miss it. */
+ * A lock lives for ever. An inner lock that is not static is initialised under an earlier inner
+ * one, so that a fork cannot miss it. Debug builds assert the order below on every acquisition. */
 #ifndef TENURE_BASE_LOCK_H
 #define TENURE_BASE_LOCK_H
 
+#include "base/load.h"
 #include "base/util.h"
 
 #include <pthread.h>
 
-/* A thread takes locks in this order, and holds one of each later rank at most. */
+/* A thread takes locks in this order, and holds at most one of each rank. */
 enum lock_rank {
-    /* The only rank held across driver calls. A fork does not wait for these, since the driver's
-     * own fork handler may be what their holder is waiting for; the child just opens them. */
-    LOCK_DRIVER,
-    LOCK_REGISTRY,
+    /* The outer locks, which alone may be held across a driver call. A fork does not wait for them,
+     * since their holder may be waiting for the driver's own fork handler. The child opens them. */
+    LOCK_HEAP_SHAPE,
+    LOCK_GUARD,
+    LOCK_HEAP_WORK,
+    LOCK_HEAP_WATCH,
+    LOCK_UNREGISTER,
+    LOCK_REGISTER,
+    LOCK_GROWTH,
+    LOCK_LEASES,
+    LOCK_CAPTURES,
+    LOCK_STREAMS,
+    LOCK_TIMELINE,
+    LOCK_CONTEXTS,
+
+    /* The inner locks. These first ones guard the making of records. */
+    LOCK_HEAPS,
+    FIRST_INNER_LOCK = LOCK_HEAPS,
+    LOCK_POOLS,
+    LOCK_SOURCES,
+    LOCK_TENANTS,
+    LOCK_CHILDREN,
+    LOCK_OWNERS,
+    LOCK_ACCOUNTS,
+    LOCK_LINKS,
+    LOCK_SERVER,
+    LOCK_PIPE,
+    LOCK_TRACE,
+
+    /* Those of an allocation and a free. */
     LOCK_ACCOUNT,
     LOCK_TALLY,
     LOCK_OWNER,
-    LOCK_LIST,
+
+    /* Each of these guards one list or record. */
+    LOCK_HEAP,
+    LOCK_LOANS,
+    LOCK_RANGES,
+    LOCK_PINS,
+    LOCK_PENDING,
+    LOCK_HANDLERS,
+    LOCK_DEFERRED,
+    LOCK_GRAPHS,
+    LOCK_FENCES,
+    LOCK_REGIONS,
+    LOCK_CREW,
+    LOCK_NVTX,
+    LOCK_DRIVER,
+    LOCK_OPTIONS,
     LOCK_TABLE,
     LOCK_RANKS
 };
 
 struct lock {
-    _Atomic uintptr_t holder; /* zero if it is free */
-    struct lock *next;        /* of the same rank */
+    _Atomic uintptr_t holder;   /* zero if it is free */
+    _Atomic uint32_t contended; /* a thread may be asleep on this word */
+    enum lock_rank rank;
+    struct lock *next; /* of the same rank */
 };
 
 void lock_init(struct lock *lock, enum lock_rank rank);
 void lock_contend(struct lock *lock);
+void lock_wake_one(struct lock *lock);
 
-/* Runs when the library is loaded, ahead of the constructors of a program that links it. */
-#define AT_LOAD(name) __attribute__((constructor)) static void name(void)
-
-#define STATIC_LOCK(name, rank)                                                                    \
-    static struct lock name;                                                                       \
+/* Defines a lock that other files may use, if a header declares it. */
+#define DEFINE_LOCK(name, its_rank)                                                                \
+    struct lock name = {.rank = (its_rank)};                                                       \
     AT_LOAD(name##_init) {                                                                         \
-        lock_init(&(name), rank);                                                                  \
+        lock_init(&(name), its_rank);                                                              \
     }
+
+#define STATIC_LOCK(name, rank) static DEFINE_LOCK(name, rank)
+
+#ifdef NDEBUG
+#define lock_note_taking(lock) ((void)0)
+#define lock_note_releasing(lock) ((void)0)
+#else
+void lock_note_taking(const struct lock *lock);
+void lock_note_releasing(const struct lock *lock);
+/* For assertions: whether this thread holds no lock of that rank or a later one. */
+bool holds_no_lock_from(enum lock_rank first);
+#endif
 
 /* No other living thread has this number, and a forked child keeps it. */
 static inline uintptr_t this_thread(void) {
@@ -51,18 +106,32 @@ static inline uintptr_t this_thread(void) {
 #endif
 }
 
-static inline bool lock_try(struct lock *lock) {
+static inline bool lock_is_held(const struct lock *lock) {
+    return load_relaxed(&lock->holder) == this_thread();
+}
+
+static inline bool lock_seize(struct lock *lock) {
     return atomic_compare_exchange_strong_explicit(&lock->holder, &(uintptr_t){0}, this_thread(),
                                                    memory_order_acquire, memory_order_relaxed);
 }
 
 static inline void lock_acquire(struct lock *lock) {
-    if (UNLIKELY(!lock_try(lock)))
+    lock_note_taking(lock);
+    if (UNLIKELY(!lock_seize(lock)))
         lock_contend(lock);
 }
 
-static inline void lock_release(struct lock *lock) {
+/* A plain store and a plain load: lock_contend() makes up for the barrier between them. */
+static inline void lock_open(struct lock *lock) {
     store_release(&lock->holder, 0);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (UNLIKELY(load_relaxed(&lock->contended)))
+        lock_wake_one(lock);
+}
+
+static inline void lock_release(struct lock *lock) {
+    lock_note_releasing(lock);
+    lock_open(lock);
 }
 
 /* Far longer than another thread holds a lock, unless it waits for the device. */

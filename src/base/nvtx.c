@@ -14,7 +14,7 @@ const bool nvtx_is_built_in = true;
 
 static nvtxDomainHandle_t our_domain;
 
-STATIC_LOCK(slabs_lock, LOCK_LIST)
+STATIC_LOCK(slabs_lock, LOCK_NVTX)
 static struct map slabs; /* the tool's handle for each */
 
 static void create_domain(void) {

@@ -60,7 +60,7 @@ static struct setting {
 static _Atomic bool loaded;
 static _Atomic unsigned bad_count;
 
-STATIC_LOCK(options_lock, LOCK_LIST)
+STATIC_LOCK(options_lock, LOCK_OPTIONS)
 
 static bool parse(const struct definition *definition, const char *text, uint64_t *value) {
     *value = 0;
@@ -116,6 +116,7 @@ static void load_variable(const struct definition *definition, struct setting *s
 static void load_variables(void) {
     if (load_acquire(&loaded))
         return;
+    load_ensure();
     lock_acquire(&options_lock);
     for (int option = 0; !load_relaxed(&loaded) && option < OPTION_COUNT; option++)
         load_variable(&definitions[option], &settings[option]);

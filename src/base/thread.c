@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -24,10 +25,22 @@ void thread_restore_signals(const sigset_t *before) {
     pthread_sigmask(SIG_SETMASK, before, NULL);
 }
 
+/* A lock may be taken or released between a failed call and the reading of its errno. */
+static void futex(_Atomic uint32_t *word, int operation, uint32_t value,
+                  const struct timespec *limit) {
+    int error = errno;
+    syscall(SYS_futex, word, operation, value, limit, NULL, 0);
+    errno = error;
+}
+
 void thread_sleep_on(_Atomic uint32_t *word, uint32_t seen, const struct timespec *limit) {
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, limit, NULL, 0);
+    futex(word, FUTEX_WAIT_PRIVATE, seen, limit);
+}
+
+void thread_wake(_Atomic uint32_t *word, uint32_t most) {
+    futex(word, FUTEX_WAKE_PRIVATE, most, NULL);
 }
 
 void thread_wake_all(_Atomic uint32_t *word) {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    thread_wake(word, INT_MAX);
 }

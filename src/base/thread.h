@@ -18,6 +18,7 @@ void thread_restore_signals(const sigset_t *before);
 /* Sleeps while the word is as `seen`, up to the limit if there is one, and may return early. Unlike
  * a condition variable's, a sleeper whose signal handler never returns holds nobody up. */
 void thread_sleep_on(_Atomic uint32_t *word, uint32_t seen, const struct timespec *limit);
+void thread_wake(_Atomic uint32_t *word, uint32_t most);
 void thread_wake_all(_Atomic uint32_t *word);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef TENURE_BASE_UTIL_H
 #define TENURE_BASE_UTIL_H
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>

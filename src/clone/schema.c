@@ -1,18 +1,18 @@
 #include "clone/schema.h"
 
 #include "base/map.h"
+#include "base/sized.h"
 #include "placement/block.h"
 
 #include <stdlib.h>
 
 struct reading {
     struct schema *schema;
-    struct_check check;
     struct map numbers; /* of the types that have a shape */
 };
 
-static tenure_status check_type(const struct reading *reading, const tenure_type *type) {
-    tenure_status status = reading->check(type, sizeof *type, "tenure_type");
+static tenure_status read_type(tenure_type *type, const tenure_type *theirs) {
+    tenure_status status = sized_read(type, theirs, tenure_type);
     if (status)
         return status;
     if (!type->name)
@@ -28,9 +28,10 @@ static tenure_status check_type(const struct reading *reading, const tenure_type
     return TENURE_OK;
 }
 
-static tenure_status number_of(struct reading *reading, const tenure_type *type, uint16_t *number) {
+static tenure_status number_of(struct reading *reading, const tenure_type *theirs,
+                               const tenure_type *type, uint16_t *number) {
     struct schema *schema = reading->schema;
-    uint64_t *known = map_add(&reading->numbers, (uintptr_t)type);
+    uint64_t *known = map_add(&reading->numbers, (uintptr_t)theirs);
     if (!known)
         return fail_bookkeeping();
     if (!*known) {
@@ -40,7 +41,7 @@ static tenure_status number_of(struct reading *reading, const tenure_type *type,
         if (!shapes)
             return fail_bookkeeping();
         schema->shapes = shapes;
-        shapes[schema->count] = (struct shape){.type = type, .bytes = type->bytes};
+        shapes[schema->count] = (struct shape){.type = *type, .bytes = type->bytes};
         *known = schema->count++;
     }
     *number = (uint16_t)*known;
@@ -52,7 +53,8 @@ static bool fits(size_t offset, size_t count, size_t bytes, const tenure_type *t
 }
 
 /* What is wrong with the field, or NULL. */
-static const char *fault_of(const tenure_field *field, const tenure_type *type) {
+static const char *fault_of(const tenure_field *field, const tenure_type *target,
+                            const tenure_type *type) {
     bool string = field->flags & TENURE_STRING;
     if (field->flags & ~(uint32_t)TENURE_STRING)
         return "has flags that are no tenure_field_flags";
@@ -66,7 +68,7 @@ static const char *fault_of(const tenure_field *field, const tenure_type *type) 
         return "has both a count field and a fixed count; set one";
     if (string && (field->target || field->count_bytes || field->count || field->element_bytes > 1))
         return "is a string, which has no type or count";
-    if (field->target && field->element_bytes && field->element_bytes != field->target->bytes)
+    if (field->target && field->element_bytes && field->element_bytes != target->bytes)
         return "has `element_bytes` that differ from its target's size; it may be the wrong type";
     if (!string && !field->target && !field->element_bytes)
         return "does not say what it points to; set `target` or `element_bytes`";
@@ -74,27 +76,27 @@ static const char *fault_of(const tenure_field *field, const tenure_type *type) 
 }
 
 static tenure_status read_link(struct reading *reading, const tenure_type *type,
-                               const tenure_field *field, struct link *link) {
-    tenure_status status = reading->check(field, sizeof *field, "tenure_field");
-    if (status || (field->target && (status = check_type(reading, field->target))))
+                               const tenure_field *theirs, struct link *link) {
+    tenure_field *field = &link->field;
+    tenure_type target = {0};
+    tenure_status status = sized_read(field, theirs, tenure_field);
+    if (status || (field->target && (status = read_type(&target, field->target))))
         return status;
     if (!field->name)
         return fail(TENURE_INVALID_ARGUMENT, "a field of %s has no name; errors need one",
                     type->name);
-    const char *fault = fault_of(field, type);
+    const char *fault = fault_of(field, &target, type);
     if (fault)
         return fail(TENURE_INVALID_ARGUMENT, "the field %s.%s %s", type->name, field->name, fault);
 
-    link->field = *field;
-    link->field.pointers = larger(field->pointers, 1);
-    link->field.count = larger(field->count, 1);
-    link->field.element_bytes =
-        field->target ? field->target->bytes : larger(field->element_bytes, 1);
+    field->pointers = larger(field->pointers, 1);
+    field->count = larger(field->count, 1);
+    field->element_bytes = field->target ? target.bytes : larger(field->element_bytes, 1);
     if (!field->count_bytes && !(field->flags & TENURE_STRING) &&
-        link->field.count <= BLOCK_MAX_BYTES / link->field.element_bytes)
-        link->bytes = link->field.count * link->field.element_bytes;
-    bool plain = !field->target || !field->target->field_count;
-    return plain ? TENURE_OK : number_of(reading, field->target, &link->target);
+        field->count <= BLOCK_MAX_BYTES / field->element_bytes)
+        link->bytes = field->count * field->element_bytes;
+    return target.field_count ? number_of(reading, field->target, &target, &link->target)
+                              : TENURE_OK;
 }
 
 /* The bytes of a field's pointers, or of its count. */
@@ -144,12 +146,13 @@ static tenure_status check_overlaps(const tenure_type *type, const struct link *
 }
 
 static tenure_status read_shape(struct reading *reading, size_t number) {
-    const tenure_type *type = reading->schema->shapes[number].type;
+    const tenure_type copy = reading->schema->shapes[number].type; /* the shapes may move */
+    const tenure_type *type = &copy;
     struct link *links = calloc(type->field_count + 1, sizeof *links);
     tenure_status status = links ? TENURE_OK : fail_bookkeeping();
     reading->schema->shapes[number].links = links;
     reading->schema->shapes[number].links_end = links ? links + type->field_count : NULL;
-    /* The fields of a later release are longer, so each says where the next is. */
+    /* The fields of another release have another size, so each says where the next is. */
     const tenure_field *field = type->fields;
     for (size_t i = 0; i < type->field_count && !status; i++)
         if (!(status = read_link(reading, type, field, &links[i])))
@@ -157,16 +160,17 @@ static tenure_status read_shape(struct reading *reading, size_t number) {
     return status ? status : check_overlaps(type, links);
 }
 
-tenure_status schema_read(struct schema *schema, const tenure_type *root, struct_check check) {
-    struct reading reading = {.schema = schema, .check = check};
-    tenure_status status = check_type(&reading, root);
+tenure_status schema_read(struct schema *schema, const tenure_type *root) {
+    struct reading reading = {.schema = schema};
+    tenure_type type;
+    tenure_status status = read_type(&type, root);
     if (status)
         return status;
     if (!(schema->shapes = calloc(1, sizeof *schema->shapes)))
         return fail_bookkeeping();
     schema->count = 1;
     uint16_t number;
-    status = number_of(&reading, root, &number);
+    status = number_of(&reading, root, &type, &number);
     for (size_t next = 1; next < schema->count && !status; next++)
         status = read_shape(&reading, next);
     map_clear(&reading.numbers);

@@ -8,13 +8,13 @@
 #define PLAIN_SHAPE 0
 
 struct link {
-    tenure_field field; /* with its defaults filled in */
+    tenure_field field; /* with its defaults filled in; its `target` is the program's */
     size_t bytes;       /* that each pointer leads to, or zero if that must be measured */
     uint16_t target;    /* the shape */
 };
 
 struct shape {
-    const tenure_type *type;
+    tenure_type type;
     size_t bytes;
     struct link *links, *links_end;
 };
@@ -25,11 +25,8 @@ struct schema {
     size_t count;
 };
 
-/* Refuses a struct of the caller's whose size is wrong. */
-typedef tenure_status (*struct_check)(const void *theirs, size_t size, const char *type);
-
 /* The schema starts zeroed, and must be cleared in the end. */
-tenure_status schema_read(struct schema *schema, const tenure_type *root, struct_check check);
+tenure_status schema_read(struct schema *schema, const tenure_type *root);
 void schema_clear(struct schema *schema);
 
 #endif

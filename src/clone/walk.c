@@ -197,7 +197,7 @@ static tenure_status visit(struct walk *walk, struct visits *visits, uint16_t sh
     for (const struct link *link = shape->links; link < shape->links_end; link++) {
         for (size_t index = 0; index < link->field.pointers; index++) {
             tenure_status status =
-                follow(walk, (struct site){shape->type, link, element, index}, parent);
+                follow(walk, (struct site){&shape->type, link, element, index}, parent);
             if (status)
                 return status;
         }
@@ -232,7 +232,7 @@ static tenure_status visit_all(struct walk *walk, struct visits *visits, size_t 
 }
 
 FAST_PATH tenure_status walk_from(struct walk *walk, uintptr_t root, size_t count) {
-    const tenure_type *type = walk->schema.shapes[1].type;
+    const tenure_type *type = &walk->schema.shapes[1].type;
     tenure_status status = check_room(walk, (struct site){.type = type}, root, count, type->bytes);
     const struct link link = {.field = {.element_bytes = type->bytes, .count = count}, .target = 1};
     if (!status)

@@ -12,7 +12,7 @@ DEFINE_TABLE(context_table, struct context, 1U << 20)
 
 /* Guards changes to the list and to markers. Readers take no lock: an unlinked record keeps its
  * `next`, so a walk that stands on it still reaches the rest. */
-STATIC_LOCK(contexts_lock, LOCK_DRIVER)
+STATIC_LOCK(contexts_lock, LOCK_CONTEXTS)
 static _Atomic(struct context *) contexts;
 
 struct context *context_at(uint32_t number) {

@@ -1,6 +1,5 @@
 #include "driver/driver.h"
 
-#include "base/lock.h"
 #include "base/options.h"
 
 #include <dlfcn.h>
@@ -13,41 +12,59 @@ enum { OLDEST_VERSION = 12000 };
 enum need { OPTIONAL, REQUIRED };
 
 struct library {
-    const char *name;
     char path[PATH_MAX];
     int version;
     struct driver_calls calls;
-    _Atomic bool tried, loaded;
 };
 
-static struct library libraries[] = {
-    [DRIVER_CUDA] = {.name = "cuda"},
-    [DRIVER_CPU] = {.name = "cpu"},
-};
+/* Each is filled once, under the lock. */
+static struct library libraries[DRIVER_CPU + 1];
+static _Atomic bool tried[DRIVER_CPU + 1], loaded[DRIVER_CPU + 1];
 static const struct library *started;
 
-struct driver_calls cuda;
+struct driver_calls driver_table;
 _Atomic bool driver_ready;
-static _Atomic bool initialised, forked;
+static _Atomic unsigned initialisations; /* that have succeeded or are under way */
+static _Atomic bool forked;
 
+/* It is never held across dlopen() or cuInit(). Those wait for the loader, which may be running a
+ * constructor that allocates. So threads that start the driver at once each do all of the work. */
 STATIC_LOCK(start_lock, LOCK_DRIVER)
 
+static char cpu_path[PATH_MAX];
+static _Atomic bool cpu_path_is_known;
+
 static void after_fork_in_child(void) {
-    atomic_store(&forked, atomic_load(&initialised));
+    atomic_store(&forked, atomic_load(&initialisations) != 0);
     atomic_store(&driver_ready, false);
 }
 
-/* The CPU driver lies beside this library. Its path is fixed at load, before any chdir(). */
-AT_LOAD(find_libraries) {
-    (void)snprintf(libraries[DRIVER_CUDA].path, PATH_MAX, "libcuda.so.1");
+AT_LOAD(watch_forks) {
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+/* The CPU driver lies beside this library. */
+static void locate_cpu_driver(char path[PATH_MAX]) {
     char own[PATH_MAX];
     Dl_info info;
     const char *slash = NULL;
     if (dladdr(libraries, &info) && realpath(info.dli_fname, own))
         slash = strrchr(own, '/');
-    (void)snprintf(libraries[DRIVER_CPU].path, PATH_MAX, "%.*slibtenure_cpu_driver.so",
+    (void)snprintf(path, PATH_MAX, "%.*slibtenure_cpu_driver.so",
                    slash ? (int)(slash + 1 - own) : 0, own);
-    pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+/* Before the program can call chdir(). */
+__attribute__((constructor)) static void note_cpu_path(void) {
+    locate_cpu_driver(cpu_path);
+    store_release(&cpu_path_is_known, true);
+}
+
+static void choose_path(uint64_t choice, char path[PATH_MAX]) {
+    if (choice == DRIVER_CPU && !load_acquire(&cpu_path_is_known))
+        locate_cpu_driver(path);
+    else
+        (void)snprintf(path, PATH_MAX, "%s", choice == DRIVER_CPU ? cpu_path : "libcuda.so.1");
 }
 
 static tenure_status find_calls(struct library *library, PFN_cuGetProcAddress_v12000 find) {
@@ -75,13 +92,12 @@ static tenure_status find_calls(struct library *library, PFN_cuGetProcAddress_v1
     return TENURE_OK;
 }
 
-static tenure_status load(struct library *library) {
-    if (load_relaxed(&library->loaded))
-        return TENURE_OK;
+static tenure_status open_library(uint64_t choice, struct library *library) {
+    choose_path(choice, library->path);
     void *handle = dlopen(library->path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         return fail(TENURE_NO_DRIVER, "cannot load the CUDA driver (%s). %s", dlerror(),
-                    library == &libraries[DRIVER_CPU]
+                    choice == DRIVER_CPU
                         ? "The CPU driver belongs in the same folder as libtenure.so"
                         : "Install NVIDIA's driver, or set TENURE_DRIVER=cpu to simulate a GPU");
 
@@ -97,10 +113,22 @@ static tenure_status load(struct library *library) {
                     "the driver is too old: it supports CUDA %d.%d, and Tenure needs 12.0. Install "
                     "NVIDIA's driver 525 or later",
                     library->version / 1000, library->version % 1000 / 10);
+    return find_calls(library, find);
+}
 
-    tenure_status status = find_calls(library, find);
-    store_release(&library->loaded, !status);
-    return status;
+static tenure_status load(uint64_t choice) {
+    if (load_acquire(&loaded[choice]))
+        return TENURE_OK;
+    struct library library = {0};
+    tenure_status status = open_library(choice, &library);
+    if (status)
+        return status;
+    lock_acquire(&start_lock);
+    if (!load_relaxed(&loaded[choice]))
+        libraries[choice] = library;
+    store_release(&loaded[choice], true);
+    lock_release(&start_lock);
+    return TENURE_OK;
 }
 
 static const char *result_name(const struct driver_calls *calls, CUresult result) {
@@ -109,11 +137,11 @@ static const char *result_name(const struct driver_calls *calls, CUresult result
 }
 
 static tenure_status initialise(const struct library *library) {
-    atomic_store(&initialised, true);
+    atomic_fetch_add(&initialisations, 1);
     CUresult result = library->calls.init(0);
     if (result == CUDA_SUCCESS)
         return TENURE_OK;
-    atomic_store(&initialised, false);
+    atomic_fetch_sub(&initialisations, 1);
     if (result == CUDA_ERROR_NO_DEVICE)
         return fail(TENURE_NO_DEVICE, "the driver finds no GPU. Check CUDA_VISIBLE_DEVICES, or set "
                                       "TENURE_DRIVER=cpu to simulate one");
@@ -129,14 +157,16 @@ static tenure_status start(void) {
     while (!driver_is_ready()) {
         uint64_t choice = option_value(OPTION_DRIVER);
         struct library *library = &libraries[choice];
-        tenure_status status = load(library);
+        tenure_status status = load(choice);
         if (status || (status = initialise(library)))
             return status;
-        if (option_fix(OPTION_DRIVER, choice)) {
-            cuda = library->calls;
+        lock_acquire(&start_lock);
+        if (!driver_is_ready() && option_fix(OPTION_DRIVER, choice)) {
+            driver_table = library->calls;
             started = library;
             store_release(&driver_ready, true);
         }
+        lock_release(&start_lock);
     }
     return TENURE_OK;
 }
@@ -148,12 +178,7 @@ tenure_status driver_start(void) {
         return fail(TENURE_FORKED, "CUDA cannot be used after a fork of a process that used it. "
                                    "Spawn the child instead, or fork before the first use");
     tenure_status status = options_check();
-    if (status)
-        return status;
-    lock_acquire(&start_lock);
-    status = start();
-    lock_release(&start_lock);
-    return status;
+    return status ? status : start();
 }
 
 bool driver_was_forked(void) {
@@ -165,21 +190,20 @@ bool driver_is_in_use(void) {
         return true;
     if (atomic_load(&forked))
         return false;
-    struct library *library = &libraries[option_value(OPTION_DRIVER)];
-    if (!load_acquire(&library->tried)) {
-        lock_acquire(&start_lock);
-        load(library);
-        store_release(&library->tried, true);
-        lock_release(&start_lock);
+    uint64_t choice = option_value(OPTION_DRIVER);
+    if (!load_acquire(&tried[choice])) {
+        load(choice);
+        store_release(&tried[choice], true);
     }
     /* Unlike most calls, this one tells an uninitialised driver from a thread with no context. */
     int count;
-    return load_acquire(&library->loaded) && library->calls.device_count(&count) == CUDA_SUCCESS &&
+    return load_acquire(&loaded[choice]) &&
+           libraries[choice].calls.device_count(&count) == CUDA_SUCCESS &&
            driver_start() == TENURE_OK;
 }
 
 const char *driver_name(void) {
-    return started ? started->name : "none";
+    return !started ? "none" : started == &libraries[DRIVER_CPU] ? "cpu" : "cuda";
 }
 
 const char *driver_library(void) {
@@ -191,7 +215,7 @@ int driver_version(void) {
 }
 
 const char *driver_result_name(CUresult result) {
-    return result_name(&cuda, result);
+    return result_name(&driver_table, result);
 }
 
 CUstreamCaptureMode driver_relax(void) {

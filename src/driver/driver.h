@@ -4,6 +4,7 @@
 #define TENURE_DRIVER_DRIVER_H
 
 #include "base/error.h"
+#include "base/lock.h"
 #include "driver/calls.h"
 
 #include <cuda.h>
@@ -15,9 +16,16 @@ struct driver_calls {
 #undef DECLARE
 };
 
-/* To be called only once driver_is_ready() has been seen to hold. */
-extern struct driver_calls cuda;
+extern struct driver_calls driver_table;
 extern _Atomic bool driver_ready;
+
+static inline const struct driver_calls *driver_calls(void) {
+    assert(holds_no_lock_from(FIRST_INNER_LOCK));
+    return &driver_table;
+}
+
+/* As in `cuda.stream_query(stream)`, and only once driver_is_ready() has been seen to hold. */
+#define cuda (*driver_calls())
 
 /* The driver has started, and this process is not a fork of the one that started it. */
 static inline bool driver_is_ready(void) {

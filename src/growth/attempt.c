@@ -8,6 +8,10 @@
 
 void attempt_grant_block(struct lane *lane, struct block *block, struct request *request,
                          const struct context *context, fence_id fences) {
+    assert(lock_is_held(&lane->account->lock));
+    assert(block->state == BLOCK_BUSY || block->state == BLOCK_TAKEN);
+    assert(block->size == request->size && block_address(block) % request->alignment == 0);
+    assert(block->stitched || region_maps(block));
     ledger_grant(block, request, context, lane->account);
     account_add(lane->account, block);
     block->fences = fences;
@@ -113,6 +117,7 @@ static struct block *take_idle(struct lane *own, const struct attempt *attempt,
 }
 
 bool attempt_take(struct attempt *attempt, struct pool *pool, enum effort effort) {
+    assert(lock_is_held(&pool->account->lock));
     if (attempt->lease && !lane_for(pool, &attempt->lease->timeline))
         return false;
     struct lane *own = attempt_lane(attempt, pool);

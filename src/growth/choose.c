@@ -9,7 +9,7 @@
 /* Under a lower limit, a page kept for small blocks would be a noticeable part of it. */
 #define LEAST_LIMIT_FOR_TWO_POOLS (256 * MIB)
 
-STATIC_LOCK(pools_lock, LOCK_REGISTRY)
+STATIC_LOCK(pools_lock, LOCK_POOLS)
 
 static struct pool *find(const struct account *account, const struct backing *backing,
                          const struct context *context, enum pool_size size) {

@@ -49,6 +49,7 @@ static tenure_status enter(struct region *region) {
 }
 
 tenure_status pool_extend(struct pool *pool, uintptr_t base, size_t bytes, struct context *home) {
+    assert(lock_is_held(&pool->account->growth));
     static const struct range_calls calls = {
         .find = find_block, .free = free_block, .evict = evict};
     if (!range_make_way(base, bytes))

@@ -25,6 +25,7 @@ size_t pages_largest(const struct pool *pool) {
 }
 
 tenure_status pages_prepare(struct pool *pool) {
+    assert(lock_is_held(&pool->account->growth));
     if (pool->regions)
         return TENURE_OK;
     const struct backing *backing = pool->backing;
@@ -46,6 +47,7 @@ tenure_status pages_prepare(struct pool *pool) {
 }
 
 static void enter_page(struct region *region, uintptr_t address, size_t bytes, uint64_t handle) {
+    assert(!region_page(region, address) && !region_page(region, address + bytes - 1));
     size_t granule = region->pool->backing->granule;
     struct page page = {.first = (uint32_t)((address - region->range.base) / granule),
                         .granules = (uint32_t)(bytes / granule),
@@ -56,10 +58,13 @@ static void enter_page(struct region *region, uintptr_t address, size_t bytes, u
 
 /* Destroys pages from the start of the extent on, and returns where it had to stop. */
 static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
+    assert(lock_is_held(&pool->account->growth));
     struct region *region = pool->regions;
     while (pages.start < pages.end) {
         struct page *page = region_page(region, pages.start);
+        assert(page && region_page_start(region, page) == pages.start);
         size_t bytes = region_page_bytes(region, page);
+        assert(pages.start + bytes <= pages.end);
         if (!stitch_forget_page(pool, page) ||
             !pool->backing->pages->destroy(pages.start, bytes, page->handle))
             break;
@@ -113,10 +118,7 @@ static struct block *split_at(struct block *block, uintptr_t address, struct spa
         return NULL;
     if (address == block_address(block))
         return block;
-    struct block *rest =
-        span_split(&region_of(block)->span, spares, block, address - block_address(block));
-    rest->state = BLOCK_BUSY;
-    return rest;
+    return span_split(&region_of(block)->span, spares, block, address - block_address(block));
 }
 
 static void add_vacant(struct pool *pool, struct block *block) {
@@ -136,6 +138,8 @@ static void put_back(struct spares *aside, struct spares *to) {
 /* The granule that the block shares with the next is a page of its own, so that the next strands no
  * more than that. */
 tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end) {
+    assert(lock_is_held(&lane->account->growth));
+    assert(lock_is_held(&lane->account->lock));
     struct pool *pool = lane->pool;
     uintptr_t edge = smaller(round_down(end, pool->backing->granule), gap.end);
     struct account *account = pool->account;
@@ -214,6 +218,7 @@ static struct block *take_clean_pages(struct pool *pool, size_t wanted, struct e
 /* Returns the bytes that are gone. `keep` gets the rest. */
 static size_t release_block(struct pool *pool, struct block *block,
                             void (*keep)(struct pool *, struct block *)) {
+    assert(block->state == BLOCK_BUSY);
     struct account *account = pool->account;
     struct spares aside = {0};
     if (!spares_reserve(&account->spares, 1)) {
@@ -249,6 +254,7 @@ static void release_stuck(struct pool *pool) {
 }
 
 size_t pages_release(struct pool *pool, size_t wanted, struct extent kept) {
+    assert(lock_is_held(&pool->account->growth));
     size_t released = 0;
     lock_acquire(&pool->account->lock);
     release_stuck(pool); /* not as progress, or growth that keeps failing would never give up */

@@ -20,6 +20,7 @@ static tenure_status create(struct pool *pool, struct context *context, size_t b
 }
 
 tenure_status slab_add(struct pool *pool, struct context *context, size_t bytes) {
+    assert(lock_is_held(&pool->account->growth));
     lock_release(&pool->account->lock);
     tenure_status status = create(pool, context, bytes);
     lock_acquire(&pool->account->lock);
@@ -38,6 +39,7 @@ static void free_slab(struct deferred *entry, bool alive) {
 }
 
 size_t slabs_release(struct pool *pool, size_t wanted, uint64_t before) {
+    assert(lock_is_held(&pool->account->growth));
     struct account *account = pool->account;
     struct bins *clean = &pool->clean->idle;
     size_t released = 0;

@@ -11,7 +11,7 @@ struct source {
     struct source *next;
 };
 
-STATIC_LOCK(sources_lock, LOCK_REGISTRY)
+STATIC_LOCK(sources_lock, LOCK_SOURCES)
 static _Atomic(struct source *) sources_of[ACCOUNT_COUNT];
 
 static tenure_status choose_for_device(int device, const tenure_device_info *info,

@@ -75,6 +75,7 @@ static struct alias alias_at(const struct view *view, size_t offset) {
 }
 
 static bool unmap_alias(const struct view *view, struct alias alias) {
+    assert(alias.mapped);
     if (!view->pool->backing->pages->unalias(alias.address, alias.bytes))
         return false;
     alias.page->views[view->slot / 64] &= ~(UINT64_C(1) << view->slot % 64);
@@ -97,6 +98,7 @@ static tenure_status map_all(const struct view *view) {
 
 /* The view is torn and no work uses it. If the driver fails, it stays for the next sweep. */
 static void destroy(struct view *view) {
+    assert(view->torn && !view->block);
     struct pool *pool = view->pool;
     struct alias alias;
     for (size_t offset = 0; view->range.base && offset < view->seam.bytes; offset += alias.bytes) {
@@ -135,6 +137,7 @@ static int free_slot(const struct pool *pool) {
 }
 
 bool stitch_sweep(struct pool *pool) {
+    assert(lock_is_held(&pool->account->growth));
     uint64_t stale = excess(clock_milliseconds(), KEPT_MILLISECONDS);
     bool full = free_slot(pool) == MAX_VIEWS;
     for (int slot = 0; slot < pool->view_slots; slot++) {
@@ -159,6 +162,8 @@ static tenure_status map(struct view *view) {
 
 tenure_status stitch_create(struct lane *own, const struct seam *seam, size_t size,
                             struct block **block) {
+    assert(lock_is_held(&own->account->growth));
+    assert(lock_is_held(&own->account->lock));
     static const struct range_calls calls = {.find = find_block, .free = free_block};
     struct pool *pool = own->pool;
     struct view *view = malloc(sizeof *view);
@@ -203,6 +208,7 @@ static size_t offset_of_page(const struct view *view, uintptr_t start) {
 }
 
 bool stitch_forget_page(struct pool *pool, struct page *page) {
+    assert(lock_is_held(&pool->account->growth));
     uintptr_t start = region_page_start(pool->regions, page);
     for (int slot = 0; slot < pool->view_slots; slot++) {
         if (!is_in_view(page, (unsigned)slot))

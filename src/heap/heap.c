@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-STATIC_LOCK(heaps_lock, LOCK_REGISTRY)
+STATIC_LOCK(heaps_lock, LOCK_HEAPS)
 static _Atomic(struct heap *) heaps[MAX_DEVICES];
 static _Atomic uint64_t devices_with_heaps;
 
@@ -126,10 +126,10 @@ static struct heap *record_for(int device) {
     struct heap *heap = records[device];
     if (!heap && (heap = records[device] = calloc(1, sizeof *heap))) {
         heap->device = device;
-        lock_init(&heap->shape, LOCK_DRIVER);
-        lock_init(&heap->work, LOCK_DRIVER);
-        lock_init(&heap->watch_lock, LOCK_DRIVER);
-        lock_init(&heap->lock, LOCK_LIST);
+        lock_init(&heap->shape, LOCK_HEAP_SHAPE);
+        lock_init(&heap->work, LOCK_HEAP_WORK);
+        lock_init(&heap->watch_lock, LOCK_HEAP_WATCH);
+        lock_init(&heap->lock, LOCK_HEAP);
     }
     lock_release(&heaps_lock);
     return heap;

@@ -6,7 +6,7 @@ static struct account accounts[ACCOUNT_COUNT];
 static _Atomic(struct account *) first;
 static _Atomic bool our_own;
 
-STATIC_LOCK(accounts_lock, LOCK_REGISTRY)
+STATIC_LOCK(accounts_lock, LOCK_ACCOUNTS)
 
 static void after_fork_in_child(void) {
     store_relaxed(&our_own, false);
@@ -56,6 +56,7 @@ tenure_status account_open(tenure_kind kind, int device, struct account **opened
     if ((*opened = account_at(number)))
         return TENURE_OK;
 
+    load_ensure();
     struct account *account = &accounts[number];
     lock_acquire(&accounts_lock);
     if (!load_relaxed(&account->open) && index_init(&account->index)) {
@@ -63,7 +64,7 @@ tenure_status account_open(tenure_kind kind, int device, struct account **opened
         account->kind = kind;
         account->device = kind == TENURE_DEVICE ? device : NO_DEVICE;
         lock_init(&account->lock, LOCK_ACCOUNT);
-        lock_init(&account->growth, LOCK_DRIVER);
+        lock_init(&account->growth, LOCK_GROWTH);
         list(account);
         store_release(&account->open, true);
     }
@@ -85,14 +86,20 @@ static void balance_remove(struct balance *balance, const struct block *block) {
 }
 
 void tally_add(struct tally *tally, const struct block *block) {
+    assert(lock_is_held(&tally->lock));
+    assert(tally->balance.credit >= block_bytes(block));
     balance_add(&tally->balance, block);
 }
 
 void tally_remove(struct tally *tally, const struct block *block) {
+    assert(lock_is_held(&tally->lock));
+    assert(tally->attached);
     balance_remove(&tally->balance, block);
 }
 
 void account_attach(struct account *account, struct tally *tally) {
+    assert(lock_is_held(&account->lock));
+    assert(lock_is_held(&tally->lock));
     if (tally->attached)
         return;
     tally->attached = true;
@@ -103,6 +110,7 @@ void account_attach(struct account *account, struct tally *tally) {
 /* Detaching makes a tally's next change wait for the account's lock, which is what makes the sum
  * a true moment in time. It also means that only tallies in use are ever visited. */
 static void call_in_credit(struct account *account) {
+    assert(lock_is_held(&account->lock));
     struct balance *sum = &account->balance;
     for (struct tally *tally; (tally = account->tallies);) {
         account->tallies = tally->next;
@@ -125,25 +133,31 @@ SLOW_PATH static void find_credit(struct account *account, size_t bytes) {
 }
 
 void account_add(struct account *account, const struct block *block) {
+    assert(lock_is_held(&account->lock));
     if (UNLIKELY(account->balance.credit < block_bytes(block)))
         find_credit(account, block_bytes(block));
     balance_add(&account->balance, block);
 }
 
 void account_remove(struct account *account, const struct block *block) {
+    assert(lock_is_held(&account->lock));
     balance_remove(&account->balance, block);
 }
 
 void account_raise(struct account *account, enum count count, size_t bytes) {
+    assert(lock_is_held(&account->lock));
     account->counts[count] += bytes;
     account->peak_reserved = larger(account->peak_reserved, account->counts[COUNT_RESERVED]);
 }
 
 void account_lower(struct account *account, enum count count, size_t bytes) {
+    assert(lock_is_held(&account->lock));
+    assert(account->counts[count] >= bytes);
     account->counts[count] -= bytes;
 }
 
 void account_note_heap_block(struct account *account, const struct block *block, bool taken) {
+    assert(lock_is_held(&account->lock));
     account->heap_bytes += taken ? block->size : -block->size;
     account->heap_blocks += taken ? 1 : -1;
     account->heap_allocations += taken;

@@ -20,7 +20,7 @@ struct owner {
 
 DEFINE_TABLE(owner_table, struct owner, 1U << 18)
 
-STATIC_LOCK(owners_lock, LOCK_REGISTRY)
+STATIC_LOCK(owners_lock, LOCK_OWNERS)
 static _Atomic uint32_t owner_count;
 static uint32_t spares;
 
@@ -47,6 +47,7 @@ tenure_status owner_create(tenure_owner *handle, const char *name) {
     if (length == 0 || length == NAME_BYTES)
         return fail(TENURE_INVALID_ARGUMENT, "an owner's name must have 1 to %d bytes",
                     NAME_BYTES - 1);
+    load_ensure();
     uint32_t number = take_number();
     if (!number)
         return fail_bookkeeping();

@@ -2,12 +2,13 @@
 
 #include "ledger/range_set.h"
 
-STATIC_LOCK(ranges_lock, LOCK_LIST)
+STATIC_LOCK(ranges_lock, LOCK_RANGES)
 static struct range *root;
 static _Atomic uint64_t removals;
 static unsigned replacing;
 
 bool range_add(struct range *range) {
+    assert(lock_is_held(&range->account->lock));
     lock_acquire(&ranges_lock);
     bool clear = !range_set_find(root, range->base, range->bytes);
     if (clear)
@@ -17,6 +18,7 @@ bool range_add(struct range *range) {
 }
 
 void range_remove(struct range *range) {
+    assert(lock_is_held(&range->account->lock));
     lock_acquire(&ranges_lock);
     range_set_remove(&root, range);
     store_relaxed(&removals, load_relaxed(&removals) + 1);

@@ -102,7 +102,7 @@ static tenure_status audit_pool(const struct pool *pool, struct census *census) 
     tenure_status status = audit_lane(pool->clean, census);
     if (!status)
         status = audit_lane(pool->vacant, census);
-    for (struct lane *lane = lane_first(pool); lane && !status; lane = lane->next)
+    for (struct lane *lane = lane_after(pool, NULL); lane && !status; lane = lane_after(pool, lane))
         status = audit_lane(lane, census);
     for (const struct region *region = pool->regions; region && !status; region = region->next)
         status = audit_region(region, census);

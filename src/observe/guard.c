@@ -33,7 +33,7 @@ struct sight {
 };
 
 /* Guards all of these, and keeps the blocks that are being looked at from being freed. */
-STATIC_LOCK(guard_lock, LOCK_DRIVER)
+STATIC_LOCK(guard_lock, LOCK_GUARD)
 static struct map streams; /* of our own, by the id of their context */
 static struct map stuck;   /* the ticket that outlasted our patience, by its timeline */
 static uint64_t damaged_count;
@@ -358,7 +358,7 @@ uint64_t guard_inspect_all(void) {
 /* ---- Allocating ----------------------------------------------------------------------------- */
 
 static void inspect_at_exit(void) {
-    if (!trace_calls_under_way && locks_come_free(LOCK_DRIVER))
+    if (!trace_calls_under_way && locks_come_free(0))
         guard_inspect_all();
 }
 

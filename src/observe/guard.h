@@ -1,7 +1,7 @@
 /* The option `check`: guard bytes after each block, and poison and quarantine after its free.
  *
  * Bytes can be read and poisoned only while no kernel uses them, so here a free does wait for the
- * block's own fences, for a limited time. No lock but a LOCK_DRIVER is held. */
+ * block's own fences, for a limited time. Only outer locks may be held. */
 #ifndef TENURE_OBSERVE_GUARD_H
 #define TENURE_OBSERVE_GUARD_H
 

@@ -1,11 +1,11 @@
 #include "order/capture.h"
 
+#include "order/graph.h"
 #include "order/registry.h"
 
 /* The graph timelines whose captures have not been seen to end. */
-STATIC_LOCK(captures_lock, LOCK_DRIVER)
+STATIC_LOCK(captures_lock, LOCK_CAPTURES)
 static struct timeline *open_captures;
-static uint64_t captures_begun;
 
 bool capture_involves(CUstream stream) {
     CUstreamCaptureStatus status;
@@ -19,18 +19,12 @@ bool capture_is_certain(CUstream stream) {
            (!result && status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
-/* Runs on a thread of the driver's, where CUDA may not be called. */
-static void graph_is_gone(void *argument) {
-    struct timeline *timeline = argument;
-    store_release(&timeline->finished, atomic_load(&timeline->issued));
-}
-
 static CUresult follow_graph(struct timeline *timeline, CUgraph graph) {
     CUuserObject object;
-    CUresult result = cuda.user_object_create(&object, timeline, graph_is_gone, 1,
-                                              CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    CUresult result =
+        cuda.user_object_create(&object, timeline, graph_end, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
     if (result)
-        graph_is_gone(timeline);
+        graph_end(timeline);
     else if ((result = cuda.graph_retain_user_object(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE)))
         cuda.user_object_release(object, 1);
     return result;
@@ -70,18 +64,12 @@ static bool has_ended(struct timeline *timeline) {
     return ended;
 }
 
-static void let_go(struct timeline *timeline) {
-    lock_acquire(&timeline->lock);
-    timeline->holds = 0;
-    lock_release(&timeline->lock);
-}
-
 static void forget_ended(void) {
     struct timeline **link = &open_captures;
     for (struct timeline *timeline; (timeline = *link);) {
         if (has_ended(timeline)) {
             *link = timeline->capture.next;
-            let_go(timeline);
+            graph_end_capture(timeline);
         } else {
             link = &timeline->capture.next;
         }
@@ -115,13 +103,12 @@ static bool continues(struct timeline *timeline, CUstream stream) {
 
 static tenure_status begin(uint64_t id, CUgraph graph, CUstream stream, struct context *context,
                            struct timeline **begun) {
-    struct timeline *timeline =
-        registry_bind(TIMELINE_KEY(TIMELINE_GRAPH, captures_begun++), context);
+    struct timeline *timeline = graph_begin(context);
     if (!timeline)
         return fail_bookkeeping();
     CUresult result = follow_graph(timeline, graph);
     if (result) {
-        let_go(timeline);
+        graph_end_capture(timeline);
         return driver_fail(result, "attaching a user object to the graph being captured");
     }
     atomic_store(&timeline->capture.id, id);
@@ -147,7 +134,7 @@ static tenure_status find_or_begin(uint64_t id, CUgraph graph, CUstream stream,
     if (left) {
         *link = left->capture.next;
         (*timeline)->capture.witness = left->capture.witness;
-        let_go(left);
+        graph_end_capture(left);
     } else {
         (*timeline)->capture.witness = make_witness(stream);
     }

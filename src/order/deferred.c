@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-STATIC_LOCK(queue_lock, LOCK_LIST)
+STATIC_LOCK(queue_lock, LOCK_DEFERRED)
 static struct deferred *first, **end = &first;
 static size_t queued_count;
 static size_t capped_count, capped_bytes; /* of the entries that are not held */
@@ -125,6 +125,7 @@ static void begin_call_out(unsigned patience_milliseconds) {
 }
 
 static bool try_to_run(struct deferred *entry, enum patience patience, enum reach reach) {
+    assert(holds_no_lock_from(LOCK_GUARD));
     if (!fences_pass(entry->fences, patience, reach)) {
         entry->held |= patience != ONLY_IF_READY;
         return false;

@@ -4,7 +4,7 @@
 
 DEFINE_TABLE(fence_table, struct fence, 1U << 25)
 
-STATIC_LOCK(spares_lock, LOCK_LIST)
+STATIC_LOCK(spares_lock, LOCK_FENCES)
 static fence_id spares;
 
 struct fence *fence_at(fence_id id) {

@@ -63,6 +63,7 @@ static bool follow_everywhere(fence_id *fences, CUstream handle, const struct or
 }
 
 bool follow_free(fence_id *fences, CUstream handle, const struct origin *origin) {
+    assert(holds_no_lock_from(LOCK_CAPTURES));
     if (!driver_is_in_use())
         return true;
     if (origin->lease)

@@ -33,7 +33,7 @@ static tenure_status promise(CUstream handle, struct context *context, bool crea
         struct timeline *timeline = stream.timeline;
         lock_acquire(&timeline->lock);
         if ((bound = stream_is_bound(&stream))) {
-            timeline->holds++;
+            timeline->promises++;
             timeline->created |= created;
             atomic_store(&timeline->promised, handle);
         }
@@ -56,10 +56,10 @@ tenure_status promise_withdraw(CUstream handle) {
     if (!timeline)
         return fail(TENURE_INVALID_ARGUMENT, "stream %p is not promised", (void *)handle);
     tenure_status status = TENURE_OK;
-    if (timeline->holds == 1 && timeline->created)
+    if (timeline->promises == 1 && timeline->created)
         status = fail(TENURE_INVALID_ARGUMENT,
                       "stream %p is promised until tenure_stream_destroy()", (void *)handle);
-    else if (--timeline->holds == 0)
+    else if (--timeline->promises == 0)
         timeline_end_promise(timeline);
     lock_release(&timeline->lock);
     return status;
@@ -91,7 +91,7 @@ static tenure_status destroy(struct timeline *timeline, CUstream handle) {
     bool alive = context_enter(load_relaxed(&timeline->context), &scope);
     bool capturing = alive && capture_is_certain(handle);
     if (!capturing) {
-        timeline->holds = 0;
+        timeline->promises = 0;
         timeline->created = false;
         timeline_end_promise(timeline);
         if (alive)

@@ -10,7 +10,7 @@ enum {
 
 DEFINE_TABLE(timeline_table, struct timeline, 1U << 20)
 
-STATIC_LOCK(registry_lock, LOCK_DRIVER)
+STATIC_LOCK(registry_lock, LOCK_STREAMS)
 static _Atomic uint32_t timeline_count;
 static uint32_t hand; /* where the search for a timeline to rebind goes on */
 static _Atomic(struct timeline *) hints[HINTS];
@@ -43,25 +43,21 @@ static void bind(struct timeline *timeline, uint64_t key, struct context *contex
         store_release(&timeline->context, context);
     }
     timeline->created = false;
-    timeline->holds = key_type(key) == TIMELINE_GRAPH;
+    timeline->promises = 0;
     atomic_store(&timeline->promised, NULL);
     atomic_store(&timeline->shortcut, NULL);
     uint64_t past = atomic_fetch_add(&timeline->epoch, 1);
     atomic_store(&timeline->finished, past);
-    atomic_store(&timeline->issued, timeline->holds ? atomic_fetch_add(&timeline->epoch, 1) : past);
+    atomic_store(&timeline->issued, past);
     store_release(&timeline->key, key);
 }
 
-/* Graphs keep to timelines of their own: their lanes must hold no other memory. */
 static bool try_rebind(struct timeline *timeline, uint64_t key, struct context *context) {
-    bool for_graph = key_type(key) == TIMELINE_GRAPH;
-    if (for_graph != (timeline_type(timeline) == TIMELINE_GRAPH))
-        return false;
     lock_acquire(&timeline->lock);
-    bool orphaned = !for_graph && context_was_found_dead(load_relaxed(&timeline->context));
+    bool orphaned = context_was_found_dead(load_relaxed(&timeline->context));
     bool idle = orphaned
                     ? timeline_end_context(timeline)
-                    : !timeline->holds && timeline_finished(timeline, timeline_latest(timeline));
+                    : !timeline->promises && timeline_finished(timeline, timeline_latest(timeline));
     if (idle)
         bind(timeline, key, context);
     lock_release(&timeline->lock);
@@ -93,7 +89,7 @@ static struct timeline *add(uint64_t key, struct context *context) {
     if (!number)
         return NULL;
     struct timeline *timeline = TABLE_ITEM(timeline_table, struct timeline, number);
-    lock_init(&timeline->lock, LOCK_DRIVER);
+    lock_init(&timeline->lock, LOCK_TIMELINE);
     bind(timeline, key, context);
     store_release(&timeline_count, number);
     return timeline;
@@ -101,9 +97,7 @@ static struct timeline *add(uint64_t key, struct context *context) {
 
 static struct timeline *rebind_an_ended_one(uint64_t key, struct context *context) {
     for (struct timeline *each = registry_first(); each; each = registry_next(each)) {
-        bool ended = timeline_type(each) == TIMELINE_GRAPH ||
-                     context_was_found_dead(load_relaxed(&each->context));
-        if (ended && try_rebind(each, key, context))
+        if (context_was_found_dead(load_relaxed(&each->context)) && try_rebind(each, key, context))
             return each;
     }
     return NULL;

@@ -11,11 +11,10 @@
 /* The timeline last bound to the key, if it is at hand. Takes no lock. */
 struct timeline *registry_recall(uint64_t key);
 
-/* The timeline for the key, made if need be; NULL for lack of memory. A new graph timeline comes
- * with its ticket issued and with one hold. */
+/* The timeline for the key, made if need be; NULL for lack of memory. */
 struct timeline *registry_bind(uint64_t key, struct context *context);
 
-/* A walk over all timelines. It needs no lock. */
+/* A walk over the timelines of all streams and contexts. It needs no lock. */
 struct timeline *registry_first(void);
 struct timeline *registry_next(struct timeline *timeline);
 

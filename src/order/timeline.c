@@ -25,10 +25,12 @@ uint64_t timeline_latest(const struct timeline *timeline) {
 /* Ends the epoch. It comes before the recording, so that a free which still read the old epoch
  * had queued its work before the recording too. */
 static uint64_t close_epoch(struct timeline *timeline) {
+    assert(lock_is_held(&timeline->lock));
     return atomic_fetch_add(&timeline->epoch, 1);
 }
 
 static void finish(struct timeline *timeline, uint64_t ticket) {
+    assert(lock_is_held(&timeline->lock));
     if (!timeline_finished(timeline, ticket))
         store_release(&timeline->finished, ticket);
 }
@@ -73,6 +75,7 @@ SECOND_PATH uint64_t timeline_mark(struct timeline *timeline, uint64_t key, CUst
 
 /* Covers every ticket so far with the open mark. The lock is held and the context is current. */
 static bool record_late(struct timeline *timeline, CUstream stream, bool may_fence_context) {
+    assert(lock_is_held(&timeline->lock));
     bool possible =
         stream ? !capture_involves(stream) : may_fence_context && cuda.context_record_event;
     if (!possible || !have_event(&timeline->open))
@@ -86,6 +89,7 @@ static bool record_late(struct timeline *timeline, CUstream stream, bool may_fen
 }
 
 void timeline_end_promise(struct timeline *timeline) {
+    assert(lock_is_held(&timeline->lock));
     CUstream stream = load_relaxed(&timeline->promised);
     uint64_t last = load_relaxed(&timeline->epoch);
     atomic_store(&timeline->issued, last);
@@ -157,6 +161,7 @@ static bool ask_legacy_stream(struct timeline *timeline) {
 }
 
 static bool advance(struct timeline *timeline, uint64_t ticket, bool may_fence) {
+    assert(lock_is_held(&timeline->lock));
     for (bool replaced = false;;) {
         if (!timeline_finished(timeline, timeline->sealed.covers)) {
             CUresult result = cuda.event_query(timeline->sealed.event);

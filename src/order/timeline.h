@@ -46,11 +46,12 @@ struct timeline {
     _Atomic uint64_t issued;         /* the last ticket, unless it is lazy */
     _Atomic uint64_t finished;
     _Atomic(struct lease *) leases[4]; /* hints that belong to pool/lease.h */
+    _Atomic(struct lane *) all_lanes;  /* one for each pool that it has used */
     _Atomic bool mark_wanted;          /* see timeline_catch_up() */
 
-    struct lock lock; /* guards the rest, and changes to all but the hints */
-    unsigned holds;   /* promises, or an open capture; a held timeline stays bound */
-    bool created;     /* by tenure_stream_create() */
+    struct lock lock;  /* guards the rest, and changes to all but the hints */
+    unsigned promises; /* while there is one, the timeline stays bound */
+    bool created;      /* by tenure_stream_create() */
     /* `sealed` is left alone until it finishes, so that a busy stream still shows progress. */
     struct mark open, sealed;
 
@@ -61,7 +62,8 @@ struct timeline {
         uint64_t own_key;
         struct frontier frontier;
         struct timeline *next;
-    } capture; /* belongs to order/capture.c */
+        unsigned ends_awaited; /* of the capture and of its graph */
+    } capture;                 /* belongs to order/capture.c and order/graph.c */
 };
 
 /* `id` is the driver's, of the stream or the context. */

@@ -67,6 +67,7 @@ static void forget(struct adopted *adopted) {
 }
 
 static void run_deleter(struct deferred *entry, bool alive) {
+    assert(holds_no_lock_from(LOCK_GUARD));
     struct adopted *adopted = CONTAINER_OF(entry, struct adopted, deletion);
     const struct range *range = &adopted->range;
     struct account *account = range->account;
@@ -113,6 +114,8 @@ static bool can_go_at_once(const struct adopted *adopted) {
 }
 
 static struct deferred *free_block(struct range *range, struct block *block, bool safe) {
+    assert(lock_is_held(&range->account->lock));
+    assert(block->state == BLOCK_TAKEN);
     struct adopted *adopted = adopted_of(range);
     struct account *account = range->account;
     prepare_deletion(adopted);

@@ -26,8 +26,8 @@ struct pin {
 };
 
 /* A change holds the first throughout. The second guards the set alone, for readers. */
-STATIC_LOCK(change_lock, LOCK_DRIVER)
-STATIC_LOCK(pins_lock, LOCK_LIST)
+STATIC_LOCK(change_lock, LOCK_REGISTER)
+STATIC_LOCK(pins_lock, LOCK_PINS)
 static struct range *pins;
 
 static struct pin *first_pin_in(uintptr_t address, size_t bytes) {

@@ -25,8 +25,8 @@ struct pending {
 };
 
 /* The first is held while a registration ends, which may wait. The second guards the list. */
-STATIC_LOCK(ending_lock, LOCK_DRIVER)
-STATIC_LOCK(list_lock, LOCK_LIST)
+STATIC_LOCK(ending_lock, LOCK_UNREGISTER)
+STATIC_LOCK(list_lock, LOCK_PENDING)
 static struct pending *list;
 
 static void notify(struct ended ended) {

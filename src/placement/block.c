@@ -19,11 +19,13 @@ bool spares_reserve(struct spares *spares, uint32_t count) {
 }
 
 struct block *spares_take(struct spares *spares, uintptr_t address, size_t size) {
+    assert(spares->count);
     struct block *block = block_at(spares->first);
     spares->first = block->next;
     spares->count--;
     store_relaxed(&block->address, address);
     block->size = size;
+    block->state = BLOCK_BUSY;
     block->before = block->after = 0;
     block->stitched = block->exported = block->in_heap = block->offered = false;
     return block;

@@ -19,7 +19,7 @@ enum block_state {
     BLOCK_IDLE,    /* in a set of bins */
     BLOCK_TAKEN,   /* handed out, and in the index */
     BLOCK_WAITING, /* freed, and in no bin yet */
-    BLOCK_BUSY     /* part of a stitched block, or on its way back to the driver */
+    BLOCK_BUSY     /* on no list: a new record, a run, a piece of a view, or pages on their way */
 };
 
 struct block {
@@ -94,7 +94,7 @@ struct spares {
 };
 
 bool spares_reserve(struct spares *spares, uint32_t count);
-/* A reserved record for the given bytes, with no neighbours. */
+/* A reserved record for the given bytes: busy, and with no neighbours. */
 struct block *spares_take(struct spares *spares, uintptr_t address, size_t size);
 void spares_put(struct spares *spares, struct block *block);
 

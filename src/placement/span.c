@@ -23,6 +23,7 @@ void span_destroy(struct span *span) {
 
 struct block *span_split(struct span *span, struct spares *spares, struct block *block,
                          size_t size) {
+    assert(size && size < block->size);
     uintptr_t address = block_address(block);
     struct block *rest = spares_take(spares, address + size, block->size - size);
     block_id id = block_id_of(rest);

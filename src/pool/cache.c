@@ -12,6 +12,7 @@ static struct shelf *shelf_for(struct cache *cache, size_t size) {
 
 static struct block *pop(struct cache *cache, struct shelf *shelf) {
     struct block *block = block_at(shelf->first);
+    assert(lane_claims(lane_of(block), block, CLAIM_CACHED));
     shelf->first = block->next;
     cache->bytes -= shelf->size;
     cache->count--;
@@ -22,6 +23,7 @@ static struct block *pop(struct cache *cache, struct shelf *shelf) {
  * taken this lock to leave a block here. */
 static struct block *pop_for(struct lane *lane, const struct stream *stream,
                              const struct request *request, enum turn turn) {
+    assert(lock_is_held(&lane->tally.lock));
     struct shelf *shelf = shelf_for(&lane->cache, request->size);
     if (shelf->size != request->size || !shelf->first)
         return NULL;
@@ -39,6 +41,8 @@ static struct block *pop_for(struct lane *lane, const struct stream *stream,
 
 static void push(struct lane *lane, struct shelf *shelf, struct block *block, uint64_t ticket,
                  enum turn turn) {
+    assert(lock_is_held(&lane->tally.lock));
+    assert(block->state == BLOCK_TAKEN && !block->exported && !block->stitched);
     block->ticket = ticket;
     lane_claim(lane, block, CLAIM_CACHED);
     if (turn == AT_ONCE) {
@@ -106,6 +110,7 @@ uint64_t cache_next_ticket(struct lane *lane, size_t size) {
 
 struct block *cache_take(struct lane *lane, const struct stream *stream,
                          const struct request *request, enum turn turn) {
+    assert(lock_is_held(&lane->account->lock));
     lock_acquire(&lane->tally.lock);
     struct block *block = pop_for(lane, stream, request, turn);
     if (block)
@@ -115,6 +120,7 @@ struct block *cache_take(struct lane *lane, const struct stream *stream,
 }
 
 SLOW_PATH static void empty_shelf(struct lane *lane, struct shelf *shelf) {
+    assert(lock_is_held(&lane->account->lock));
     account_doubt_cap(lane->account);
     while (shelf->first) {
         struct block *block = pop(&lane->cache, shelf);
@@ -131,6 +137,7 @@ SLOW_PATH static void empty(struct lane *lane) {
 }
 
 void cache_put(struct lane *lane, struct block *block, uint64_t ticket) {
+    assert(lock_is_held(&lane->account->lock));
     lock_acquire(&lane->tally.lock);
     account_attach(lane->account, &lane->tally);
     struct shelf *shelf = shelf_for(&lane->cache, block->size);

@@ -30,6 +30,7 @@ static void note_largest(const struct lane *own, const struct lane *lane, struct
 }
 
 void holes_find_largest(struct lane *own, struct holes *holes) {
+    assert(lock_is_held(&own->account->lock));
     holes->count = 0;
     note_largest(own, own, holes);
     if (own != own->pool->clean)
@@ -171,6 +172,8 @@ static struct target target_at(const struct lane *own, struct block *vacant, uin
 }
 
 struct target holes_find_target(struct lane *own, const struct request *request) {
+    assert(lock_is_held(&own->account->lock));
+    assert(lock_is_held(&own->account->growth));
     struct area *area = &idle_grower(own)->area;
     struct block *top = find_top(idle_grower(own), request->size + request->alignment);
     struct target best =

@@ -27,6 +27,10 @@ static bool may_merge(const struct lane *lane, const struct block *neighbour, ui
 }
 
 void idle_add(struct lane *lane, struct block *block, uint64_t ticket) {
+    assert(lock_is_held(&lane->account->lock));
+    assert(block->state != BLOCK_SPARE && !block->stitched);
+    assert(region_of(block)->pool == lane->pool);
+    assert(region_maps(block) == (lane != lane->pool->vacant));
     lane->oldest = smaller(lane->oldest, ticket);
     struct block *before = block_at(block->before);
     struct block *after = block_at(block->after);
@@ -54,12 +58,14 @@ void idle_add_fresh(struct lane *lane, struct block *block) {
 }
 
 struct block *idle_take(struct pool *pool, struct block *first, uintptr_t address, size_t size) {
+    assert(lock_is_held(&pool->account->lock));
     struct span *span = &region_of(first)->span;
     struct spares *spares = &pool->account->spares;
     struct block *block = first;
     while (UNLIKELY(block_end(block) <= address))
         block = block_at(block->after);
 
+    assert(block->state == BLOCK_IDLE && block_address(block) <= address);
     struct lane *lane = lane_of(block);
     uint64_t ticket = block->ticket;
     bins_remove(&lane->idle, block);
@@ -71,6 +77,7 @@ struct block *idle_take(struct pool *pool, struct block *first, uintptr_t addres
     block->reused = lane->timeline;
     while (UNLIKELY(block->size < size)) {
         struct block *after = block_at(block->after);
+        assert(after->state == BLOCK_IDLE);
         lane = lane_of(after);
         ticket = after->ticket;
         block->reused |= lane->timeline != NULL;

@@ -1,5 +1,7 @@
 #include "pool/lane.h"
 
+#include "order/graph.h"
+
 DEFINE_TABLE(lane_table, struct lane, 1U << 17)
 
 /* Staging buffers are larger than the device blocks that are worth caching, and many of them must
@@ -10,6 +12,21 @@ DEFINE_TABLE(lane_table, struct lane, 1U << 17)
 
 /* A program with hundreds of streams and a few bytes on each must not need a page for each. */
 enum { LEASES_WITH_SMALL_PAGES = 8 };
+
+/* Lanes of other accounts may join the timeline's list meanwhile. */
+static void list(struct lane *lane) {
+    struct pool *pool = lane->pool;
+    if (graph_is_captured(lane->timeline)) {
+        lane->next = pool->graph_lanes;
+        pool->graph_lanes = lane;
+    } else {
+        lane->next = lane_first(pool);
+        store_release(&pool->lanes, lane);
+    }
+    lane->sibling = atomic_load(&lane->timeline->all_lanes);
+    while (!atomic_compare_exchange_weak(&lane->timeline->all_lanes, &lane->sibling, lane)) {
+    }
+}
 
 struct lane *lane_create(struct pool *pool, struct timeline *timeline) {
     uint32_t number = table_extend(&lane_table, 1);
@@ -35,21 +52,28 @@ struct lane *lane_create(struct pool *pool, struct timeline *timeline) {
         lane->cache.most_bytes = on_device ? DEVICE_CACHE_BYTES : PINNED_CACHE_BYTES;
         lane->mortal = pool_dies_with_context(pool);
         lock_init(&lane->tally.lock, LOCK_TALLY);
-        lane->next = lane_first(pool);
-        store_release(&pool->lanes, lane);
+        list(lane);
     }
     return lane;
 }
 
+struct lane *lane_find(const struct pool *pool, struct timeline *timeline) {
+    struct lane *lane = load_acquire(&timeline->all_lanes);
+    while (lane && lane->pool != pool)
+        lane = lane->sibling;
+    return lane;
+}
+
 struct lane *lane_for(struct pool *pool, struct timeline *timeline) {
-    struct lane *lane =
-        load_acquire(lane_hint(timeline, pool->account->kind, pool->size == POOL_SMALL));
-    if (lane && lane->pool == pool)
-        return lane;
-    for (lane = lane_first(pool); lane; lane = lane->next)
-        if (lane->timeline == timeline)
-            return lane;
-    return lane_create(pool, timeline);
+    assert(lock_is_held(&pool->account->lock));
+    struct lane *lane = lane_find(pool, timeline);
+    return lane ? lane : lane_create(pool, timeline);
+}
+
+struct lane *lane_after(const struct pool *pool, const struct lane *lane) {
+    assert(lock_is_held(&pool->account->lock));
+    struct lane *next = lane ? lane->next : lane_first(pool);
+    return next || (lane && graph_is_captured(lane->timeline)) ? next : pool->graph_lanes;
 }
 
 void lane_show(struct lane *lane, bool small) {

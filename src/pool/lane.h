@@ -54,6 +54,8 @@ struct lane {
     struct tally tally;
     struct cache cache;
 
+    struct lane *sibling; /* of the same timeline; fixed */
+
     /* Under the account's lock. */
     uint64_t oldest; /* no idle or queued block has an earlier ticket; NO_TICKET if there is none */
     block_id queue;  /* waiting blocks whose first fence is on this timeline */
@@ -110,15 +112,24 @@ static inline _Atomic(struct lane *) *lane_hint(struct timeline *timeline, tenur
     return &timeline->lanes[2 * (kind == TENURE_PINNED) + small];
 }
 
+/* The lanes of all timelines but graphs'. */
 static inline struct lane *lane_first(const struct pool *pool) {
     return load_acquire(&pool->lanes);
 }
 
-/* NULL for lack of memory. The caller holds the account's lock or the registry's. */
+/* NULL for lack of memory. The caller holds the account's lock or, for a new pool, that of the
+ * pools. */
 struct lane *lane_create(struct pool *pool, struct timeline *timeline);
 
-/* The pool's lane for the timeline, made if need be. The caller holds the account's lock. */
+/* The pool's lane for the timeline, or NULL. */
+struct lane *lane_find(const struct pool *pool, struct timeline *timeline);
+
+/* The same, made if need be. The caller holds the account's lock. */
 struct lane *lane_for(struct pool *pool, struct timeline *timeline);
+
+/* A walk that includes the graphs' lanes, starting from NULL. The caller holds the account's lock.
+ */
+struct lane *lane_after(const struct pool *pool, const struct lane *lane);
 
 /* Makes the lane its stream's hint for blocks of that size. */
 void lane_show(struct lane *lane, bool small);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Guards the making of leases, their streams, and their timelines' epochs and progress. */
-STATIC_LOCK(leases_lock, LOCK_DRIVER)
+STATIC_LOCK(leases_lock, LOCK_LEASES)
 /* One count for all leases, so that one number says which of their tickets a wait has covered. */
 static uint64_t terms_ended;
 
@@ -111,6 +111,7 @@ enum hand { EPOCH, FINISHED };
 
 static void advance_all(struct account *account, const struct tenant *only, enum hand hand,
                         uint64_t value) {
+    assert(lock_is_held(&leases_lock));
     for (struct tenant *tenant = tenant_first(account); tenant; tenant = tenant->next) {
         for (struct lease *lease = load_relaxed(&tenant->leases);
              lease && (!only || tenant == only); lease = lease->next) {

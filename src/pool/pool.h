@@ -31,8 +31,10 @@ struct pool {
 
     struct lane *clean;           /* idle, and safe for anyone */
     struct lane *vacant;          /* addresses with no page behind them */
-    _Atomic(struct lane *) lanes; /* one for each timeline; can be walked without the lock */
-    unsigned areas;               /* that tenants' lanes have grown in */
+    _Atomic(struct lane *) lanes; /* of timelines but graphs'; can be walked without the lock */
+    struct lane *graph_lanes;
+    uint64_t graphs_seen; /* see order/graph.h */
+    unsigned areas;       /* that tenants' lanes have grown in */
     size_t reserved;
     uint64_t fences; /* see serve/pinned.c */
     /* With mapped pages, these change under the growth lock too. */

@@ -4,7 +4,7 @@
 
 DEFINE_TABLE(region_table, struct region, 1U << 20)
 
-STATIC_LOCK(spares_lock, LOCK_LIST)
+STATIC_LOCK(spares_lock, LOCK_REGIONS)
 static struct region *spares;
 
 struct region *region_take_spare(void) {
@@ -27,6 +27,7 @@ void region_recycle(struct region *region) {
 }
 
 void region_remove(struct region *region) {
+    assert(lock_is_held(&region->range.account->lock));
     struct region **link = &region->pool->regions;
     while (*link != region)
         link = &(*link)->next;

@@ -52,6 +52,13 @@ struct page *region_page(const struct region *region, uintptr_t address);
 uintptr_t region_page_start(const struct region *region, const struct page *page);
 size_t region_page_bytes(const struct region *region, const struct page *page);
 
+/* For assertions: whether there is memory behind both ends of the block. */
+static inline bool region_maps(const struct block *block) {
+    const struct region *region = region_of(block);
+    return !region->pages ||
+           (region_page(region, block_address(block)) && region_page(region, block_end(block) - 1));
+}
+
 struct extent {
     uintptr_t start, end;
 };

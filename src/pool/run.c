@@ -20,12 +20,12 @@ size_t run_length(struct lane *lane, size_t size) {
 /* One record is reserved. */
 static struct block *split(struct lane *lane, struct block *block, size_t size) {
     struct block *rest = span_split(&region_of(block)->span, &lane->account->spares, block, size);
-    rest->state = BLOCK_BUSY;
     rest->reused = block->reused;
     return rest;
 }
 
 static void let_go(struct lane *lane, struct block *block) {
+    assert(block->state == BLOCK_BUSY);
     lane->run_bytes -= block->size;
     if (block->reused || lane->tenant)
         idle_add(lane, block, timeline_latest(lane->timeline));
@@ -40,6 +40,7 @@ static void end(struct lane *lane, block_id *run) {
 }
 
 struct block *run_take(struct lane *lane, const struct request *request) {
+    assert(lock_is_held(&lane->account->lock));
     block_id *run = run_for(lane, request->size);
     struct block *block = block_or_null(*run);
     if (!block || block->size < request->size || block_address(block) % request->alignment ||
@@ -51,6 +52,8 @@ struct block *run_take(struct lane *lane, const struct request *request) {
 }
 
 void run_begin(struct lane *lane, struct block *block, size_t size) {
+    assert(lock_is_held(&lane->account->lock));
+    assert(block->state == BLOCK_BUSY);
     block_id *run = run_for(lane, size);
     end(lane, run);
     lane->run_bytes += block->size - size;

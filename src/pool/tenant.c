@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-STATIC_LOCK(tenants_lock, LOCK_REGISTRY)
+STATIC_LOCK(tenants_lock, LOCK_TENANTS)
 static _Atomic(struct tenant *) tenants_of[ACCOUNT_COUNT];
 _Atomic(struct account *) tenants_likeliest_account;
 
@@ -39,6 +39,7 @@ static size_t lose(struct tenant *tenant, size_t bytes) {
 }
 
 void tenants_lose_clean(struct account *account, struct tenant *first, size_t bytes) {
+    assert(lock_is_held(&account->lock));
     bytes = first ? lose(first, bytes) : bytes;
     for (struct tenant *each = tenant_first(account); each && bytes; each = each->next)
         bytes = lose(each, bytes);

@@ -8,7 +8,7 @@
 static tenure_stats read_stats(struct account *account) {
     tenure_stats stats = account_read(account);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
-        for (struct lane *lane = lane_first(pool); lane; lane = lane->next) {
+        for (struct lane *lane = lane_after(pool, NULL); lane; lane = lane_after(pool, lane)) {
             if (!lane->reuses || lane_waits_for_graph(lane)) {
                 stats.cached_bytes -= lane_idle_bytes(lane);
                 stats.waiting_bytes += lane_idle_bytes(lane);
@@ -37,6 +37,7 @@ tenure_stats pool_report_stats(struct account *account) {
 }
 
 uint64_t tenant_count(struct tenant *tenant) {
+    assert(lock_is_held(&tenant->account->lock));
     struct account *account = tenant->account;
     account_read(account); /* after which the caches stand still */
     uint64_t reserved = owner_used_bytes(tenant->owner, account) + tenant->away;

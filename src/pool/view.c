@@ -20,12 +20,13 @@ static bool can_serve(const struct view *view, const struct holes *holes, size_t
 }
 
 struct block *view_take_pieces(struct view *view, size_t size) {
+    assert(lock_is_held(&view->pool->account->lock));
+    assert(!view->block && !view->torn);
     struct pool *pool = view->pool;
     struct spares *spares = &pool->account->spares;
     if (!spares_reserve(spares, MAX_PIECES * RECORDS_PER_TAKE + 1))
         return NULL;
     struct block *block = spares_take(spares, view->range.base, size);
-    block->state = BLOCK_BUSY;
     block->region = view->slot;
     block->stitched = true;
     block->reused = false;
@@ -42,6 +43,8 @@ struct block *view_take_pieces(struct view *view, size_t size) {
 }
 
 void view_return_pieces(struct view *view, struct lane *lane, uint64_t ticket) {
+    assert(lock_is_held(&lane->account->lock));
+    assert(view->block);
     for (int i = 0; i < MAX_PIECES && view->taken[i]; i++) {
         idle_add(lane, view->taken[i], ticket);
         view->taken[i] = NULL;

@@ -37,7 +37,7 @@ static void close_caches(struct pool *pool) {
         for (struct block *block = first_block(region); block; block = block_or_null(block->after))
             if (block->state == BLOCK_TAKEN)
                 cache_disclaim(block);
-    for (struct lane *lane = lane_first(pool); lane; lane = lane->next) {
+    for (struct lane *lane = lane_after(pool, NULL); lane; lane = lane_after(pool, lane)) {
         cache_flush(lane);
         lane->queue = 0;
         lane->queued_bytes = 0;
@@ -45,6 +45,7 @@ static void close_caches(struct pool *pool) {
 }
 
 void slabs_bury(struct pool *pool) {
+    assert(lock_is_held(&pool->account->lock));
     close_caches(pool);
     range_begin_replacing();
     for (struct region *region; (region = pool->regions);) {

@@ -18,7 +18,7 @@ struct child {
     struct child *next;
 };
 
-STATIC_LOCK(children_lock, LOCK_REGISTRY)
+STATIC_LOCK(children_lock, LOCK_CHILDREN)
 static struct child *children;
 /* For a child that cannot be watched, whose blocks must then stay out of use. */
 static struct timeline for_good = {.key = TIMELINE_KEY(TIMELINE_GRAPH, 0), .issued = 1};

@@ -5,7 +5,7 @@
 #ifndef TENURE_REUSE_CHILDREN_H
 #define TENURE_REUSE_CHILDREN_H
 
-/* For both, no lock but a LOCK_DRIVER is held. */
+/* For both, only outer locks may be held. */
 
 /* Call it before there is pinned memory. */
 void children_watch(void);

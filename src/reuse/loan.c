@@ -17,7 +17,7 @@ struct loan {
 };
 
 /* By block. The lock guards the chains, which mix accounts. */
-STATIC_LOCK(loans_lock, LOCK_LIST)
+STATIC_LOCK(loans_lock, LOCK_LOANS)
 static struct loan *buckets[BUCKETS];
 
 static struct loan **link_to(const struct block *block) {
@@ -35,6 +35,8 @@ static struct loan *find(const struct block *block) {
 }
 
 struct loan *loan_open(struct block *block) {
+    assert(block->state == BLOCK_TAKEN && block->exported);
+    assert(lock_is_held(&lane_of(block)->account->lock));
     struct loan *loan = find(block);
     if (!loan && (loan = malloc(sizeof *loan))) {
         *loan = (struct loan){.block = block, .pool = lane_of(block)->pool};

@@ -4,6 +4,8 @@
 #include "reuse/waiting.h"
 
 void pool_receive(struct pool *pool, struct block *block, bool safe) {
+    assert(lock_is_held(&pool->account->lock));
+    assert(block->state == BLOCK_TAKEN);
     index_remove(&pool->account->index, block);
     block->state = BLOCK_WAITING;
     if (lane_of(block)->tenant)

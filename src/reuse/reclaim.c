@@ -67,6 +67,7 @@ bool reclaim_would_release(struct tenant *tenant) {
 }
 
 bool reclaim(struct account *account, struct tenant *tenant) {
+    assert(holds_no_lock_from(LOCK_GUARD));
     if (!gather(account, tenant))
         return false;
     nvtx_begin("reclaim");

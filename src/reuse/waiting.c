@@ -1,6 +1,7 @@
 #include "reuse/waiting.h"
 
 #include "ledger/heap_blocks.h"
+#include "order/graph.h"
 #include "pool/cache.h"
 #include "pool/idle.h"
 #include "pool/view.h"
@@ -41,6 +42,8 @@ static void come_to_rest(struct lane *lane, struct block *block, uint64_t ticket
 
 /* Without a lane to wait in, a block waits for ever. */
 void waiting_route(struct pool *pool, struct block *block) {
+    assert(lock_is_held(&pool->account->lock));
+    assert(block->state == BLOCK_WAITING);
     fences_drop_finished(&block->fences);
     if (!block->fences) {
         if (block->offered)
@@ -100,6 +103,7 @@ static void hand_over_queue(struct lane *lane, struct handover handover) {
 
 /* Returns whether a queued block has left. */
 static bool hand_over(struct lane *lane, enum gather gather, struct handover handover) {
+    assert(lock_is_held(&lane->account->lock));
     if (gather == IDLE_BLOCKS_TOO || !lane->idle.bytes) {
         lane->oldest = NO_TICKET;
         hand_over_idle(lane, handover);
@@ -147,8 +151,33 @@ bool waiting_collect_lane(struct lane *lane, enum gather gather, enum reach reac
     return moved_on;
 }
 
+/* A graph's ticket needs no poll. */
+static void collect_graph(struct lane *lane) {
+    uint64_t finished = load_acquire(&lane->timeline->finished);
+    if (lane->oldest <= finished)
+        hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
+}
+
+static void collect_ended_graphs(struct pool *pool) {
+    lock_acquire(&pool->account->lock);
+    uint64_t ended = pool->graph_lanes ? graphs_ended() : pool->graphs_seen;
+    for (struct timeline *graph;
+         pool->graphs_seen < ended && (graph = graph_that_ended(pool->graphs_seen));
+         pool->graphs_seen++) {
+        struct lane *lane = lane_find(pool, graph);
+        if (lane)
+            collect_graph(lane);
+    }
+    for (struct lane *lane = pool->graph_lanes; lane && pool->graphs_seen < ended;
+         lane = lane->next)
+        collect_graph(lane);
+    pool->graphs_seen = ended;
+    lock_release(&pool->account->lock);
+}
+
 void waiting_collect(struct pool *pool, enum gather gather, const struct lane *spared,
                      enum reach reach) {
+    collect_ended_graphs(pool);
     bool moved_on = true;
     for (int round = 0; moved_on && round < POOL_ROUNDS; round++) {
         moved_on = false;

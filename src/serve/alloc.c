@@ -164,6 +164,7 @@ static void count_for_tenant(const struct attempt *attempt) {
 
 SLOW_PATH static tenure_status open_and_serve(tenure_kind kind, CUstream handle,
                                               struct request *request, bool clean) {
+    assert(holds_no_lock_from(LOCK_GUARD));
     if (kind == TENURE_PINNED)
         pinned_align(request);
     struct attempt attempt = {.request = request, .sought = *request};

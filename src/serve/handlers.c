@@ -13,7 +13,7 @@ struct handler {
     struct handler *next;
 };
 
-STATIC_LOCK(handlers_lock, LOCK_LIST)
+STATIC_LOCK(handlers_lock, LOCK_HANDLERS)
 static struct handler *handlers;
 static uint64_t last_serial;
 
@@ -70,6 +70,7 @@ tenure_status handlers_remove(tenure_pressure_handler function, void *argument) 
 }
 
 bool handlers_run_next(uint64_t *cursor, tenure_kind kind, int device, size_t bytes) {
+    assert(holds_no_lock_from(LOCK_GUARD));
     if (inside)
         return false;
     lock_acquire(&handlers_lock);

@@ -191,14 +191,15 @@ static tenure_status wait_for_fences(struct attempt *attempt, bool *waited) {
     return status;
 }
 
+/* What waits is read first, so that a graph which ends just after a try gets one more. */
 static tenure_status wait_for_graphs(struct attempt *attempt) {
-    tenure_status status = TENURE_OUT_OF_MEMORY;
     uint64_t end = clock_milliseconds() + GRAPH_GRACE_MILLISECONDS;
-    unsigned round = 0;
-    while (!is_settled(status = climb_to_the_queue(attempt)) && clock_milliseconds() < end &&
-           pool_read_stats(attempt->pool->account).waiting_bytes && is_within_reach(attempt))
-        back_off(&round);
-    return status;
+    for (unsigned round = 0;; back_off(&round)) {
+        bool any = pool_read_stats(attempt->pool->account).waiting_bytes;
+        tenure_status status = climb_to_the_queue(attempt);
+        if (is_settled(status) || !any || clock_milliseconds() >= end || !is_within_reach(attempt))
+            return status;
+    }
 }
 
 static tenure_status keep_waiting(struct attempt *attempt) {

@@ -3,11 +3,15 @@
 #include "base/lock.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Far longer than an exporter takes to renew its listener. */
+enum { RENEWAL_MILLISECONDS = 100 };
+
 /* Guards the list and the references. */
-STATIC_LOCK(links_lock, LOCK_REGISTRY)
+STATIC_LOCK(links_lock, LOCK_LINKS)
 static struct link *links;
 
 /* A child that kept these open would hold its parent's imports after the parent's death. It cannot
@@ -28,6 +32,29 @@ static tenure_status refuse_as_gone(void) {
     return fail(TENURE_STALE_TOKEN,
                 "the token is stale: the process that exported it has ended, or "
                 "is in another network namespace or on another machine");
+}
+
+static bool still_listens(uint64_t server) {
+    struct sockaddr_un address;
+    socklen_t length = wire_address(server, &address);
+    poll(NULL, 0, RENEWAL_MILLISECONDS);
+    int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return false;
+    bool listens = connect(probe, (struct sockaddr *)&address, length) == 0 || errno == EAGAIN;
+    close(probe);
+    return listens;
+}
+
+/* An exporter that lives ends a connection only if it cannot accept it: see share/server.c. */
+static tenure_status explain_end(struct link *link) {
+    if (link->answered)
+        return refuse_as_gone();
+    store_relaxed(&link->turned_away, true);
+    return still_listens(link->server)
+               ? fail(TENURE_SYSTEM_ERROR, "the exporter cannot accept this import: it has too "
+                                           "many files open. Raise its `ulimit -n`, and try again")
+               : refuse_as_gone();
 }
 
 static tenure_status connect_to(struct link *link, uint64_t server) {
@@ -65,7 +92,7 @@ tenure_status link_open(uint64_t server, struct link **opened) {
         return refuse_as_gone();
     lock_acquire(&links_lock);
     struct link *link = links;
-    while (link && link->server != server)
+    while (link && (link->server != server || load_relaxed(&link->turned_away)))
         link = link->next;
     if (link)
         link->references++;
@@ -103,9 +130,10 @@ tenure_status link_ask(struct link *link, struct question question, struct answe
     }
     if (!wire_send(link->socket, &question, sizeof question, NO_DESCRIPTOR))
         return errno == ENOBUFS || errno == ENOMEM ? fail_system("reach the exporter")
-                                                   : refuse_as_gone();
+                                                   : explain_end(link);
     if (!wire_receive(link->socket, answer, sizeof *answer, descriptor))
-        return refuse_as_gone();
+        return explain_end(link);
+    link->answered = true;
     return answer->status ? fail((tenure_status)answer->status, "%.*s", (int)sizeof answer->message,
                                  answer->message)
                           : TENURE_OK;

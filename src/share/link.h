@@ -9,12 +9,13 @@
 struct link {
     /* Held from a question to its answer, which may take as long as the exporter likes. */
     pthread_mutex_t mutex;
-    bool connected;           /* under the mutex */
+    bool connected, answered; /* under the mutex */
     struct mapping *mappings; /* likewise; they belong to share/import.c */
 
     uint64_t server;
     int socket;
     size_t references;
+    _Atomic bool turned_away; /* so that later imports make a new link */
     struct link *next;
 };
 

@@ -15,8 +15,9 @@
 #define SYS_pidfd_open 434 /* since Linux 5.3, on every architecture */
 #endif
 
-/* How long a waiting importer is left alone when there is no descriptor or memory for it. */
-enum { RETRY_MILLISECONDS = 20 };
+/* With no descriptor or memory for a new importer, the thread tries again at this interval, and in
+ * the end turns it away. */
+enum { RETRY_MILLISECONDS = 20, PATIENCE_MILLISECONDS = 1000 };
 
 struct importer {
     struct holds holds;
@@ -26,10 +27,10 @@ struct importer {
 
 /* The lock is for a forked child, which must close every socket: one left open there would keep an
  * importer waiting for an exporter that has died. Once it runs, the thread alone writes. */
-STATIC_LOCK(server_lock, LOCK_REGISTRY)
+STATIC_LOCK(server_lock, LOCK_SERVER)
 static struct {
     uint64_t name;
-    struct pollfd *sockets;     /* the listener, then the importers */
+    struct pollfd *sockets;     /* the listener, which may be -1, then the importers */
     struct importer *importers; /* in the same places */
     size_t count, capacity;
 } server;
@@ -126,17 +127,46 @@ static void serve(size_t place) {
         close(descriptor);
 }
 
+/* Returns the socket, or -1. */
+static int open_listener(uint64_t name) {
+    struct sockaddr_un address;
+    socklen_t length = wire_address(name, &address);
+    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener < 0 || (bind(listener, (struct sockaddr *)&address, length) == 0 &&
+                         listen(listener, SOMAXCONN) == 0))
+        return listener;
+    int error = errno;
+    close(listener);
+    errno = error;
+    return -1;
+}
+
+/* Closing the listener ends the connections in its queue, and is the one answer that needs no
+ * descriptor. A new listener takes its place and its name. */
+static bool renew_listener(void) {
+    lock_acquire(&server_lock);
+    if (server.sockets[0].fd >= 0)
+        close(server.sockets[0].fd);
+    server.sockets[0].fd = open_listener(server.name);
+    lock_release(&server_lock);
+    return server.sockets[0].fd >= 0;
+}
+
 static void *listen_for_ever(void *unused) {
-    for (bool listening = true;;) {
-        server.sockets[0].events = listening ? POLLIN : 0;
-        if (poll(server.sockets, server.count, listening ? -1 : RETRY_MILLISECONDS) < 0) {
+    for (uint64_t deadline = 0;
+         ;) { /* for the importers in the queue, once one could not be admitted */
+        server.sockets[0].events = deadline ? 0 : POLLIN;
+        if (poll(server.sockets, server.count, deadline ? RETRY_MILLISECONDS : -1) < 0) {
             poll(NULL, 0, RETRY_MILLISECONDS);
             continue;
         }
         for (size_t place = server.count - 1; place > 0; place--)
             if (server.sockets[place].revents)
                 (server.importers[place].dying ? dismiss : serve)(place);
-        listening = !server.sockets[0].revents || admit();
+        if (!deadline && server.sockets[0].revents && !admit())
+            deadline = clock_milliseconds() + PATIENCE_MILLISECONDS;
+        else if (deadline && (admit() || (clock_milliseconds() >= deadline && renew_listener())))
+            deadline = 0;
     }
     return unused;
 }
@@ -160,17 +190,11 @@ static tenure_status start(void) {
     name |= 1;
     if (!make_room())
         return fail_bookkeeping();
-    int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int listener = open_listener(name);
     if (listener < 0)
-        return fail_system("open the socket for importers");
+        return fail_system("listen for importers");
     add_socket(listener, 0);
-
-    struct sockaddr_un address;
-    socklen_t length = wire_address(name, &address);
-    tenure_status status =
-        bind(listener, (struct sockaddr *)&address, length) != 0 || listen(listener, SOMAXCONN) != 0
-            ? fail_system("listen for importers")
-            : start_thread();
+    tenure_status status = start_thread();
     if (status) {
         close(listener);
         server.count = 0;

@@ -4,9 +4,9 @@
 #ifndef TENURE_SHARE_WIRE_H
 #define TENURE_SHARE_WIRE_H
 
-#include "driver/driver.h"
 #include "share/token.h"
 
+#include <cuda.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

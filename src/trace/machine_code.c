@@ -16,7 +16,7 @@
 
 /* Keeps forks out while the pipe's writing end is open. A child that inherited it would keep the
  * answers from ending for as long as it lived. */
-STATIC_LOCK(writing_end_lock, LOCK_REGISTRY)
+STATIC_LOCK(writing_end_lock, LOCK_PIPE)
 
 struct search {
     uintptr_t address;

@@ -35,7 +35,7 @@ union site {
 
 enum sort { TEXT, PLACE, STACK, CALL, ORIGIN, SORTS, WHOLE_STACK };
 
-struct lock trace_lock;
+DEFINE_LOCK(trace_lock, LOCK_TRACE)
 
 static struct {
     union site *sites;
@@ -51,10 +51,6 @@ static uint32_t last_interpreted;
 
 static _Thread_local pid_t thread_id;
 static _Thread_local bool is_programs_thread;
-
-AT_LOAD(trace_lock_init) {
-    lock_init(&trace_lock, LOCK_REGISTRY);
-}
 
 void sites_set_source(tenure_stack_walker walk, tenure_frame_reader read) {
     walk_interpreter = walk;

@@ -142,7 +142,7 @@ static bool has_begun(void) {
 
 __attribute__((destructor)) static void end_trace(void) {
     if (!load_acquire(&on) || trace_calls_under_way || !option_value(OPTION_TRACE_FILE) ||
-        !locks_come_free(LOCK_REGISTRY) || !has_begun())
+        !locks_come_free(FIRST_INNER_LOCK) || !has_begun())
         return;
     sites_look_up();
     trace_reserved_bytes();

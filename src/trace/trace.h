@@ -1,7 +1,7 @@
 /* Follows every block by its call site, for the trace file and for messages that name lines.
  *
  * An allocation is told after it has happened and a free before, so an address's events are in
- * order without any lock of the pool's. None but a LOCK_DRIVER may be held. */
+ * order without any lock of the pool's. Only outer locks may be held. */
 #ifndef TENURE_TRACE_TRACE_H
 #define TENURE_TRACE_TRACE_H
 

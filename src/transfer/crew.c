@@ -16,7 +16,7 @@ enum { PIECES_PER_NEW_THREAD = 2 };
 /* The next errand of a running copy comes sooner than a sleeper could be woken. */
 enum { YIELDS_BEFORE_SLEEP = 512, IDLE_SECONDS = 1 };
 
-STATIC_LOCK(crew_lock, LOCK_LIST)
+STATIC_LOCK(crew_lock, LOCK_CREW)
 static struct errand *first, **end = &first;
 static unsigned hired, wanted;
 static cpu_set_t processors;

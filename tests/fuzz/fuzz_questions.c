@@ -1,10 +1,7 @@
 /* The messages of an importer that keeps to no protocol, sent to this process's own exporter. */
 #include "fuzz/subjects.h"
 
-/* The tests have a table of driver calls by that name too. */
-#define cuda cuda_of_the_core
 #include "share/wire.h"
-#undef cuda
 
 #include <errno.h>
 #include <string.h>

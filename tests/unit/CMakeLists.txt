@@ -1,9 +1,10 @@
 # Modules that need no driver, compiled into the tests because the library exports none of them.
 set(core "${PROJECT_SOURCE_DIR}/src")
-add_library(unit_core STATIC ${core}/base/error.c ${core}/base/lock.c ${core}/base/parse.c
-            ${core}/base/table.c ${core}/placement/bins.c ${core}/placement/block.c
+add_library(unit_core STATIC ${core}/base/error.c ${core}/base/load.c ${core}/base/lock.c ${core}/base/parse.c
+            ${core}/base/table.c ${core}/base/thread.c ${core}/placement/bins.c ${core}/placement/block.c
             ${core}/placement/index.c ${core}/placement/span.c)
 target_include_directories(unit_core PUBLIC "${core}" "${PROJECT_SOURCE_DIR}/include")
+target_link_options(unit_core INTERFACE LINKER:--undefined=load_ensure)
 
 tenure_add_test(placement LIBRARIES unit_core DRIVERS cpu)
 tenure_add_test(text LIBRARIES unit_core DRIVERS cpu)

@@ -1,0 +1,19 @@
+/* Setting the library up: its tables, its lists of locks, its fork handlers and its hooks.
+ *
+ * That is done when it is loaded, or at its first use if that comes sooner, as it does from the
+ * constructor of a library that the loader has put first. */
+#ifndef TENURE_BASE_LOAD_H
+#define TENURE_BASE_LOAD_H
+
+/* Defines a step of the set-up. Steps run in no certain order. None may wait for the loader, as
+ * dlopen() and dladdr() do, since the loader may be waiting for the step. */
+#define AT_LOAD(name)                                                                              \
+    static void name(void);                                                                        \
+    __attribute__((used, section("tenure_at_load"))) static void (*name##_step)(void) = name;      \
+    static void name(void)
+
+/* Runs the steps, unless that has been done. The options call it before they are first read, so
+ * only code that can run before any option is read needs to. */
+void load_ensure(void);
+
+#endif
