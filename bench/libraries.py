@@ -20,27 +20,24 @@ _ROUNDS, _WINDOW_SECONDS = 15, 0.02
 class Case:
     title: str
     statement: str
-    # How many times as fast as stock.
-    must: float | None = None
-    aim: float | None = None
 
 
 # By the imports that they need.
 CASES = {
     "from numba import cuda": [
         Case("Numba `device_array`, 16 KiB", "cuda.device_array(1 << 14, 'u1')"),
-        Case("Numba `device_array`, 64 MiB", "cuda.device_array(1 << 26, 'u1')", 5, 10),
-        Case("Numba `pinned_array`, 1 MiB", "cuda.pinned_array(1 << 20, 'u1')", 20, 50),
+        Case("Numba `device_array`, 64 MiB", "cuda.device_array(1 << 26, 'u1')"),
+        Case("Numba `pinned_array`, 1 MiB", "cuda.pinned_array(1 << 20, 'u1')"),
     ],
     "import pycuda.autoinit; from pycuda import gpuarray": [
-        Case("PyCUDA `gpuarray.empty`, 64 MiB", "gpuarray.empty(1 << 26, 'u1')", 5),
+        Case("PyCUDA `gpuarray.empty`, 64 MiB", "gpuarray.empty(1 << 26, 'u1')"),
     ],
     "import cupy": [
-        Case("`cupy.empty`, 16 KiB", "cupy.empty(1 << 14, 'u1')", 1 / 1.1, 1),
-        Case("`cupy.empty`, 64 MiB", "cupy.empty(1 << 26, 'u1')", 1 / 1.1, 1),
+        Case("`cupy.empty`, 16 KiB", "cupy.empty(1 << 14, 'u1')"),
+        Case("`cupy.empty`, 64 MiB", "cupy.empty(1 << 26, 'u1')"),
     ],
     "import cupy; cupy.cuda.Stream().use()": [
-        Case("`cupy.empty`, 16 KiB, own stream", "cupy.empty(1 << 14, 'u1')", 1 / 1.1, 1),
+        Case("`cupy.empty`, 16 KiB, own stream", "cupy.empty(1 << 14, 'u1')"),
     ],
 }
 
@@ -53,8 +50,8 @@ def main() -> int:
         return 0
     if not machine.announce():
         return 1
-    print("| us to allocate and free | stock | Tenure | times as fast | must | aim | |")
-    print("| --- " * 7 + "|")
+    print("| us to allocate and free | stock | Tenure | times as fast |")
+    print("| --- " * 4 + "|")
     failures = [failure for imports in CASES if (failure := _compare(imports))]
     print("", *failures, sep="\n")
     return 0
@@ -73,16 +70,8 @@ def _compare(imports: str) -> str | None:
 
 
 def _print_row(case: Case, times: turns.Times) -> None:
-    gain = 1 / times.ratio
-    bounds = [f"{bound:.2g}x" if bound else "" for bound in (case.must, case.aim)]
-    cells = [case.title, *(f"{each:.3g}" for each in times.medians), f"{gain:.3g}x", *bounds]
-    print("|", " | ".join([*cells, _verdict(case, gain)]), "|", flush=True)
-
-
-def _verdict(case: Case, ratio: float) -> str:
-    if case.aim and ratio >= case.aim:
-        return "aim met"
-    return "" if not case.must else "must met" if ratio >= case.must else "**missed**"
+    cells = [case.title, *(f"{each:.3g}" for each in times.medians), f"{1 / times.ratio:.3g}x"]
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def _serve(allocator: str, imports: str) -> None:

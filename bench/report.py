@@ -13,6 +13,7 @@ from allocators import (
     TORCH_SOURCES,
     Allocator,
 )
+from ratios import Ratios, slowdowns, speed_ups
 from results import Results
 from sections import (
     CLONE_SHAPES,
@@ -29,7 +30,6 @@ from sections import (
     STREAM_MODES,
     TENURE_LIMIT_STEP,
 )
-from targets import targets
 
 _ABSENT = "-"
 _LONGEST_REASON = 240
@@ -49,9 +49,11 @@ def render(results: Results) -> str:
         _resident(results),
         _copies(results),
         _heap(results),
+        _heap_capacity(results),
         _clones(results),
         _missing(results),
-        _targets(results),
+        _speed_ups(results),
+        _slowdowns(results),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -200,6 +202,18 @@ def _heap(results: Results) -> str:
     return _table(title, ["", *HEAP_COLUMNS.values()], [first, *rows])
 
 
+def _heap_capacity(results: Results) -> str:
+    share = results.get("heap", "tenure", "share")
+    nulls = [results.get("heap", "tenure", column, "nulls") for column in HEAP_COLUMNS]
+    row = [
+        HEAP_TITLE,
+        _ABSENT if share is None else f"{share:.1%}",
+        _ABSENT if None in nulls else _number(max(count or 0 for count in nulls)),
+    ]
+    header = ["", "handed out before the first NULL", "NULLs in the worst column above"]
+    return _table("In a kernel: how full the heap gets", header, [row])
+
+
 def _clones(results: Results) -> str:
     rows = [
         [
@@ -219,23 +233,27 @@ def _missing(results: Results) -> str:
     )
 
 
-def _targets(results: Results) -> str:
-    rows = []
-    for target in targets(results):
-        if target.figure is None:
-            continue
-        value, source = target.figure
-        measured = target.template.format(value) + (f" ({source})" if source else "")
-        bounds = ["" if b is None else target.template.format(b) for b in (target.must, target.aim)]
-        rows.append([target.title, measured, *bounds, target.verdict()])
-    title = "Targets"
+def _speed_ups(results: Results) -> str:
+    title = "Tenure against its peers"
     peers: list[Allocator] = [HOST_ALLOC, *TORCH_SOURCES] if "pinned" in results.seconds else []
     if results.seconds.keys() - {"pinned", "floor", "heap", "clone"}:
         peers += PEERS
     absent = [peer.title for peer in peers if not _is_whole(results, peer)]
     if absent:
         title += f" (without all figures for {'; '.join(absent)})"
-    return _table(title, ["", "measured", "must", "aim", ""], rows)
+    return _table(title, ["", "times as fast"], _ratio_rows(speed_ups(results)))
+
+
+def _slowdowns(results: Results) -> str:
+    return _table("Tenure against itself", ["", "times as long"], _ratio_rows(slowdowns(results)))
+
+
+def _ratio_rows(ratios: Ratios) -> list[list[str]]:
+    return [
+        [title, f"{_number(ratio.value)}x" + (f" ({ratio.source})" if ratio.source else "")]
+        for title, ratio in ratios.items()
+        if ratio
+    ]
 
 
 def _is_whole(results: Results, allocator: Allocator) -> bool:

@@ -24,7 +24,7 @@ from workers import Job, Outcome, Workers
 SMALL_BYTES, LARGE_BYTES = 16 << 10, 64 << 20
 STREAM_MODES = ("default", "own", "threads")
 FEW_BLOCKS, MANY_BLOCKS = 1_000, 1_000_000
-# Tenure's targets are finer than the differences between the peers.
+# Tenure's smallest limits are within a hundredth of the live peak, so they need the finer step.
 TENURE_LIMIT_STEP, PEER_LIMIT_STEP = 0.002, 0.01
 PINNED_PAIR_BYTES, PINNING_BYTES, COPY_BYTES = 1 << 20, 4 << 30, 1 << 30
 # Just past a power of two, on and off a huge page's edge, and far from either.

@@ -41,7 +41,7 @@ def main() -> int:
         )
         print(f"| {name} | {live / 2**30:.2f} | {reserved[name] / 2**30:.2f} | {seconds:.2f} |")
     ratio = reserved["Tenure"] / reserved["PyTorch expandable"]
-    print(f"\nTenure reserves {ratio:.3f} times what expandable segments do (must 1).")
+    print(f"\nTenure reserves {ratio:.3f} times what expandable segments do.")
     return 0
 
 

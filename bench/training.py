@@ -23,15 +23,14 @@ import turns
 
 _STARTS = 3
 _ROUNDS = {"empty": 15, "large": 7, "small": 15}
-# Each figure's title, and the most that Tenure's may be over stock's: must, and aim.
-_FIGURES = {
-    "empty": ("`torch.empty`, us", 1, 0.8),
-    "small": ("step of a small, launch-bound model, ms", 1.01, 0.95),
-    "large": ("step of a large model, ms", 1.01, None),
-    "lora": ("peak reserved in LoRA fine-tuning with checkpointing, GiB", 0.6, 0.45),
-    "lora_live": ("peak live in that, GiB", None, None),
-    "plain_lora": ("peak reserved without checkpointing, GiB", 0.6, 0.45),
-    "plain_lora_live": ("peak live in that, GiB", None, None),
+_TITLES = {
+    "empty": "`torch.empty`, us",
+    "small": "step of a small, launch-bound model, ms",
+    "large": "step of a large model, ms",
+    "lora": "peak reserved in LoRA fine-tuning with checkpointing, GiB",
+    "lora_live": "peak live in that, GiB",
+    "plain_lora": "peak reserved without checkpointing, GiB",
+    "plain_lora_live": "peak live in that, GiB",
 }
 
 
@@ -48,22 +47,19 @@ def main() -> int:
     except turns.WorkerError as error:
         print(error, file=sys.stderr)
         return 1
-    print("| | stock | Tenure | Tenure / stock | must | aim | |")
-    print("| --- " * 7 + "|")
-    for name, (title, must, aim) in _FIGURES.items():
+    print("| | stock | Tenure | Tenure / stock |")
+    print("| --- " * 4 + "|")
+    for name, title in _TITLES.items():
         (stock, ours), ratio = figures[name].medians, figures[name].ratio
-        met = "aim met" if ratio <= (aim or 0) else "must met"
-        verdict = "" if not must else met if ratio <= must else "**missed**"
-        cells = f"{stock:.4g} | {ours:.4g} | {ratio:.3f}"
-        print(f"| {title} | {cells} | {must or ''} | {aim or ''} | {verdict} |")
+        print(f"| {title} | {stock:.4g} | {ours:.4g} | {ratio:.3f} |")
     ours, stock = (statistics.median(each) - 1 for each in zip(*recording, strict=True))
     print(f"\nRecording with Python's call sites slows the small model's step by {ours:.1%} on")
-    print(f"Tenure (must 10%, aim 2%), and by {stock:.1%} with PyTorch's history recorder.")
+    print(f"Tenure, and by {stock:.1%} with PyTorch's history recorder.")
     return 0
 
 
 def _measure() -> tuple[dict[str, turns.Times], list[tuple[float, float]]]:
-    figures = {name: turns.Times([], []) for name in _FIGURES}
+    figures = {name: turns.Times([], []) for name in _TITLES}
     recording = []
     for start in range(_STARTS):
         with turns.start_pairs(1, __file__) as (pair,):
