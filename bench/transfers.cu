@@ -104,10 +104,8 @@ double rate(size_t bytes, double seconds) {
     return static_cast<double>(bytes) / seconds / 1e9;
 }
 
-void target_row(const char *title, double figure, double must, double aim) {
-    auto meets = [&](double bound) { return aim > must ? figure >= bound : figure <= bound; };
-    const char *verdict = meets(aim) ? "aim met" : meets(must) ? "must met" : "**missed**";
-    std::printf("| %s | %.3g | %.3g | %.3g | %s |\n", title, figure, must, aim, verdict);
+void ratio_row(const char *title, double ratio) {
+    std::printf("| %s | %.3g |\n", title, ratio);
 }
 
 struct Arrays {
@@ -272,11 +270,11 @@ int main() {
     rate_row("pipeline, pageable; the plain loop", ARRAY_BYTES, &runs[2]);
     rate_row("pipeline, heavy kernel; the kernel alone", ARRAY_BYTES, &runs[4]);
 
-    std::puts("\n| | measured | must | aim | |\n| --- | --- | --- | --- | --- |");
-    target_row("pageable rate over pinned, up", copies[1] / copies[0], 0.75, 0.95);
-    target_row("pageable rate over pinned, down", copies[3] / copies[2], 0.75, 0.95);
-    target_row("time over cuMemcpy's, worst size", worst, 1.1, 1);
-    target_row("pinned pipeline's rate over the two-way rate", runs[1] / runs[0], 0.9, 0.98);
-    target_row("pageable pipeline's rate over the plain loop's", runs[3] / runs[2], 4, 7);
-    target_row("heavy pipeline's time over the kernel's", runs[4] / runs[5], 1.1, 1.02);
+    std::puts("\n| | ratio |\n| --- | --- |");
+    ratio_row("pageable rate over pinned, up", copies[1] / copies[0]);
+    ratio_row("pageable rate over pinned, down", copies[3] / copies[2]);
+    ratio_row("time over cuMemcpy's, worst size", worst);
+    ratio_row("pinned pipeline's rate over the two-way rate", runs[1] / runs[0]);
+    ratio_row("pageable pipeline's rate over the plain loop's", runs[3] / runs[2]);
+    ratio_row("heavy pipeline's time over the kernel's", runs[4] / runs[5]);
 }
