@@ -11,6 +11,7 @@ from pathlib import Path
 from scikit_build_core.build import build_sdist
 
 ROOT = Path(__file__).resolve().parent.parent
+TORCH_SOURCES = ROOT / "python" / "tenure" / "_adapters" / "torch_allocator"
 USE = """
 import subprocess, sys, numpy, tenure
 assert tenure.__file__.startswith(sys.prefix), tenure.__file__
@@ -18,7 +19,9 @@ buffer, back = tenure.Buffer(32), numpy.empty(4)
 tenure.copy(buffer, numpy.arange(4.0))
 tenure.copy(back, buffer)
 assert back.tolist() == [0, 1, 2, 3]
-assert "tenure._install" in sys.modules
+assert "tenure._adapters.install" in sys.modules
+from tenure._adapters.torch_build import _source_files
+assert [path.name for path in _source_files()] == sys.argv[2:], _source_files()
 library = tenure.get_library()
 flags = ["-I", tenure.get_include(), library, "-Wl,-rpath," + library.rpartition("/")[0]]
 subprocess.run(["cc", sys.argv[1], *flags, "-pthread", "-o", "quickstart"], check=True)
@@ -35,8 +38,9 @@ def install_and_use(package: Path, folder: Path) -> None:
     python = folder / "bin" / "python"
     pip = [sys.executable, "-m", "pip", "--quiet", "--python", str(python)]
     run(*pip, "install", "--no-compile", package, cwd=folder)
+    sources = sorted(path.name for path in TORCH_SOURCES.iterdir())
     command = [folder / "bin" / "tenure", "run", python]
-    run(*command, "-c", USE, ROOT / "examples" / "quickstart.c", cwd=folder)
+    run(*command, "-c", USE, ROOT / "examples" / "quickstart.c", *sources, cwd=folder)
 
 
 def from_git(sdist: Path, folder: Path) -> None:

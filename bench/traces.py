@@ -7,8 +7,8 @@ from pathlib import Path
 
 # Tenure's own reader, from the source tree: it needs nothing to be built or installed.
 sys.path.append(str(Path(__file__).resolve().parent.parent / "python"))
-from tenure._rmm_log import read_log
-from tenure._table import LineError
+from tenure._trace.rmm_log import read_log
+from tenure._trace.table import LineError
 
 _HEADER = struct.Struct("=QQQQ")
 _EVENT = struct.Struct("=QIHH")

@@ -13,8 +13,9 @@ import weakref
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from tenure import _core, _ipc, _pool
-from tenure._backlog import Backlog, free_bytes
+from tenure import _core, _pool
+from tenure._adapters import ipc
+from tenure._adapters.backlog import Backlog, free_bytes
 
 __all__ = ["MemoryManager"]
 
@@ -119,11 +120,11 @@ class MemoryManager:
 
     def get_ipc_handle(self, memory: Any) -> Any:
         driver, address = self._driver, int(memory.handle)
-        extent = _ipc.pooled_extent(address) if address else (0, 0)
+        extent = ipc.pooled_extent(address) if address else (0, 0)
         if not extent:
             return driver.GetIpcHandleMixin.get_ipc_handle(self, memory)
         # A slice's size is that of its elements, which may have gaps, so all that follows goes too.
-        handle = _handle_with(driver, _ipc.export_handle(address, sum(extent) - address))
+        handle = _handle_with(driver, ipc.export_handle(address, sum(extent) - address))
         identity = self.context.device.get_device_identity()
         return self._classes.Handle(memory, handle, memory.size, identity)
 
@@ -215,9 +216,9 @@ def _extend(driver: ModuleType) -> SimpleNamespace:
 
         def open(self, context: Any) -> Any:
             handle = _bytes_of(self.handle)
-            if not _ipc.is_ours(handle) or self.base is not None:
+            if not ipc.is_ours(handle) or self.base is not None:
                 return super().open(context)
-            self._block = _ipc.import_handle(handle, _OWNER, int(context.device.id))
+            self._block = ipc.import_handle(handle, _OWNER, int(context.device.id))
             if self.offset + self.size > self._block.nbytes:
                 raise ValueError(
                     f"the handle is for {self._block.nbytes} bytes, not {self.offset + self.size}"
@@ -235,7 +236,7 @@ def _extend(driver: ModuleType) -> SimpleNamespace:
 
     def device_extents(memory: Any) -> tuple[int, int]:
         """The driver would give the page or slab, and a memset of that would wipe other blocks."""
-        if extent := _ipc.pooled_extent(numba.device_pointer(memory) or 0):
+        if extent := ipc.pooled_extent(numba.device_pointer(memory) or 0):
             return extent[0], extent[0] + extent[1]
         return stock_extents(memory)  # type: ignore[no-any-return]
 
@@ -252,12 +253,12 @@ def _rebuild_handle(driver_name: str, handle: bytes, *fields: object) -> Any:
 
 # Not every release of cuda.bindings has an attribute for a handle's bytes.
 def _bytes_of(handle: Any) -> bytes:
-    return ctypes.string_at(handle.getPtr(), _ipc.HANDLE_BYTES)
+    return ctypes.string_at(handle.getPtr(), ipc.HANDLE_BYTES)
 
 
 def _handle_with(driver: Any, content: bytes) -> Any:
     handle = driver.binding.CUipcMemHandle()
-    ctypes.memmove(handle.getPtr(), content.ljust(_ipc.HANDLE_BYTES, b"\0"), _ipc.HANDLE_BYTES)
+    ctypes.memmove(handle.getPtr(), content.ljust(ipc.HANDLE_BYTES, b"\0"), ipc.HANDLE_BYTES)
     return handle
 
 

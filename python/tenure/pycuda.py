@@ -12,8 +12,9 @@ from typing import Any
 import numpy.typing as npt
 from pycuda import driver
 
-from tenure import _core, _ipc
-from tenure._backlog import Backlog, free_bytes
+from tenure import _core
+from tenure._adapters import ipc
+from tenure._adapters.backlog import Backlog, free_bytes
 from tenure._layout import Array, Order, Shape, array_in, read_layout
 from tenure._pool import OWNERS, use_device
 
@@ -115,18 +116,18 @@ def _mem_get_info() -> tuple[int, int]:
 
 
 def _mem_get_address_range(pointer: Any) -> Any:
-    return _ipc.pooled_extent(int(pointer)) or _stock.mem_get_address_range(pointer)
+    return ipc.pooled_extent(int(pointer)) or _stock.mem_get_address_range(pointer)
 
 
 def _mem_get_ipc_handle(pointer: Any) -> Any:
-    extent = _ipc.pooled_extent(int(pointer))
-    return bytearray(_ipc.export_handle(*extent)) if extent else _stock.mem_get_ipc_handle(pointer)
+    extent = ipc.pooled_extent(int(pointer))
+    return bytearray(ipc.export_handle(*extent)) if extent else _stock.mem_get_ipc_handle(pointer)
 
 
 def _open_ipc_handle(handle: Any, *flags: Any) -> Any:
-    if not _ipc.is_ours(bytes(handle)):
+    if not ipc.is_ours(bytes(handle)):
         return _stock.IPCMemoryHandle(handle, *flags)
-    return _Import(_ipc.import_handle(bytes(handle), _OWNER, _current_device()))
+    return _Import(ipc.import_handle(bytes(handle), _OWNER, _current_device()))
 
 
 def _replace_defaults(function: Any) -> None:

@@ -6,6 +6,7 @@ import pytest
 from cuda_calls import MIB
 
 import tenure
+from tenure._adapters.install import STARTUP_FOLDER
 
 pytestmark = [pytest.mark.usefixtures("driver"), pytest.mark.only_on("cpu")]
 kept = []
@@ -13,7 +14,7 @@ kept = []
 
 def hold(nbytes):
     kept.append(tenure.Buffer(nbytes))
-    return "_startup" in os.environ["PYTHONPATH"]
+    return STARTUP_FOLDER in os.environ["PYTHONPATH"]
 
 
 def test_every_worker_gets_the_options_and_reports_its_counts():

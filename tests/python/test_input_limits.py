@@ -14,15 +14,14 @@ import trace_writer as w
 from support import HEADER, log_text, row, tenure
 from trace_writer import Writer
 
-from tenure import _rmm_log
 from tenure._cli.output import CommandError
 from tenure._cli.report import report
-from tenure._packed import HARMLESS_BYTES
-from tenure._rmm_log import read_log
-from tenure._table import LineError
+from tenure._trace.export import to_log
 from tenure._trace.file import TraceError, TraceFile
+from tenure._trace.packed import HARMLESS_BYTES
 from tenure._trace.process import Process
-from tenure._trace.rmm import to_log
+from tenure._trace.rmm_log import LogBuilder, read_log
+from tenure._trace.table import LineError
 
 MIB = 1 << 20
 LONGEST_TEXT = 4096
@@ -69,7 +68,7 @@ def test_a_gzip_log_that_packs_as_real_ones_do_may_be_large(write):
 
 
 def test_lines_without_data_may_not_go_on_for_ever(write, monkeypatch):
-    monkeypatch.setattr("tenure._table._MOST_SKIPPED_IN_A_ROW", 3)
+    monkeypatch.setattr("tenure._trace.table._MOST_SKIPPED_IN_A_ROW", 3)
     skipped = ["", "# note", HEADER]
     assert len(read_log(write(log_text(*skipped, PAIR[:-1], *skipped, PAIR[:-1])))) == 4
     with pytest.raises(LineError, match="line 3: over 3 lines without data"):
@@ -102,7 +101,7 @@ def test_too_many_streams_are_not_played(write):
 
 def test_a_line_that_32_bits_cannot_number_is_not_played():
     with pytest.raises(ValueError, match="only the first 4,000,000,000"):
-        _rmm_log.LogBuilder().allocate(1 << 32, 1, 8, 0)
+        LogBuilder().allocate(1 << 32, 1, 8, 0)
 
 
 # ---- Traces -------------------------------------------------------------------------------------

@@ -5,9 +5,10 @@ The libraries here are stand-ins that have only what installing touches."""
 import os
 import subprocess
 import sys
+import venv
 
 import pytest
-from support import PATIENCE, TENURE, environment
+from support import PATIENCE, TENURE, environment, tenure
 
 STAND_INS = {
     "cupy/__init__.py": """
@@ -102,7 +103,12 @@ tenure.install()
 added = sorted(set(sys.modules) - before)
 print(*(name for name in added if name.split(".")[0] not in sys.stdlib_module_names))
 """
-    assert python(code).stdout.split() == ["tenure", "tenure._import_hooks", "tenure._install"]
+    assert python(code).stdout.split() == [
+        "tenure",
+        "tenure._adapters",
+        "tenure._adapters.import_hooks",
+        "tenure._adapters.install",
+    ]
 
 
 @pytest.mark.parametrize("how", ["install", "run"])
@@ -120,6 +126,12 @@ if __name__ == "__main__":
 """
     ended = python(code, under=[TENURE, "run"] if how == "run" else [])
     assert ended.stdout.split() == ["tenure.cupy"] * 5
+
+
+def test_a_python_of_another_environment_is_installed_too(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    code = "import sys; print('tenure._adapters.install' in sys.modules)"
+    assert tenure("run", tmp_path / "bare" / "bin" / "python", "-c", code).stdout == "True\n"
 
 
 def test_the_users_own_sitecustomize_and_path_are_kept(python, tmp_path):

@@ -23,12 +23,12 @@ from tenure._cli.output import CommandError
 from tenure._cli.report import print_problems, report
 from tenure._trace import records
 from tenure._trace.changes import Accounts
+from tenure._trace.export import to_log, write_csv
 from tenure._trace.file import TraceError, TraceFile
 from tenure._trace.findings import find
 from tenure._trace.page import page_data
 from tenure._trace.peaks import Peaks
 from tenure._trace.process import Process
-from tenure._trace.rmm import to_log, write_csv
 
 MIB = 1 << 20
 IN_TORCH = ("torch/nn.py", 7, "forward", 1)

@@ -8,8 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support import DATA, HEADER, ROOT, TRACES, log_text, row
 
-from tenure._rmm_log import read_log
-from tenure._table import LineError
+from tenure._trace.rmm_log import read_log
+from tenure._trace.table import LineError
 
 
 def live_bytes(log):
@@ -221,6 +221,6 @@ def test_a_bad_file_gets_its_cause(write, content, message):
 
 
 def test_the_reader_needs_only_the_standard_library():
-    code = "import sys; from tenure._rmm_log import read_log; print(len(read_log(sys.argv[1])))"
+    code = "import sys, tenure._trace.rmm_log as m; print(len(m.read_log(sys.argv[1])))"
     command = [sys.executable, "-S", "-c", code, DATA / "cupy-analytics.csv.gz"]
     assert subprocess.check_output(command, cwd=ROOT / "python") == b"5732\n"

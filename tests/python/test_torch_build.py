@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import PATIENCE
 
-from tenure._torch_build import BuildError, build
+from tenure._adapters.torch_build import BuildError, build
 
 COMPILER = """
 import pathlib, sys, time

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 
 from tenure import _core
 from tenure._cli.output import CommandError, format_bytes, format_table, say
-from tenure._rmm_log import Log, read_log
-from tenure._table import LineError
 from tenure._trace.file import TraceError, TraceFile, is_trace
+from tenure._trace.rmm_log import Log, read_log
+from tenure._trace.table import LineError
 
 # A pool grows in steps that suit its device, so the simulated one is as near to a real card as the
 # log allows. Pages that are never touched cost nothing.
@@ -56,8 +56,8 @@ def replay(path: str, limit: str | None, as_json: bool) -> None:
 
 def _read_trace(path: str) -> Log:
     # These import NumPy, which the other commands start faster without.
+    from tenure._trace.export import to_log
     from tenure._trace.process import WHOLE, Process
-    from tenure._trace.rmm import to_log
 
     process = Process(TraceFile(path))
     if process.ending != WHOLE:

@@ -12,13 +12,13 @@ from typing import Any, TextIO
 from tenure._cli.output import CommandError, say
 from tenure._cli.report_text import describe, describe_leaks
 from tenure._trace.changes import Accounts
+from tenure._trace.export import write_csv
 from tenure._trace.file import TraceError, TraceFile, is_trace
 from tenure._trace.findings import Report, find
 from tenure._trace.page import page_data
 from tenure._trace.peaks import Peaks
 from tenure._trace.problems import leaks_and_growth
 from tenure._trace.process import Process
-from tenure._trace.rmm import write_csv
 from tenure._trace.text import printable
 
 # For the totals, the peaks and the growth. Each output file takes one more.

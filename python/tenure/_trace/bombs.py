@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tenure._packed import ADVICE, TOO_LARGE, unpacks_too_far
 from tenure._trace.definitions import TEXT_BYTES
 from tenure._trace.file import RECORD_BYTES, TraceError, TraceFile
+from tenure._trace.packed import ADVICE, TOO_LARGE, unpacks_too_far
 from tenure._trace.records import PROCESS, TEXT, Records
 
 # A tight loop packs as well as a bomb does, but the recorder's clock ticks every 0.1 ms meanwhile.

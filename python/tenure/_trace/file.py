@@ -9,7 +9,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 
-from tenure._packed import GZIP_MAGIC
+from tenure._trace.packed import GZIP_MAGIC
 
 MAGIC = b"\x89TENURE\n"
 VERSION = 1

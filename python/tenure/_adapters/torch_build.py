@@ -14,7 +14,7 @@ from typing import Any
 
 from tenure._pool import get_include, get_library
 
-_SOURCES = Path(__file__).with_name("_torch")
+_SOURCES = Path(__file__).with_name("torch_allocator")
 _HEADERS = ("c10/cuda/CUDACachingAllocator.h", "ATen/core/CachingHostAllocator.h")
 _OLDEST = (2, 11)
 

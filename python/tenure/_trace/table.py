@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
-from tenure._packed import GZIP_MAGIC, BombError, unpacked
+from tenure._trace.packed import GZIP_MAGIC, BombError, unpacked
 
 # Far above any real row, and low enough that a file of another kind is refused at once.
 _LONGEST_LINE = 1 << 16

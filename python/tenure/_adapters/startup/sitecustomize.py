@@ -22,7 +22,7 @@ def _install() -> None:
         return
     # The command may be installed in another environment than the program.
     if not importlib.util.find_spec("tenure"):
-        packages = os.path.dirname(os.path.dirname(_FOLDER))
+        packages = os.path.dirname(os.path.dirname(os.path.dirname(_FOLDER)))
         spec = importlib.machinery.PathFinder.find_spec("tenure", [packages])
         if not spec:
             return

@@ -5,10 +5,10 @@ import os
 import sys
 import warnings
 
-from tenure._import_hooks import after_import
+from tenure._adapters.import_hooks import after_import
 
 # Python runs the sitecustomize.py in it at start-up, once it is on the path.
-STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 # The module that must be complete before a library can be adapted: its adapter, and its name.
 _LIBRARIES = {
@@ -16,7 +16,7 @@ _LIBRARIES = {
     "numba.cuda.cudadrv.driver": ("tenure.numba", "Numba"),
     "numba_cuda_mlir.numba_cuda.cudadrv.driver": ("tenure.numba", "numba-cuda-mlir"),
     "pycuda.driver": ("tenure.pycuda", "PyCUDA"),
-    "torch": ("tenure._torch_adapter", "PyTorch"),
+    "torch": ("tenure._adapters.torch", "PyTorch"),
 }
 _watched: set[str] = set()
 _complete: set[str] = set()

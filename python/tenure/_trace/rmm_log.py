@@ -5,7 +5,7 @@ import re
 from array import array
 from dataclasses import dataclass, field
 
-from tenure._table import LineError, Table, bare
+from tenure._trace.table import LineError, Table, bare
 
 _COLUMNS = ("action", "pointer", "size", "stream")
 _FAILURE = re.compile(r"allocate[\s_-]*failure")

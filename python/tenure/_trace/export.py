@@ -7,11 +7,11 @@ from typing import TextIO
 
 import numpy as np
 
-from tenure._rmm_log import Log, LogBuilder, TooLargeError
 from tenure._trace.definitions import Call
 from tenure._trace.file import TraceError
 from tenure._trace.process import Process
 from tenure._trace.records import ALLOCATE, FAILURE, FREE, Kind
+from tenure._trace.rmm_log import Log, LogBuilder, TooLargeError
 
 _ACTIONS = {ALLOCATE: "allocate", FREE: "free", FAILURE: "allocate failure"}
 

@@ -1,4 +1,4 @@
-/* PyTorch's CUDA allocator, on Tenure. _torch_build.py compiles this against the PyTorch in use. */
+/* PyTorch's CUDA allocator, on Tenure. torch_build.py compiles this against the PyTorch in use. */
 #include "forwarding.hpp"
 #include "pinned.hpp"
 #include "tensors.hpp"

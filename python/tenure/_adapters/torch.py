@@ -1,4 +1,4 @@
-"""Puts PyTorch on the pool through the C++ allocator in _torch, or else has it share the card."""
+"""Puts PyTorch on the pool through the C++ in torch_allocator, or else has it share the card."""
 
 import ctypes
 import functools
@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from tenure import _core
+from tenure._adapters.torch_build import BuildError, build
 from tenure._pool import OWNERS, cache_emptiers
-from tenure._torch_build import BuildError, build
 from tenure._tracing import exit_clean_ups
 
 
