@@ -146,6 +146,12 @@ def test_joined_files_may_repeat_the_header(write):
     assert live_bytes(read_log(write(joined))) == [8, 0]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "utf-32"])
+def test_a_title_may_be_in_another_encoding(write, encoding):
+    text = "Größe\n" + log_text(row("allocate", "0x10", 8))
+    assert live_bytes(read_log(write(text.encode(encoding)))) == [8]
+
+
 def test_a_spreadsheet_error_in_an_unused_column_is_not_a_comment(write):
     assert live_bytes(read_log(write(log_text(row("allocate", 1, 8, thread="#N/A"))))) == [8]
 
@@ -210,7 +216,13 @@ COMPRESSED = gzip.compress(log_text(row("allocate", "0x10", 8)).encode(), mtime=
         ("My log\nAction,Pointer,Stream\n", "line 2: the header has no column named Size"),
         ("Action,Pointer,Size (MB),Stream\n", "line 1: the header has no column named Size"),
         (f"{HEADER},Size\n", "line 1: the header has two Size columns"),
-        (b"PK\3\4\24\0\0\0", "line 1: binary data"),
+        (b"PK\3\4\24\0\0\0", "line 1: binary data; save the log as CSV in UTF-8"),
+        pytest.param(log_text().encode("cp037"), "no header.* in UTF-8 or UTF-16", id="EBCDIC"),
+        pytest.param(
+            log_text(row("allocate", 1, "1\u00a0024")).encode("cp1252"),
+            "line 2: the size .* is in another encoding; save the log as CSV in UTF-8",
+            id="code page",
+        ),
         pytest.param(COMPRESSED[:-4], "gzip file is cut short", id="cut short"),
         pytest.param(COMPRESSED[:-8] + bytes(8), "gzip file is damaged", id="bad checksum"),
     ],

@@ -5,7 +5,7 @@ import re
 from array import array
 from dataclasses import dataclass, field
 
-from tenure._trace.table import LineError, Table, bare
+from tenure._trace.table import SAVE_AS_TEXT, LineError, Table, bare
 
 _COLUMNS = ("action", "pointer", "size", "stream")
 _FAILURE = re.compile(r"allocate[\s_-]*failure")
@@ -225,6 +225,8 @@ def _address(column: str, cell: str) -> int:
 
 
 def _not_a(column: str, cell: str, expected: str) -> ValueError:
+    if "\N{REPLACEMENT CHARACTER}" in cell:
+        return ValueError(f"the {column} {_quote(cell)} is in another encoding; {SAVE_AS_TEXT}")
     if _SCIENTIFIC_NUMBER.fullmatch(bare(cell)):
         return ValueError(
             f"the {column} {_quote(cell)} is in scientific notation, so a spreadsheet may have "

@@ -1,9 +1,9 @@
 """Reads a delimited text file, however an editor or a spreadsheet has saved it."""
 
-import codecs
 import csv
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,8 @@ _MOST_TITLE_CHARACTERS = 1 << 18
 # A spreadsheet may save all its 1,048,576 rows, however few are in use.
 _MOST_SKIPPED_IN_A_ROW = 1_500_000
 
+SAVE_AS_TEXT = "save the log as CSV in UTF-8, plain or gzip"
+
 _SEPARATORS = ",;\t| "
 # These begin like a comment, but stand in a row of data: #N/A, #REF!, #####.
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#+)")
@@ -25,13 +27,6 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#+)")
 _SPACE_IN_PHRASE = re.compile(r"(?<=allocate) (?=failure)", re.IGNORECASE)
 # Starting only where a run of padding starts keeps the search linear.
 _HEADING_EXTRAS = re.compile(r"^#\s*|(?<![\s_])[\s_]*+[(\[]?bytes[)\]]?$")
-# The UTF-32 marks come first, since one of them begins with a UTF-16 mark.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class LineError(ValueError):
@@ -109,18 +104,21 @@ class Table:
             raise LineError(1, "the file is empty")
         names = ", ".join(name.title() for name in fewest_missing)
         if len(fewest_missing) == len(required):
-            raise LineError(1, f"no header; expected a row that names the columns {names}")
+            expected = f"a row that names the columns {names}, in UTF-8 or UTF-16"
+            raise LineError(1, f"no header; expected {expected}")
         raise LineError(nearest_line, f"the header has no column named {names}")
 
     def _read_lines(self, file: io.BufferedReader) -> Iterator[str]:
         try:
             source = unpacked(file) if file.peek(2).startswith(GZIP_MAGIC) else file
+            # The json module's rule for UTF-8 and UTF-16 suits any text that begins in ASCII.
+            encoding = json.detect_encoding(source.peek(4))
             # Titles come in any code page. In a cell that matters, a replaced byte is refused.
-            with io.TextIOWrapper(source, _encoding(source.peek(4)), errors="replace") as text:
+            with io.TextIOWrapper(source, encoding, errors="replace") as text:
                 while line := text.readline(_LONGEST_LINE):
                     self._line += 1
                     if "\0" in line:
-                        raise LineError(self._line, "binary data; expected CSV text, plain or gzip")
+                        raise LineError(self._line, f"binary data; {SAVE_AS_TEXT}")
                     if len(line) == _LONGEST_LINE:
                         raise LineError(self._line, f"longer than {_LONGEST_LINE - 1} characters")
                     yield line
@@ -130,18 +128,6 @@ class Table:
             raise LineError(self._line + 1, "the gzip file is cut short; copy it again") from None
         except (gzip.BadGzipFile, zlib.error) as error:
             raise LineError(self._line + 1, f"the gzip file is damaged ({error})") from None
-
-
-def _encoding(start: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    if start[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    if start[0:4:2] == b"\0\0":
-        return "utf-16-be"
-    return "utf-8-sig"
 
 
 def _column_names(row: list[str]) -> list[str]:
