@@ -121,7 +121,7 @@ BRIEF_BLOCK = record(8, 0, 256, 4096, 1) + record(9, 0, 256, 4096, 1)
     [
         (BRIEF_BLOCK, "over 100 times its size"),
         (record(7, b=1), "over 100 times its size"),
-        (record(3, c=1), "more definitions than bytes"),
+        (record(3, c=1), "over 100 times its size"),
         (record(1, a=16), "longer than 4,096 bytes"),
     ],
     ids=["blocks", "clocks", "stacks", "text"],
@@ -139,6 +139,28 @@ def test_a_tight_loop_is_no_bomb_however_well_it_packs(write):
     packed = gzip.compress(plain)
     assert len(plain) > max(HARMLESS_BYTES, 300 * len(packed))
     assert read(write, packed).allocations.sum() == 200_000
+
+
+def test_a_running_clock_does_not_excuse_definitions(write):
+    steps = (record(7, b=100 * step) + record(3, c=1) * 5000 for step in range(80))
+    with pytest.raises(TraceError, match=r"over 100 times its size.*gunzip"):
+        read(write, gzip.compress(with_an_origin() + b"".join(steps)))
+
+
+def test_a_bomb_is_found_behind_a_tight_loop(write):
+    loop = b"".join(record(7, b=100 * step) + BRIEF_BLOCK * 10 for step in range(5000))
+    path, steps = write(bomb(with_an_origin() + loop, BRIEF_BLOCK)), []
+    with pytest.raises(TraceError, match="over 100 times its size"):
+        Process(TraceFile(str(path), steps.append))
+    assert sum(steps) < path.stat().st_size / 100
+
+
+def test_a_recorded_loop_of_long_tags_is_no_bomb(write, tmp_path):
+    code = "import tenure\nfor n in range(2000): tenure.Buffer(8, 'host', tag=f'{n:x>4000}')"
+    assert tenure("run", "-o", tmp_path / "trace", sys.executable, "-c", code).returncode == 0
+    plain = (tmp_path / "trace").read_bytes()
+    assert len(plain) > HARMLESS_BYTES
+    assert read(write, gzip.compress(plain)).allocations.sum() == 2000
 
 
 def test_the_recorders_longest_text_is_the_readers(write, tmp_path):

@@ -10,8 +10,10 @@ GZIP_MAGIC = b"\x1f\x8b"
 MOST_EXPANSION = 100
 # So little does no harm, however well it was packed.
 HARMLESS_BYTES = 8 << 20
-ADVICE = "it may be a gzip bomb, so if you trust it, unpack it with gunzip first"
-TOO_LARGE = f"unpacks to over {MOST_EXPANSION} times its size; {ADVICE}"
+TOO_LARGE = (
+    f"unpacks to over {MOST_EXPANSION} times its size; "
+    "it may be a gzip bomb, so if you trust it, unpack it with gunzip first"
+)
 
 
 class BombError(Exception):
