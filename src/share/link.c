@@ -30,7 +30,7 @@ AT_LOAD(watch_forks) {
 
 static tenure_status refuse_as_gone(void) {
     return fail(TENURE_STALE_TOKEN,
-                "the token is stale: the process that exported it has ended, or "
+                "the token is stale: the process that exported it has ended, can open no file, or "
                 "is in another network namespace or on another machine");
 }
 

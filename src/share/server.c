@@ -65,17 +65,19 @@ static void add_socket(int socket, pid_t process) {
     server.importers[server.count++] = (struct importer){.process = process};
 }
 
+/* Fails if an importer may be left in the queue. */
 static bool admit(void) {
     lock_acquire(&server_lock);
     int socket =
         make_room() ? accept4(server.sockets[0].fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+    bool stuck = socket < 0 && errno != EAGAIN;
     pid_t process;
     if (socket >= 0 && wire_is_own_user(socket, &process))
         add_socket(socket, process);
     else if (socket >= 0)
         close(socket);
     lock_release(&server_lock);
-    return socket >= 0;
+    return !stuck;
 }
 
 static void dismiss(size_t place) {

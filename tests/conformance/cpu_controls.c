@@ -1,7 +1,6 @@
 /* What only the CPU driver has: its settings, its controls and its count of violations. */
 #include "pages.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
 static void expect_violation(const char *part) {
@@ -81,15 +80,6 @@ TEST(planned_call_fails_once_or_lastingly) {
     CHECK_EQUAL(cpu.calls("cuMisspelt"), UINT64_MAX);
 }
 
-static int plan_pause(const char *name, uint64_t nth, enum tenure_cpu_moment moment,
-                      void (*function)(void *), void *argument) {
-    void *driver = dlopen("libtenure_cpu_driver.so", RTLD_NOW | RTLD_NOLOAD);
-    CHECK(driver);
-    __typeof__(&tenure_cpu_pause) plan = (__typeof__(plan))dlsym(driver, "tenure_cpu_pause");
-    CHECK(plan);
-    return plan(name, nth, moment, function, argument);
-}
-
 struct sighting {
     CUevent event;
     CUresult state;
@@ -107,9 +97,9 @@ TEST(pause_comes_just_before_or_just_after_the_call) {
     use_device(0);
     struct gate gate = gate_close(NULL, GATE_LONG);
     struct sighting before = {.event = new_event()}, after = {.event = new_event()};
-    CHECK_CUDA(plan_pause("cuEventRecord", 1, TENURE_CPU_BEFORE, look_at_event, &before));
+    CHECK_CUDA(cpu.pause("cuEventRecord", 1, TENURE_CPU_BEFORE, look_at_event, &before));
     CHECK_CUDA(cuda.event_record(before.event, NULL));
-    CHECK_CUDA(plan_pause("cuEventRecord", 1, TENURE_CPU_AFTER, look_at_event, &after));
+    CHECK_CUDA(cpu.pause("cuEventRecord", 1, TENURE_CPU_AFTER, look_at_event, &after));
     CHECK_CUDA(cuda.event_record(after.event, NULL));
     CHECK(before.pauses == 1 && after.pauses == 1);
     CHECK_RESULT(before.state, CUDA_SUCCESS);
@@ -130,7 +120,7 @@ static void get_device(void *unused) {
 TEST(pause_comes_once_at_its_own_threads_nth_call) {
     open_driver();
     int pauses = 0, value = 0;
-    CHECK_CUDA(plan_pause("cuDeviceGet", 2, TENURE_CPU_AFTER, count_pause, &pauses));
+    CHECK_CUDA(cpu.pause("cuDeviceGet", 2, TENURE_CPU_AFTER, count_pause, &pauses));
     get_device(NULL);
     run_on_thread(get_device, NULL);
     CHECK_CUDA(cuda.device_count(&value));
@@ -140,21 +130,21 @@ TEST(pause_comes_once_at_its_own_threads_nth_call) {
     get_device(NULL);
     CHECK_EQUAL(pauses, 1);
 
-    CHECK_RESULT(plan_pause("cuMisspelt", 1, TENURE_CPU_AFTER, count_pause, &pauses),
+    CHECK_RESULT(cpu.pause("cuMisspelt", 1, TENURE_CPU_AFTER, count_pause, &pauses),
                  CUDA_ERROR_INVALID_VALUE);
-    CHECK_RESULT(plan_pause(NULL, 0, TENURE_CPU_AFTER, count_pause, &pauses),
+    CHECK_RESULT(cpu.pause(NULL, 0, TENURE_CPU_AFTER, count_pause, &pauses),
                  CUDA_ERROR_INVALID_VALUE);
-    CHECK_RESULT(plan_pause(NULL, 1, TENURE_CPU_AFTER, NULL, NULL), CUDA_ERROR_INVALID_VALUE);
+    CHECK_RESULT(cpu.pause(NULL, 1, TENURE_CPU_AFTER, NULL, NULL), CUDA_ERROR_INVALID_VALUE);
 }
 
 static void plan_another_pause(void *pauses) {
-    CHECK_CUDA(plan_pause(NULL, 1, TENURE_CPU_BEFORE, count_pause, pauses));
+    CHECK_CUDA(cpu.pause(NULL, 1, TENURE_CPU_BEFORE, count_pause, pauses));
 }
 
 TEST(pause_can_plan_the_next) {
     open_driver();
     int pauses = 0;
-    CHECK_CUDA(plan_pause(NULL, 1, TENURE_CPU_BEFORE, plan_another_pause, &pauses));
+    CHECK_CUDA(cpu.pause(NULL, 1, TENURE_CPU_BEFORE, plan_another_pause, &pauses));
     get_device(NULL);
     CHECK_EQUAL(pauses, 0);
     get_device(NULL);

@@ -25,7 +25,7 @@ static void interrupt(void *interruption) {
 
 static void plan_next_pause(void) {
     struct interruption *next = &interruptions[done];
-    CHECK_CUDA(tenure_cpu_pause(next->call, next->nth, next->moment, interrupt, next));
+    CHECK_CUDA(cpu.pause(next->call, next->nth, next->moment, interrupt, next));
 }
 
 void meanwhile(enum tenure_cpu_moment moment, const char *call, uint64_t nth, void (*step)(void)) {

@@ -5,6 +5,7 @@
 #include <ctype.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static const struct parcel small = {.kind = TENURE_SHARED, .bytes = 4 * KIB, .value = OLD};
@@ -197,4 +198,32 @@ TEST(only_live_shared_and_device_bytes_are_exported) {
     }
     void *block = NULL;
     CHECK_STATUS(tenure_import(&block, NULL, NULL, NULL), TENURE_INVALID_ARGUMENT);
+}
+
+static int hoard[256];
+static size_t hoarded;
+
+static void use_up_descriptors(void *unused) {
+    (void)unused;
+    set_limit(RLIMIT_NOFILE, COUNT_OF(hoard));
+    while ((hoard[hoarded] = dup(STDERR_FILENO)) >= 0)
+        hoarded++;
+}
+
+static void return_descriptors(void *unused) {
+    (void)unused;
+    while (hoarded)
+        close(hoard[--hoarded]);
+}
+
+TEST(import_is_refused_while_its_exporter_has_no_descriptor) {
+    struct process exporter = process_start();
+    struct parcel sent = small;
+    RUN_IN(exporter, parcel_create, &sent);
+    RUN_IN(exporter, use_up_descriptors, &sent);
+    for (int i = 0; i < 2; i++)
+        CHECK_CONTAINS(refused_import(sent.token, TENURE_SYSTEM_ERROR), "ulimit -n");
+    RUN_IN(exporter, return_descriptors, &sent);
+    parcel_open(&sent);
+    process_finish(exporter);
 }

@@ -16,6 +16,8 @@ endforeach()
 tenure_add_runs(stream_identity VARIANT without_fences CASES "_waits$" WITHOUT_FENCES)
 tenure_add_runs(contexts VARIANT without_fences CASES "_waits$" WITHOUT_FENCES)
 
+tenure_add_test(many_graphs LIBRARIES scenario_support)
+
 # Registers a program's cases for each of the stream cases that follow its name.
 function(add_stream_cases program)
   tenure_add_program(${program} LIBRARIES scenario_support)

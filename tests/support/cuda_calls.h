@@ -18,6 +18,7 @@ extern struct cuda_calls { CPU_CALLS(CUDA_FIELD) } cuda;
     CONTROL(fault)                                                                                 \
     CONTROL(fail)                                                                                  \
     CONTROL(stop_failing)                                                                          \
+    CONTROL(pause)                                                                                 \
     CONTROL(calls)                                                                                 \
     CONTROL(violations)                                                                            \
     CONTROL(last_violation)                                                                        \

@@ -216,7 +216,9 @@ TEST(programs_give_the_stock_pools_results) {
     for (int library = 0; library < LIBRARIES && with_tenants(); library++)
         tenants[library] = new_tenant("library");
 
-    for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+    /* A race shows only if the threads are in step, so a busy machine needs more tries. */
+    uint64_t seeds = with_tenants() ? SEEDS : 25 * SEEDS;
+    for (uint64_t seed = 1; seed <= seeds; seed++) {
         /* The limit is little more than can be live, so that memory keeps changing hands. */
         CHECK_OK(tenure_set_option("device_limit", seed % 2 ? "none" : "48MiB"));
         run(&stock, seed, theirs);

@@ -4,7 +4,11 @@ add_library(unit_core STATIC ${core}/base/error.c ${core}/base/load.c ${core}/ba
             ${core}/base/table.c ${core}/base/thread.c ${core}/placement/bins.c ${core}/placement/block.c
             ${core}/placement/index.c ${core}/placement/span.c)
 target_include_directories(unit_core PUBLIC "${core}" "${PROJECT_SOURCE_DIR}/include")
-target_link_options(unit_core INTERFACE LINKER:--undefined=load_ensure)
 
 tenure_add_test(placement LIBRARIES unit_core DRIVERS cpu)
+tenure_add_test(locks LIBRARIES unit_core DRIVERS cpu)
+# Nothing else draws the constructor out of the archive.
+foreach(program placement locks)
+  target_link_options(test_${program} PRIVATE LINKER:--undefined=load_ensure)
+endforeach()
 tenure_add_test(text LIBRARIES unit_core DRIVERS cpu)

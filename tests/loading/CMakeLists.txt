@@ -1,0 +1,11 @@
+# Tenure's first call, made from a library's constructor. Neither library links to Tenure.
+foreach(library early plugin)
+  add_library(${library} SHARED ${library}.c)
+  target_include_directories(${library} PRIVATE "${PROJECT_SOURCE_DIR}/include")
+  set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+endforeach()
+
+# The loader runs the constructors of unrelated libraries from the last on the link line to the first.
+tenure_add_test(before_tenure LIBRARIES tenure -Wl,--no-as-needed early)
+tenure_add_test(during_dlopen LIBRARIES tenure)
+add_dependencies(test_during_dlopen plugin)
