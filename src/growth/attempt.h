@@ -51,8 +51,7 @@ struct lane *attempt_lane(struct attempt *attempt, struct pool *pool);
 /* The size of a new slab that has to hold `needed` bytes. */
 size_t attempt_slab_bytes(struct attempt *attempt, size_t needed);
 
-/* What it takes from the clean lane becomes its tenant's, and so must fit under that one's limit.
- */
+/* What it takes from the clean lane becomes its tenant's, and must fit that one's limit. */
 bool attempt_may_take_clean(const struct attempt *attempt);
 
 enum effort { BOUNDED, EXHAUSTIVE };

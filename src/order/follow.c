@@ -76,8 +76,7 @@ bool follow_free(fence_id *fences, CUstream handle, const struct origin *origin)
         return !is_in_live_capture(handle) &&
                follow_everywhere(fences, TENURE_STREAM_UNKNOWN, origin);
 
-    /* Whoever knows no stream may not know which of the contexts that reach the block have used it.
-     */
+    /* Whoever knows no stream may not know either which contexts have used the block. */
     for (struct context *each = context_first(); each && handle == TENURE_STREAM_UNKNOWN;
          each = context_next(each))
         if (each != context && origin->devices >> each->device & 1 && !follow_context(fences, each))

@@ -98,8 +98,7 @@ bool timeline_end_context(struct timeline *timeline);
  * get there: the stream is capturing, the graph lives, or the context has faulted. */
 bool timeline_poll(struct timeline *timeline, uint64_t ticket, enum reach reach);
 
-/* Records the work so far, so that the present tickets do not depend on any that is queued later.
- */
+/* Records the work so far, so that the present tickets do not depend on later work. */
 void timeline_cover(struct timeline *timeline, enum reach reach);
 
 /* An event on the legacy stream makes every blocking stream wait for all the others, so a poll only

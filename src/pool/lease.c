@@ -122,8 +122,7 @@ static void advance_all(struct account *account, const struct tenant *only, enum
     }
 }
 
-/* The epochs end first, so that a free which read an old one had queued its work before the wait.
- */
+/* The epochs end first, so that a free which read an old one queued its work before the wait. */
 bool leases_end_term(struct account *account, struct tenant *tenant) {
     lock_acquire(&leases_lock);
     uint64_t term = ++terms_ended;

@@ -147,8 +147,7 @@ static struct guess guess_block(const struct stream *stream, tenure_kind kind, u
     return (struct guess){lane, LIKELY(lane) ? index_find(&lane->account->index, address) : NULL};
 }
 
-/* Any stream will do that is not capturing. The block is only a hint, and may be anyone's by now.
- */
+/* Any stream will do that is not capturing. The block is only a hint, and may be anyone's. */
 static tenure_status free_to_tenant(struct block *block, uintptr_t address, uint64_t generation,
                                     CUstream handle) {
     struct lane *lane = lane_of(block);

@@ -11,8 +11,7 @@ tenure_status serve_free(uintptr_t address, uint64_t generation, CUstream handle
  * false if they cannot all be known. */
 bool serve_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation, CUstream handle);
 
-/* Makes a tenant's live block an ordinary one, since all work that uses it is known to have ended.
- */
+/* Makes a tenant's live block an ordinary one, once all work that uses it has ended. */
 void serve_end_lease_of(uintptr_t address);
 
 /* Makes the free of the live block that holds the address wait for the fences, which it takes. */

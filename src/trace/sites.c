@@ -195,8 +195,7 @@ static uint32_t stack_of(const uint64_t *frames, size_t count, bool interpreted)
     return remember(key, stack);
 }
 
-/* A library's own thread, such as that of a backward pass, works for the line that was seen last.
- */
+/* A library's own thread, as in a backward pass, works for the line that was seen last. */
 static uint32_t borrow_stack(void) {
     uint32_t place;
     if (!recall(key_for(PLACE), &place))

@@ -12,8 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Freed blocks are remembered until their addresses are handed out again, or there are this many.
- */
+/* Freed blocks are remembered until their addresses are reused, or there are this many. */
 #define MOST_FREED ((size_t)1 << 20)
 
 struct entry {
