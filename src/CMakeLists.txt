@@ -26,3 +26,10 @@ check_ipo_supported(RESULT can_inline_at_link LANGUAGES C)
 if(can_inline_at_link AND NOT TENURE_SANITIZE)
   set_property(TARGET tenure PROPERTY INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
+
+# Under --gc-sections, lld would drop the steps of base/load.h.
+include(CheckLinkerFlag)
+check_linker_flag(C "LINKER:--fatal-warnings,-z,nostart-stop-gc" linker_can_keep_steps)
+if(linker_can_keep_steps)
+  target_link_options(tenure PRIVATE LINKER:-z,nostart-stop-gc)
+endif()

@@ -1,18 +1,31 @@
 /* The exported calls on registering memory, and on sharing it with other processes. */
 #include "api/arguments.h"
 #include "growth/slab.h"
+#include "order/deferred.h"
 #include "outside/registration.h"
 #include "outside/unregister.h"
 #include "share/export.h"
 #include "share/import.h"
 #include "share/server.h"
 
+/* A pinned block has lost its pinning if its context has died. */
+static tenure_status pin_again(uintptr_t address) {
+    struct context *context;
+    if (registration_touches(address, 1))
+        return TENURE_OK;
+    tenure_status status = stream_choose_context(NULL, NO_DEVICE, &context);
+    if (status || (status = slab_revive(address, context)) != TENURE_OUT_OF_MEMORY)
+        return status;
+    deferred_drain(WAIT_FOR_FENCES, WHOLE_CONTEXTS);
+    return slab_revive(address, context);
+}
+
 tenure_status tenure_register(const void *address, size_t bytes, uint32_t flags) {
     tenure_status status = check_flags(flags, TENURE_READ_ONLY, "a registration");
     if (status || !bytes || (status = check_extent("register", (uintptr_t)address, bytes)))
         return status;
     status = register_now((uintptr_t)address, bytes, flags & TENURE_READ_ONLY);
-    return status ? status : slab_revive_if_possible((uintptr_t)address);
+    return status ? status : pin_again((uintptr_t)address);
 }
 
 tenure_status tenure_unregister(const void *address, size_t bytes) {

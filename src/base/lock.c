@@ -75,12 +75,15 @@ bool holds_no_lock_from(enum lock_rank first) {
     return !(ranks_held >> first);
 }
 
-void lock_note_taking(const struct lock *lock) {
+void lock_check_order(const struct lock *lock) {
     if (!holds_no_lock_from(lock->rank)) {
         (void)fprintf(stderr, "tenure: a lock of rank %d is taken while one of rank %u is held\n",
                       lock->rank, log2_floor(ranks_held));
         abort();
     }
+}
+
+void lock_note_taken(const struct lock *lock) {
     ranks_held |= UINT64_C(1) << lock->rank;
 }
 

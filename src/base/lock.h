@@ -86,10 +86,12 @@ void lock_wake_one(struct lock *lock);
 #define STATIC_LOCK(name, rank) static DEFINE_LOCK(name, rank)
 
 #ifdef NDEBUG
-#define lock_note_taking(lock) ((void)0)
+#define lock_check_order(lock) ((void)0)
+#define lock_note_taken(lock) ((void)0)
 #define lock_note_releasing(lock) ((void)0)
 #else
-void lock_note_taking(const struct lock *lock);
+void lock_check_order(const struct lock *lock);
+void lock_note_taken(const struct lock *lock);
 void lock_note_releasing(const struct lock *lock);
 /* For assertions: whether this thread holds no lock of that rank or a later one. */
 bool holds_no_lock_from(enum lock_rank first);
@@ -116,9 +118,10 @@ static inline bool lock_seize(struct lock *lock) {
 }
 
 static inline void lock_acquire(struct lock *lock) {
-    lock_note_taking(lock);
+    lock_check_order(lock);
     if (UNLIKELY(!lock_seize(lock)))
         lock_contend(lock);
+    lock_note_taken(lock);
 }
 
 /* A plain store and a plain load: lock_contend() makes up for the barrier between them. */

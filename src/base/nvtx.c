@@ -6,28 +6,42 @@
 #include "base/map.h"
 
 #include <nvtx3/nvToolsExtMem.h>
-#include <pthread.h>
 
 #define HEADING(type) .extCompatID = NVTX_EXT_COMPATID_MEM, .structSize = sizeof(type)
 
 const bool nvtx_is_built_in = true;
 
-static nvtxDomainHandle_t our_domain;
+static _Thread_local unsigned open_ranges;
 
 STATIC_LOCK(slabs_lock, LOCK_NVTX)
 static struct map slabs; /* the tool's handle for each */
 
-static void create_domain(void) {
-    our_domain = nvtxDomainCreateA("Tenure");
+static nvtxDomainHandle_t domain(void) {
+    static _Atomic(nvtxDomainHandle_t) ours;
+    static _Atomic bool created;
+    if (!load_acquire(&created)) {
+        store_relaxed(&ours, nvtxDomainCreateA("Tenure"));
+        store_release(&created, true);
+    }
+    return load_relaxed(&ours);
 }
 
-static nvtxDomainHandle_t domain(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, create_domain);
-    return our_domain;
+/* NVTX's first call loads the tool, and makes other threads' calls wait for that. One of those
+ * could be in a constructor, which the loader waits for. So they leave their ranges out meanwhile.
+ */
+static bool is_started(void) {
+    static _Atomic bool begun, started;
+    if (!load_acquire(&started) && !atomic_exchange(&begun, true)) {
+        domain();
+        store_release(&started, true);
+    }
+    return load_acquire(&started);
 }
 
 void nvtx_begin(const char *name) {
+    if (!is_started())
+        return;
+    open_ranges++;
     nvtxDomainHandle_t ours = domain();
     nvtxDomainRangePushEx(ours, &(nvtxEventAttributes_t){.version = NVTX_VERSION,
                                                          .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
@@ -36,7 +50,10 @@ void nvtx_begin(const char *name) {
 }
 
 void nvtx_end(void) {
-    nvtxDomainRangePop(our_domain);
+    if (!open_ranges)
+        return;
+    open_ranges--;
+    nvtxDomainRangePop(domain());
 }
 
 void nvtx_add_slab(uintptr_t slab, size_t bytes) {

@@ -194,3 +194,10 @@ tenure_stats account_read(struct account *account) {
         .allocations = sum->allocations,
     };
 }
+
+tenure_stats account_stats(struct account *account) {
+    lock_acquire(&account->lock);
+    tenure_stats stats = account_read(account);
+    lock_release(&account->lock);
+    return stats;
+}

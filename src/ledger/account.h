@@ -97,6 +97,9 @@ static inline void account_doubt_cap(struct account *account) {
 void tally_add(struct tally *tally, const struct block *block);
 void tally_remove(struct tally *tally, const struct block *block);
 
+/* account_read() for a caller that holds no lock. */
+tenure_stats account_stats(struct account *account);
+
 /* For the rest, the caller holds the account's lock and no tally's. */
 
 /* A block becomes live, or stops being so. */

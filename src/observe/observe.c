@@ -1,7 +1,7 @@
 #include "observe/observe.h"
 
+#include "base/options.h"
 #include "observe/guard.h"
-#include "pool/usage.h"
 #include "serve/alloc.h"
 #include "serve/free.h"
 
@@ -18,7 +18,7 @@ static void follow_outside(struct account *account) {
     size_t free_bytes, total_bytes;
     if (context && context_read_memory(context, &free_bytes, &total_bytes) == CUDA_SUCCESS)
         trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE,
-                    excess(total_bytes - free_bytes, pool_read_stats(account).reserved_bytes));
+                    excess(total_bytes - free_bytes, account_stats(account).reserved_bytes));
 }
 
 static struct account *account_for(tenure_kind kind, const struct request *request) {

@@ -55,9 +55,7 @@ size_t registration_run(uintptr_t address, size_t bytes) {
 static void trace_pins(struct account *account) {
     if (!trace_is_on())
         return;
-    lock_acquire(&account->lock);
-    tenure_stats stats = account_read(account);
-    lock_release(&account->lock);
+    tenure_stats stats = account_stats(account);
     trace_totals(TENURE_REGISTERED, NO_DEVICE, &stats);
 }
 
@@ -209,6 +207,7 @@ tenure_status registration_add(uintptr_t address, size_t bytes, bool read_only) 
         return status;
     if ((status = account_open(TENURE_REGISTERED, NO_DEVICE, &account)))
         return status;
+    trace_is_on();
     struct entry *entry = malloc(sizeof *entry);
     if (!entry)
         return fail_bookkeeping();

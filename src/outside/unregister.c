@@ -76,6 +76,12 @@ static void run_ending(struct deferred *entry, bool alive) {
     free(pending);
 }
 
+static bool is_live_on_host(uintptr_t address) {
+    tenure_address_info info = ledger_query(address);
+    return info.state == TENURE_ADDRESS_LIVE && info.kind != TENURE_DEVICE &&
+           info.kind != TENURE_KERNEL;
+}
+
 tenure_status unregister_later(uintptr_t address, size_t bytes, tenure_deleter release,
                                void *argument) {
     struct ended ended = {address, bytes, release, argument};
@@ -83,7 +89,7 @@ tenure_status unregister_later(uintptr_t address, size_t bytes, tenure_deleter r
         notify(ended);
         return TENURE_OK;
     }
-    if (!registration_touches(address, 1) && ledger_query(address).state != TENURE_ADDRESS_LIVE)
+    if (!registration_touches(address, 1) && !is_live_on_host(address))
         return fail(TENURE_INVALID_ARGUMENT,
                     "cannot unregister %zu bytes at %p: tenure_register() has nothing there", bytes,
                     (void *)address);

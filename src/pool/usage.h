@@ -6,7 +6,8 @@
 
 /* No lock is held until that is said. */
 
-/* The account's counts, with the lanes that no stream may reuse as waiting. */
+/* The account's counts, with the lanes that no stream may reuse as waiting. It walks the
+ * graphs, so an allocation uses account_stats() until it is about to fail. */
 tenure_stats pool_read_stats(struct account *account);
 
 /* The same as the program is told them: without the in-kernel heap's memory, but for the peaks. */

@@ -3,7 +3,6 @@
 #include "order/fence.h"
 #include "pool/cache.h"
 #include "pool/region.h"
-#include "pool/usage.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -86,7 +85,7 @@ static void fence_live_blocks(const struct region *slab, struct fence fence) {
 
 static void before_fork(void) {
     struct account *account = account_at(account_number(TENURE_PINNED, NO_DEVICE));
-    if (!driver_is_ready() || !account || !pool_read_stats(account).live_blocks)
+    if (!driver_is_ready() || !account || !account_stats(account).live_blocks)
         return;
     children_notice_exits();
     struct fence fence = fence_for_new_child();

@@ -243,8 +243,7 @@ static struct lane *usual_lane(const struct stream *stream, const struct request
     return LIKELY(usable) ? lane : NULL;
 }
 
-/* The stream comes field by field, since copying it whole would stall on the stores that made it.
- */
+/* The stream comes field by field, since a whole copy would stall on the stores that made it. */
 SECOND_PATH static tenure_status alloc_in_lane(struct lane *lane, struct request *request,
                                                CUstream handle, struct context *context,
                                                struct timeline *timeline, uint64_t key) {

@@ -6,7 +6,6 @@
 #include "growth/slab.h"
 #include "pool/cache.h"
 #include "pool/idle.h"
-#include "pool/usage.h"
 #include "reuse/reclaim.h"
 #include "reuse/waiting.h"
 #include "serve/free.h"
@@ -36,12 +35,7 @@ void pinned_align(struct request *request) {
 }
 
 static size_t read_excess(struct account *account, uint64_t cap) {
-    if (cap == NO_LIMIT)
-        return 0;
-    lock_acquire(&account->lock);
-    size_t idle = account_read(account).cached_bytes;
-    lock_release(&account->lock);
-    return excess(idle, cap);
+    return cap == NO_LIMIT ? 0 : excess(account_stats(account).cached_bytes, cap);
 }
 
 static void release_excess(struct account *account, uint64_t cap, enum patience patience) {
@@ -78,7 +72,7 @@ void pinned_make_room(const struct attempt *attempt) {
     struct account *account = attempt->pool->account;
     pinned_obey_cap(account, WAIT_FOR_FENCES);
     size_t left = excess(host_available_bytes(NO_SWAP), attempt->request->size);
-    tenure_stats stats = pool_read_stats(account);
+    tenure_stats stats = account_stats(account);
     if (stats.cached_bytes + stats.waiting_bytes > left && !attempt_is_capturing(attempt)) {
         for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
             waiting_wait(pool, QUEUES_ONLY);

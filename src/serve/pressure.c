@@ -67,7 +67,7 @@ static tenure_status take_what_has_finished(struct attempt *attempt) {
 
 /* Whether all that is not live would be enough. If not, there is no point in waiting for it. */
 static bool is_within_reach(const struct attempt *attempt) {
-    tenure_stats stats = pool_read_stats(attempt->pool->account);
+    tenure_stats stats = account_stats(attempt->pool->account);
     return stats.cached_bytes + stats.waiting_bytes + grow_headroom(attempt) >=
            attempt->request->size;
 }
@@ -149,12 +149,12 @@ static tenure_status climb_to_the_tenants(struct attempt *attempt) {
     tenure_status status = climb_to_the_queue(attempt);
     for (int round = 0; !is_settled(status) && tenant_first(account) && round < MOST_ROUNDS;
          round++) {
-        tenure_stats before = pool_read_stats(account);
+        tenure_stats before = account_stats(account);
         if (is_settled(status = take_from_tenants(attempt)))
             break;
         /* Slabs go back through the queue. */
         status = climb_to_the_queue(attempt);
-        tenure_stats now = pool_read_stats(account);
+        tenure_stats now = account_stats(account);
         if (now.allocations == before.allocations && now.live_blocks == before.live_blocks)
             break;
     }
@@ -236,11 +236,11 @@ tenure_status pressure_serve(struct attempt *attempt) {
     tenure_status status = guarded ? climb_to_the_queue(attempt) : climb_to_the_tenants(attempt);
     int rounds = guarded ? 0 : MOST_HANDLER_ROUNDS;
     for (int round = 0; !is_settled(status) && round < rounds; round++) {
-        uint64_t allocations = pool_read_stats(account).allocations;
+        uint64_t allocations = account_stats(account).allocations;
         bool asked = false;
         status = climb_from_the_handlers(attempt, &asked);
         /* Other threads may have taken what the handlers freed, and made new garbage of it. */
-        if (!asked || pool_read_stats(account).allocations == allocations)
+        if (!asked || account_stats(account).allocations == allocations)
             break;
     }
     nvtx_end();

@@ -70,6 +70,7 @@ void trim_tenant(struct tenant *tenant) {
 }
 
 void trim_all(void) {
+    load_ensure();
     nvtx_begin("trim");
     enum patience patience = capture_is_known(NULL) ? ONLY_IF_READY : WAIT_FOR_FENCES;
     /* Deleters may free blocks, and slabs join the queue, so it is drained on both sides. */
@@ -88,7 +89,7 @@ void trim_all(void) {
 
 void trim_to_limits(void) {
     for (struct account *account = account_first(); account; account = account_next(account)) {
-        if (pool_read_stats(account).reserved_bytes > pool_limit(account)) {
+        if (account_stats(account).reserved_bytes > pool_limit(account)) {
             trim_all();
             return;
         }

@@ -6,6 +6,7 @@
 #include "outside/adopt.h"
 #include "share/link.h"
 #include "share/shared.h"
+#include "trace/trace.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -202,6 +203,7 @@ tenure_status import_block(struct token token, struct request *request) {
     tenure_status status = options_check();
     if (status)
         return status;
+    trace_is_on();
     deferred_drain_if_due();
     if ((status = link_open(token.server, &link)))
         return status;

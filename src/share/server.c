@@ -154,14 +154,21 @@ static bool renew_listener(void) {
     return server.sockets[0].fd >= 0;
 }
 
+/* poll() refuses more descriptors than the limit allows, which may have been lowered. No socket
+ * blocks, so then each is simply tried. */
+static void wait_for_news(int milliseconds) {
+    if (poll(server.sockets, server.count, milliseconds) >= 0)
+        return;
+    poll(NULL, 0, RETRY_MILLISECONDS);
+    for (size_t place = 0; place < server.count; place++)
+        server.sockets[place].revents = server.importers[place].dying ? 0 : POLLIN;
+}
+
 static void *listen_for_ever(void *unused) {
     for (uint64_t deadline = 0;
          ;) { /* for the importers in the queue, once one could not be admitted */
         server.sockets[0].events = deadline ? 0 : POLLIN;
-        if (poll(server.sockets, server.count, deadline ? RETRY_MILLISECONDS : -1) < 0) {
-            poll(NULL, 0, RETRY_MILLISECONDS);
-            continue;
-        }
+        wait_for_news(deadline ? RETRY_MILLISECONDS : -1);
         for (size_t place = server.count - 1; place > 0; place--)
             if (server.sockets[place].revents)
                 (server.importers[place].dying ? dismiss : serve)(place);

@@ -204,6 +204,11 @@ static uint32_t borrow_stack(void) {
     return last_interpreted ? push(last_interpreted, place) : 0;
 }
 
+void sites_load_unwinder(void) {
+    void *address;
+    backtrace(&address, 1);
+}
+
 static uint32_t present_stack(void) {
     uint64_t frames[MOST_FRAMES];
     size_t count = walk_interpreter ? walk_interpreter(frames, MOST_FRAMES) : 0;
@@ -212,7 +217,7 @@ static uint32_t present_stack(void) {
     if (walk_interpreter && !is_programs_thread)
         return borrow_stack();
 
-    /* Unwinding is slow, and its first use loads a library. */
+    /* Unwinding is slow. */
     void *addresses[MOST_FRAMES];
     lock_release(&trace_lock);
     count = (size_t)backtrace(addresses, MOST_FRAMES);

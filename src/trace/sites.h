@@ -9,6 +9,9 @@
 
 extern struct lock trace_lock;
 
+/* The first unwinding loads a library. No lock is held for this one. */
+void sites_load_unwinder(void);
+
 void sites_set_source(tenure_stack_walker walk, tenure_frame_reader read);
 
 uint32_t sites_text(const char *text);

@@ -48,6 +48,8 @@ static bool read_options(void) {
 bool trace_is_on(void) {
     if (load_acquire(&on) || !trace_may_be_on() || options_are_bad())
         return load_acquire(&on);
+    if (option_value(OPTION_CHECK) || option_value(OPTION_TRACE_FILE))
+        sites_load_unwinder();
     lock_acquire(&trace_lock);
     store_release(&on, read_options());
     store_relaxed(&trace_is_wanted, load_relaxed(&on));

@@ -33,7 +33,8 @@ static inline bool trace_may_be_on(void) {
     return load_relaxed(&trace_is_wanted);
 }
 
-/* Reads the options, the first time and after a change. The calls below need a yes. */
+/* Reads the options, the first time and after a change. The calls below need a yes. The first
+ * call may wait for the loader, so make one before taking a lock under which events are traced. */
 bool trace_is_on(void);
 void trace_options_changed(void);
 

@@ -154,3 +154,9 @@ TEST(trim_does_not_wait_for_ever_for_a_release_that_needs_its_callers_lock) {
     pthread_mutex_unlock(&interpreter);
     pthread_join(thread, NULL);
 }
+
+TEST(device_block_is_no_registration_to_end) {
+    use_device(0);
+    CHECK_STATUS(tenure_unregister_later(new_block(KIB, TENURE_DEVICE, NULL), KIB, NULL, NULL),
+                 TENURE_INVALID_ARGUMENT);
+}

@@ -398,3 +398,20 @@ TEST(range_that_cannot_be_pinned_as_asked_is_refused_with_the_cause) {
     CHECK_REFUSED(tenure_register(freed, KIB, 0), TENURE_ALREADY_FREED, "freed already");
     CHECK_EQUAL(stats_of(TENURE_REGISTERED, 0).live_bytes, sizeof read_only);
 }
+
+TEST(registering_a_pinned_block_after_a_reset_pins_it_or_fails) {
+    use_device(0);
+    if (!on_cpu_driver())
+        skip("only the CPU driver can be made to fail");
+    void *block = new_block(MIB, TENURE_PINNED, NULL);
+    reset_device();
+    CHECK_CUDA(cuda.context_set_current(NULL));
+    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
+    CHECK_STATUS(tenure_register(block, MIB, 0), TENURE_OUT_OF_MEMORY);
+    cpu.stop_failing();
+    use_device(0);
+    CHECK_OK(tenure_synchronize(NULL));
+    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, false));
+    CHECK_OK(tenure_register(block, MIB, 0));
+    CHECK(buffer_id(block));
+}

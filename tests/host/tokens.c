@@ -227,3 +227,29 @@ TEST(import_is_refused_while_its_exporter_has_no_descriptor) {
     parcel_open(&sent);
     process_finish(exporter);
 }
+
+static void allow_no_descriptor(void *old_limit) {
+    *(uint64_t *)old_limit = set_limit(RLIMIT_NOFILE, 0);
+}
+
+static void allow_descriptors(void *limit) {
+    set_limit(RLIMIT_NOFILE, *(uint64_t *)limit);
+}
+
+static bool opens(const char *token) {
+    void *block;
+    return tenure_import(&block, NULL, token, NULL) == TENURE_OK;
+}
+
+TEST(import_is_refused_while_its_exporter_may_open_nothing) {
+    struct process exporter = process_start();
+    struct parcel sent = small;
+    uint64_t limit = 0;
+    RUN_IN(exporter, parcel_create, &sent);
+    RUN_IN(exporter, allow_no_descriptor, &limit);
+    CHECK(!opens(sent.token));
+    CHECK_CONTAINS(tenure_last_error(), "file");
+    RUN_IN(exporter, allow_descriptors, &limit);
+    CHECK_EVENTUALLY(opens(sent.token));
+    process_finish(exporter);
+}

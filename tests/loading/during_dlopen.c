@@ -7,6 +7,9 @@
 
 TEST(constructor_allocates_during_another_threads_first_call) {
     open_driver();
+    /* Then the first allocation gets as far as what it loads next. */
+    if (*test_argument())
+        CHECK_OK(tenure_get_driver_info(&(tenure_driver_info){.size = sizeof(tenure_driver_info)}));
     void *plugin = dlopen("./libplugin.so", RTLD_NOW);
     if (!plugin)
         FAIL("%s", dlerror());
