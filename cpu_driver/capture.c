@@ -272,11 +272,13 @@ CUresult cu_stream_is_capturing(CUstream stream, CUstreamCaptureStatus *status) 
     return read_status(stream, status);
 }
 
-CUresult cu_stream_capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
-                                CUgraph *graph, const CUgraphNode **dependencies,
-                                size_t *dependency_count) {
+CUresult cu_stream_capture_info_v3(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **dependencies,
+                                   const CUgraphEdgeData **edges, size_t *dependency_count) {
     ENTER(stream_capture_info);
     TRY(stream_resolve(&stream));
+    if (edges && !dependencies)
+        return CUDA_ERROR_INVALID_VALUE;
     TRY(read_status(stream, status));
     if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return CUDA_SUCCESS;
@@ -289,7 +291,16 @@ CUresult cu_stream_capture_info(CUstream stream, CUstreamCaptureStatus *status, 
         nodes_last(&stream->capture->nodes, &stream->captured, stream->branch, &count);
     if (dependencies)
         *dependencies = last;
+    if (edges)
+        *edges = nodes_edges(&stream->capture->nodes, stream->branch, count);
     if (dependency_count)
         *dependency_count = count;
     return CUDA_SUCCESS;
+}
+
+CUresult cu_stream_capture_info(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **dependencies,
+                                size_t *dependency_count) {
+    return cu_stream_capture_info_v3(stream, status, id, graph, dependencies, NULL,
+                                     dependency_count);
 }

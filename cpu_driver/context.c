@@ -131,6 +131,14 @@ CUresult cu_primary_reset(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cu_primary_release_v1(CUdevice device) {
+    return cu_primary_release(device);
+}
+
+CUresult cu_primary_reset_v1(CUdevice device) {
+    return cu_primary_reset(device);
+}
+
 CUresult cu_primary_state(CUdevice device, unsigned *flags, int *active) {
     ADMIT(primary_state);
     if (!flags || !active)
@@ -152,8 +160,7 @@ static CUresult place(CUcontext context, size_t position) {
     return CUDA_SUCCESS;
 }
 
-CUresult cu_context_create(CUcontext *result, unsigned flags, CUdevice device) {
-    ENTER(context_create);
+static CUresult create(CUcontext *result, unsigned flags, CUdevice device) {
     if (!result || (flags & ~(unsigned)CU_CTX_FLAGS_MASK))
         return CUDA_ERROR_INVALID_VALUE;
     TRY(device_check(device));
@@ -169,8 +176,30 @@ CUresult cu_context_create(CUcontext *result, unsigned flags, CUdevice device) {
     return place(context, depth);
 }
 
-CUresult cu_context_destroy(CUcontext context) {
-    ENTER(context_destroy);
+CUresult cu_context_create(CUcontext *result, unsigned flags, CUdevice device) {
+    ENTER(context_create);
+    return create(result, flags, device);
+}
+
+CUresult cu_context_create_v3(CUcontext *result, CUexecAffinityParam *affinities, int count,
+                              unsigned flags, CUdevice device) {
+    ENTER(context_create);
+    if (affinities && count > 0)
+        return CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY;
+    return create(result, flags, device);
+}
+
+CUresult cu_context_create_v4(CUcontext *result, CUctxCreateParams *parameters, unsigned flags,
+                              CUdevice device) {
+    ENTER(context_create);
+    if (parameters && parameters->execAffinityParams && parameters->numExecAffinityParams > 0)
+        return CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY;
+    if (parameters && parameters->cigParams)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return create(result, flags, device);
+}
+
+static CUresult destroy(CUcontext context) {
     if (!context)
         return CUDA_ERROR_INVALID_VALUE;
     if (is_primary(context))
@@ -182,6 +211,17 @@ CUresult cu_context_destroy(CUcontext context) {
     if (top() == context)
         depth--;
     return CUDA_SUCCESS;
+}
+
+CUresult cu_context_destroy(CUcontext context) {
+    ENTER(context_destroy);
+    return destroy(context);
+}
+
+/* There is no cuCtxAttach, so the creator's use is always the last. */
+CUresult cu_context_detach(CUcontext context) {
+    ENTER(context_detach);
+    return context && context == top() ? destroy(context) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cu_context_current(CUcontext *context) {
@@ -226,23 +266,45 @@ CUresult cu_context_id(CUcontext context, unsigned long long *id) {
     return CUDA_SUCCESS;
 }
 
-CUresult cu_context_device(CUdevice *device) {
+CUresult cu_context_device_v2(CUdevice *device, CUcontext context) {
     ADMIT(context_device);
     if (!device)
         return CUDA_ERROR_INVALID_VALUE;
-    if (depth == 0)
+    if (context)
+        TRY(context_check(context));
+    else if (depth == 0)
         return CUDA_ERROR_INVALID_CONTEXT;
-    *device = stack[depth - 1].device;
+    *device = context ? context->device : stack[depth - 1].device;
     return CUDA_SUCCESS;
 }
 
-CUresult cu_context_synchronize(void) {
+CUresult cu_context_device(CUdevice *device) {
+    return cu_context_device_v2(device, NULL);
+}
+
+CUresult cu_context_synchronize_v2(CUcontext context) {
     ENTER(context_synchronize);
-    CUcontext context;
-    TRY(context_get(&context));
+    TRY(context ? context_check(context) : context_get_alive(&context));
+    TRY(context->fault);
     TRY(capture_refuse_in_context(context));
     point_finish(queues_mark_context(context));
     return context->fault;
+}
+
+CUresult cu_context_synchronize(void) {
+    return cu_context_synchronize_v2(NULL);
+}
+
+/* A range of one value is how a device says that it has no priorities. */
+CUresult cu_context_priority_range(int *least, int *greatest) {
+    ADMIT(context_priority_range);
+    CUcontext context;
+    TRY(context_get(&context));
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = 0;
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_context_enable_peer(CUcontext peer, unsigned flags) {

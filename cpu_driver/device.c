@@ -125,6 +125,16 @@ CUresult cu_device_attribute(int *value, CUdevice_attribute attribute, CUdevice 
     return CUDA_SUCCESS;
 }
 
+CUresult cu_device_capability(int *major, int *minor, CUdevice device) {
+    ADMIT(device_capability);
+    if (!major || !minor)
+        return CUDA_ERROR_INVALID_VALUE;
+    TRY(device_check(device));
+    *major = COMPUTE_MAJOR;
+    *minor = COMPUTE_MINOR;
+    return CUDA_SUCCESS;
+}
+
 CUresult cu_device_can_access_peer(int *can, CUdevice device, CUdevice peer) {
     ADMIT(device_can_access_peer);
     if (!can)

@@ -10,7 +10,7 @@
 
 enum { ANY_CALL = CALL_COUNT, NO_CALL = -1, NANOSECONDS_PER_SECOND = 1000000000 };
 
-#define CALL_NAME(function, name, version, replaced) #name,
+#define CALL_NAME(function, name, version, suffix) #name,
 static const char *const call_names[CALL_COUNT] = {CPU_CALLS(CALL_NAME)};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

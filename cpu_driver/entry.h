@@ -5,7 +5,7 @@
 #ifndef TENURE_CPU_DRIVER_ENTRY_H
 #define TENURE_CPU_DRIVER_ENTRY_H
 
-#include "calls.h"
+#include "variants.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -25,9 +25,10 @@
 
 /* ADMIT opens a call that takes no lock, and ENTER one that holds it throughout. Clean-ups run in
  * reverse order, so a pause after the call begins once the lock has been released. */
-#define ADMIT(function)                                                                            \
+#define ADMIT_CALL(call)                                                                           \
     __attribute__((cleanup(driver_depart))) bool pause_after = false;                              \
-    TRY(driver_admit(CALL_##function, &pause_after))
+    TRY(driver_admit(call, &pause_after))
+#define ADMIT(function) ADMIT_CALL(CALL_##function)
 #define ENTER(function)                                                                            \
     ADMIT(function);                                                                               \
     LOCK_SCOPE()

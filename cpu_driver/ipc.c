@@ -126,6 +126,10 @@ CUresult cu_slab_import(CUdeviceptr *address, CUipcMemHandle handle, unsigned fl
     return CUDA_SUCCESS;
 }
 
+CUresult cu_slab_import_v1(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
+    return cu_slab_import(address, handle, flags);
+}
+
 CUresult cu_slab_close(CUdeviceptr address) {
     ENTER(slab_close);
     CUcontext context;

@@ -159,6 +159,18 @@ CUresult cu_host_flags(unsigned *flags, void *address) {
     return CUDA_SUCCESS;
 }
 
+CUresult cu_host_device_pointer(CUdeviceptr *address, void *host, unsigned flags) {
+    ENTER(host_device_pointer);
+    CUcontext context;
+    TRY(context_get(&context));
+    const struct region *region = region_find(&buffers, host, 1);
+    if (!address || flags != 0 || !region ||
+        (region_on_device(region) && region->kind != REGION_MANAGED))
+        return CUDA_ERROR_INVALID_VALUE;
+    *address = (uintptr_t)host;
+    return CUDA_SUCCESS;
+}
+
 CUresult cu_host_register(void *start, size_t bytes, unsigned flags) {
     ENTER(host_register);
     CUcontext context;

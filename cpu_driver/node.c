@@ -13,6 +13,7 @@ struct branch_nodes {
     CUgraphNode *nodes; /* the Nth is the one that brought the branch's tick to N + 1 */
     size_t count;
     CUgraphNode *answer;
+    CUgraphEdgeData *edges;
 };
 
 static struct branch_nodes *branch_at(struct nodes *nodes, size_t branch) {
@@ -49,6 +50,13 @@ const CUgraphNode *nodes_last(struct nodes *nodes, const struct clock *clock, si
     return own->answer;
 }
 
+const CUgraphEdgeData *nodes_edges(struct nodes *nodes, size_t asking, size_t count) {
+    struct branch_nodes *own = branch_at(nodes, asking);
+    free(own->edges);
+    own->edges = allocate((count + 1) * sizeof *own->edges);
+    return own->edges;
+}
+
 void nodes_clear(struct nodes *nodes) {
     for (struct branch_nodes *each = nodes->branches; nodes->branch_count;
          nodes->branch_count--, each++) {
@@ -56,18 +64,26 @@ void nodes_clear(struct nodes *nodes) {
             free(each->nodes[--each->count]);
         free((void *)each->nodes);
         free((void *)each->answer);
+        free(each->edges);
     }
     free(nodes->branches);
     nodes->branches = NULL;
 }
 
-CUresult cu_node_dependencies(CUgraphNode node, CUgraphNode *dependencies, size_t *count) {
+CUresult cu_node_dependencies_v2(CUgraphNode node, CUgraphNode *dependencies,
+                                 CUgraphEdgeData *edges, size_t *count) {
     ENTER(node_dependencies);
-    if (!node || !count)
+    if (!node || !count || (edges && !dependencies))
         return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0; edges && i < *count; i++)
+        edges[i] = (CUgraphEdgeData){0};
     for (size_t i = 0; dependencies && i < *count; i++)
         dependencies[i] = i < node->dependency_count ? node->dependencies[i] : NULL;
     if (!dependencies || *count > node->dependency_count)
         *count = node->dependency_count;
     return CUDA_SUCCESS;
+}
+
+CUresult cu_node_dependencies(CUgraphNode node, CUgraphNode *dependencies, size_t *count) {
+    return cu_node_dependencies_v2(node, dependencies, NULL, count);
 }

@@ -137,13 +137,24 @@ void stream_submit(CUstream stream, const struct work *work) {
         queue_add(stream->queue, work);
 }
 
-CUresult cu_stream_create(CUstream *stream, unsigned flags) {
-    ENTER(stream_create);
+static CUresult create(CUstream *stream, unsigned flags) {
     CUcontext context;
     TRY(context_get(&context));
     if (!stream || (flags & ~(unsigned)CU_STREAM_NON_BLOCKING))
         return CUDA_ERROR_INVALID_VALUE;
     return open_stream(stream, context, flags ? QUEUE_NON_BLOCKING : QUEUE_BLOCKING);
+}
+
+CUresult cu_stream_create(CUstream *stream, unsigned flags) {
+    ENTER(stream_create);
+    return create(stream, flags);
+}
+
+/* A priority is clamped to the device's range, which holds only zero. */
+CUresult cu_stream_create_with_priority(CUstream *stream, unsigned flags, int priority) {
+    ENTER(stream_create_with_priority);
+    (void)priority;
+    return create(stream, flags);
 }
 
 CUresult cu_stream_destroy(CUstream stream) {
@@ -205,5 +216,31 @@ CUresult cu_stream_context(CUstream stream, CUcontext *context) {
         return CUDA_ERROR_INVALID_VALUE;
     TRY(resolve_to_inspect(&stream));
     *context = stream->context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cu_stream_context_v2(CUstream stream, CUcontext *context, CUgreenCtx *green) {
+    CUcontext unwanted;
+    TRY(cu_stream_context(stream, context ? context : &unwanted));
+    if (green)
+        *green = NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cu_stream_flags(CUstream stream, unsigned *flags) {
+    ADMIT(stream_flags);
+    if (!flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    TRY(resolve_to_inspect(&stream));
+    *flags = stream->kind == QUEUE_NON_BLOCKING ? CU_STREAM_NON_BLOCKING : CU_STREAM_DEFAULT;
+    return CUDA_SUCCESS;
+}
+
+CUresult cu_stream_priority(CUstream stream, int *priority) {
+    ADMIT(stream_priority);
+    if (!priority)
+        return CUDA_ERROR_INVALID_VALUE;
+    TRY(resolve_to_inspect(&stream));
+    *priority = 0;
     return CUDA_SUCCESS;
 }

@@ -167,8 +167,14 @@ static bool on_device(const void *address) {
     return region && region_on_device(region);
 }
 
-static CUresult copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream,
-                     bool synchronous) {
+static CUresult finish(CUstream stream) {
+    CUcontext context = stream->context;
+    point_finish(queue_mark(stream->queue));
+    return context->fault;
+}
+
+CUresult work_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream,
+                   bool synchronous) {
     TRY(context_refuse_dead());
     TRY(work_prepare(&stream));
     if (bytes == 0)
@@ -193,21 +199,7 @@ static CUresult copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstr
         work.dispose = free;
     }
     stream_submit(stream, &work);
-    if (!wait)
-        return CUDA_SUCCESS;
-    CUcontext context = stream->context;
-    point_finish(queue_mark(stream->queue));
-    return context->fault;
-}
-
-CUresult cu_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes) {
-    ENTER(copy);
-    return copy(target, source, bytes, CU_STREAM_LEGACY, true);
-}
-
-CUresult cu_copy_async(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
-    ENTER(copy_async);
-    return copy(target, source, bytes, stream, false);
+    return wait ? finish(stream) : CUDA_SUCCESS;
 }
 
 /* ---- Memsets -------------------------------------------------------------------------------- */
@@ -233,7 +225,8 @@ static void run_set(const struct work *work, CUcontext context) {
     }
 }
 
-static CUresult set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream stream) {
+CUresult work_set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream stream,
+                  bool synchronous) {
     TRY(context_refuse_dead());
     TRY(work_prepare(&stream));
     if (bytes == 0)
@@ -244,20 +237,8 @@ static CUresult set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream
     if (work.target_pageable)
         return CUDA_ERROR_INVALID_VALUE;
     stream_submit(stream, &work);
-    return CUDA_SUCCESS;
-}
-
-CUresult cu_set_bytes_async(CUdeviceptr target, unsigned char value, size_t count,
-                            CUstream stream) {
-    ENTER(set_bytes_async);
-    return set(target, value * 0x01010101U, count, stream);
-}
-
-CUresult cu_set_words_async(CUdeviceptr target, unsigned value, size_t count, CUstream stream) {
-    ENTER(set_words_async);
-    if (target % sizeof value != 0 || count > SIZE_MAX / sizeof value)
-        return CUDA_ERROR_INVALID_VALUE;
-    return set(target, value, count * sizeof value, stream);
+    bool wait = synchronous && !stream->capture && !on_device(work.target);
+    return wait ? finish(stream) : CUDA_SUCCESS;
 }
 
 /* ---- Host functions, faults and holds ------------------------------------------------------- */

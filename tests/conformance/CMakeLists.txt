@@ -1,4 +1,5 @@
 # These do not link Tenure. Passing on both drivers is what keeps the CPU driver honest.
+tenure_add_test(driver_symbols)
 tenure_add_test(driver_contexts)
 tenure_add_test(driver_streams)
 tenure_add_test(driver_memory)

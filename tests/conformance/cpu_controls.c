@@ -80,6 +80,23 @@ TEST(planned_call_fails_once_or_lastingly) {
     CHECK_EQUAL(cpu.calls("cuMisspelt"), UINT64_MAX);
 }
 
+TEST(variants_count_and_fail_under_their_name) {
+    use_device(0);
+    CUresult (*synchronize)(CUcontext) = find_driver_call("cuCtxSynchronize", 13000);
+    CHECK_CUDA(cpu.fail("cuCtxSynchronize", 2, CUDA_ERROR_UNKNOWN, false));
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_RESULT(synchronize(NULL), CUDA_ERROR_UNKNOWN);
+    CHECK_EQUAL(cpu.calls("cuCtxSynchronize"), 2);
+}
+
+TEST(call_that_is_not_modelled_is_found_and_refuses) {
+    use_device(0);
+    PFN_cuModuleLoad_v2000 load = find_driver_call("cuModuleLoad", 2000);
+    CUmodule module = NULL;
+    CHECK_RESULT(load(&module, "kernels.cubin"), CUDA_ERROR_NOT_SUPPORTED);
+    CHECK(!find_driver_call("cuModuleLoad", 13010));
+}
+
 struct sighting {
     CUevent event;
     CUresult state;

@@ -15,7 +15,7 @@ TEST(calls_are_found_before_init_but_refuse_to_run) {
     load_driver();
     int count = 0;
     CUresult result = cuda.device_count(&count);
-    CHECK(!find_driver_call("cuNoSuchCall", 12000));
+    CHECK(!find_driver_call("cudaMalloc", 12000));
     CHECK(!find_driver_call("cuCtxRecordEvent", 12000));
     open_driver();
     CHECK_RESULT(result, CUDA_ERROR_NOT_INITIALIZED);

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from support import PATIENCE, ROOT
 
-SIMULATED = ROOT / "build" / "tests" / "libcuda" / "libcuda.so.1"
+SIMULATED = ROOT / "build" / "cpu_driver" / "libcuda.so.1"
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["hypothesis", "numpy", "pytest"])

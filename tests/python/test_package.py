@@ -45,6 +45,17 @@ def test_the_library_links_only_libc(library):
     assert [name for name in needed if not PARTS_OF_LIBC.fullmatch(name)] == []
 
 
+def test_the_cpu_driver_exports_only_driver_calls_and_its_controls():
+    library = ROOT / "build" / "libtenure_cpu_driver.so"
+    header = (ROOT / "cpu_driver" / "control.h").read_text()
+    controls = set(re.findall(r"^\w[\w ]*[ *](tenure_cpu_\w+)\(", header, re.MULTILINE))
+    calls = {name for name in exports(library) if re.fullmatch(r"cu[A-Z]\w+", name)}
+    assert {"cuMemAlloc_v2", "cuStreamQuery_ptsz", "cuGetProcAddress"} <= calls
+    assert exports(library) - calls == controls
+    # With no relocation that names a call, no other library's symbol can take its place.
+    assert not calls & set(output("readelf", "--relocs", "--wide", library).split())
+
+
 def test_the_public_api_is_the_recorded_one():
     recorded, present = set((DATA / "api.txt").read_text().splitlines()), set(public_api.lines())
     assert not recorded - present, "programs rely on these, so they must stay as they are"
