@@ -61,17 +61,36 @@
     CALL(node_dependencies, cuGraphNodeGetDependencies, 10000, "")                                 \
     CALL(graph_instantiate, cuGraphInstantiateWithFlags, 11040, "")                                \
     CALL(graph_launch, cuGraphLaunch, 10000, "")                                                   \
+    CALL(graph_upload, cuGraphUpload, 11010, "")                                                   \
     CALL(graph_destroy, cuGraphDestroy, 10000, "")                                                 \
     CALL(executable_destroy, cuGraphExecDestroy, 10000, "")                                        \
+    CALL(graph_memory_attribute, cuDeviceGetGraphMemAttribute, 11040, "")                          \
+    CALL(graph_memory_set_attribute, cuDeviceSetGraphMemAttribute, 11040, "")                      \
+    CALL(graph_memory_trim, cuDeviceGraphMemTrim, 11040, "")                                       \
     CALL(graph_retain_user_object, cuGraphRetainUserObject, 11030, "")                             \
     CALL(user_object_create, cuUserObjectCreate, 11030, "")                                        \
     CALL(user_object_release, cuUserObjectRelease, 11030, "")                                      \
     CALL(memory_info, cuMemGetInfo, 3020, "_v2")                                                   \
     CALL(memory_alloc, cuMemAlloc, 3020, "_v2")                                                    \
+    CALL(pitched_alloc, cuMemAllocPitch, 3020, "_v2")                                              \
     CALL(memory_free, cuMemFree, 3020, "_v2")                                                      \
     CALL(memory_range, cuMemGetAddressRange, 3020, "_v2")                                          \
     CALL(managed_alloc, cuMemAllocManaged, 6000, "")                                               \
+    CALL(alloc_async, cuMemAllocAsync, 11020, "")                                                  \
+    CALL(pool_alloc_async, cuMemAllocFromPoolAsync, 11020, "")                                     \
+    CALL(free_async, cuMemFreeAsync, 11020, "")                                                    \
+    CALL(device_default_pool, cuDeviceGetDefaultMemPool, 11020, "")                                \
+    CALL(device_pool, cuDeviceGetMemPool, 11020, "")                                               \
+    CALL(device_set_pool, cuDeviceSetMemPool, 11020, "")                                           \
+    CALL(pool_create, cuMemPoolCreate, 11020, "")                                                  \
+    CALL(pool_destroy, cuMemPoolDestroy, 11020, "")                                                \
+    CALL(pool_attribute, cuMemPoolGetAttribute, 11020, "")                                         \
+    CALL(pool_set_attribute, cuMemPoolSetAttribute, 11020, "")                                     \
+    CALL(pool_trim, cuMemPoolTrimTo, 11020, "")                                                    \
+    CALL(pool_access, cuMemPoolGetAccess, 11020, "")                                               \
+    CALL(pool_set_access, cuMemPoolSetAccess, 11020, "")                                           \
     CALL(host_alloc, cuMemHostAlloc, 2020, "")                                                     \
+    CALL(host_alloc_plain, cuMemAllocHost, 3020, "_v2")                                            \
     CALL(host_free, cuMemFreeHost, 2000, "")                                                       \
     CALL(host_flags, cuMemHostGetFlags, 2030, "")                                                  \
     CALL(host_device_pointer, cuMemHostGetDevicePointer, 3020, "_v2")                              \

@@ -52,6 +52,10 @@ uint64_t capture_id(const struct capture *capture) {
     return capture->id;
 }
 
+CUgraph capture_graph(const struct capture *capture) {
+    return capture->graph;
+}
+
 struct capture *capture_find(uint64_t id) {
     struct capture *capture = captures;
     while (capture && capture->id != id)

@@ -17,6 +17,7 @@ void clock_merge(struct clock *clock, const struct clock *other);
 void clock_clear(struct clock *clock);
 
 uint64_t capture_id(const struct capture *capture);
+CUgraph capture_graph(const struct capture *capture);
 /* NULL once the capture has ended. */
 struct capture *capture_find(uint64_t id);
 bool capture_builds(CUgraph graph);

@@ -3,6 +3,7 @@
 #include "capture.h"
 #include "device.h"
 #include "event.h"
+#include "pool.h"
 #include "queue.h"
 #include "region.h"
 #include "stream.h"
@@ -288,6 +289,7 @@ CUresult cu_context_synchronize_v2(CUcontext context) {
     TRY(context->fault);
     TRY(capture_refuse_in_context(context));
     point_finish(queues_mark_context(context));
+    pools_release_excess();
     return context->fault;
 }
 

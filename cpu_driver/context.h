@@ -1,7 +1,8 @@
 /* Contexts, and each thread's stack of them.
  *
- * A context owns its streams, events, and all memory but mapped pages, which die with it. A
- * primary context keeps its handle for good, and gets a new id each time that it becomes active. */
+ * A context owns its streams, events, and all memory but mapped pages and stream-ordered blocks.
+ * They die with it. A primary context keeps its handle for good, and gets a new id each time that
+ * it becomes active. */
 #ifndef TENURE_CPU_DRIVER_CONTEXT_H
 #define TENURE_CPU_DRIVER_CONTEXT_H
 

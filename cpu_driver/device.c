@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Devices pass for the generation whose driver was measured. */
-enum { COMPUTE_MAJOR = 9, COMPUTE_MINOR = 0 };
+enum { COMPUTE_MAJOR = 9, COMPUTE_MINOR = 0, TEXTURE_PITCH_ALIGNMENT = 32 };
 
 /* A domain that real machines are unlikely to have, so that the system knows of no such device. */
 enum { PCI_DOMAIN = 0x7e00 };
@@ -29,6 +29,16 @@ CUresult device_charge(CUdevice device, size_t bytes) {
 
 void device_refund(CUdevice device, size_t bytes) {
     taken_bytes[device] -= bytes;
+}
+
+void device_grant(uint64_t *readers, uint64_t *writers, const CUmemAccessDesc *access) {
+    uint64_t device = device_bit(access->location.id);
+    *readers &= ~device;
+    *writers &= ~device;
+    if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
+        *readers |= device;
+    if (access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        *writers |= device;
 }
 
 CUresult cu_init(unsigned flags) {
@@ -95,6 +105,10 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device) {
         return COMPUTE_MAJOR;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
         return COMPUTE_MINOR;
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
+        return TEXTURE_ALIGNMENT;
+    case CU_DEVICE_ATTRIBUTE_TEXTURE_PITCH_ALIGNMENT:
+        return TEXTURE_PITCH_ALIGNMENT;
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
         return PCI_DOMAIN;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
@@ -107,6 +121,7 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:

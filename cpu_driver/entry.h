@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 /* Returns from the calling function unless the result is a success. */
 #define TRY(call)                                                                                  \
@@ -18,6 +19,9 @@
         if (tried != CUDA_SUCCESS)                                                                 \
             return tried;                                                                          \
     } while (0)
+
+/* Stores the answer to a query for an attribute, and is a success. */
+#define ANSWER(target, type, value) (memcpy(target, &(type){value}, sizeof(type)), CUDA_SUCCESS)
 
 /* Holds the lock until the end of the enclosing block. */
 #define LOCK_SCOPE()                                                                               \

@@ -1,5 +1,6 @@
 #include "event.h"
 
+#include "pool.h"
 #include "stream.h"
 
 enum { MAX_EVENTS = 1 << 19 };
@@ -115,6 +116,7 @@ CUresult cu_event_synchronize(CUevent event) {
     CUcontext context = event->context;
     if (!fences_ignored())
         point_finish(point_copy(event->point));
+    pools_release_excess();
     return context->fault;
 }
 

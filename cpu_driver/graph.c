@@ -26,6 +26,8 @@ struct recording {
     size_t operation_count;
     CUuserObject *objects;
     size_t object_count;
+    struct graph_memory memory;
+    size_t executable_count;
 };
 
 struct CUgraph_st {
@@ -37,6 +39,7 @@ struct CUgraphExec_st {
     struct handle handle;
     struct recording *recording;
     struct point last_launch;
+    bool auto_free;
 };
 
 static struct handles objects = {.item_bytes = sizeof(struct CUuserObject_st),
@@ -82,6 +85,7 @@ static void release_recording(void *argument) {
         recording->objects[i]->graph_references--;
         destroy_if_unused(recording->objects[i]);
     }
+    graph_memory_clear(&recording->memory);
     free((void *)recording->objects);
     free(recording->operations);
     free(recording);
@@ -103,6 +107,10 @@ void graph_append(CUgraph graph, const struct work *work) {
     recording->operations[recording->operation_count++] = *work;
 }
 
+struct graph_memory *graph_memory_of(CUgraph graph) {
+    return &graph->recording->memory;
+}
+
 void graph_close(CUgraph graph) {
     release_recording(graph->recording);
     handle_close(&graphs, graph);
@@ -122,15 +130,20 @@ CUresult cu_graph_instantiate(CUgraphExec *result, CUgraph graph, unsigned long 
     CUcontext context;
     TRY(context_get(&context));
     TRY(check(&graphs, graph));
-    if (!result || flags != 0)
+    if (!result || (flags & ~(unsigned long long)CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH))
         return CUDA_ERROR_INVALID_VALUE;
     if (capture_builds(graph))
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    /* Two executables would use the same addresses. */
+    if (graph->recording->memory.count > 0 && graph->recording->executable_count > 0)
+        return CUDA_ERROR_NOT_SUPPORTED;
     CUgraphExec executable = handle_open(&executables);
     if (!executable)
         return CUDA_ERROR_OUT_OF_MEMORY;
     executable->recording = graph->recording;
     executable->recording->references++;
+    executable->recording->executable_count++;
+    executable->auto_free = flags != 0;
     *result = executable;
     return CUDA_SUCCESS;
 }
@@ -140,14 +153,20 @@ CUresult cu_executable_destroy(CUgraphExec executable) {
     TRY(check(&executables, executable));
     TRY(capture_refuse_unsafe());
     point_drop(executable->last_launch);
+    executable->recording->executable_count--;
     release_recording(executable->recording);
     handle_close(&executables, executable);
     return CUDA_SUCCESS;
 }
 
-static void end_launch(const struct work *work, CUcontext context) {
-    (void)work;
-    (void)context;
+CUresult cu_graph_upload(CUgraphExec executable, CUstream stream) {
+    ENTER(graph_upload);
+    TRY(work_prepare(&stream));
+    TRY(check(&executables, executable));
+    TRY(capture_refuse_on(stream));
+    TRY(graph_memory_upload(&executable->recording->memory));
+    queue_add_wait(stream->queue, executable->last_launch);
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_graph_launch(CUgraphExec executable, CUstream stream) {
@@ -156,6 +175,7 @@ CUresult cu_graph_launch(CUgraphExec executable, CUstream stream) {
     TRY(check(&executables, executable));
     TRY(capture_refuse_on(stream));
     struct recording *recording = executable->recording;
+    TRY(graph_memory_launch(&recording->memory, executable->auto_free));
     /* One executable never runs twice at once, even on different streams. */
     queue_add_wait(stream->queue, executable->last_launch);
     for (size_t i = 0; i < recording->operation_count; i++)
@@ -163,7 +183,7 @@ CUresult cu_graph_launch(CUgraphExec executable, CUstream stream) {
     recording->references++;
     queue_add(
         stream->queue,
-        &(struct work){.run = end_launch, .dispose = release_recording, .argument = recording});
+        &(struct work){.run = run_nothing, .dispose = release_recording, .argument = recording});
     point_drop(executable->last_launch);
     executable->last_launch = queue_mark(stream->queue);
     return CUDA_SUCCESS;

@@ -5,11 +5,13 @@
 #ifndef TENURE_CPU_DRIVER_GRAPH_H
 #define TENURE_CPU_DRIVER_GRAPH_H
 
+#include "graph_memory.h"
 #include "queue.h"
 
 /* NULL if there are too many. */
 CUgraph graph_open(void);
 void graph_append(CUgraph graph, const struct work *work);
+struct graph_memory *graph_memory_of(CUgraph graph);
 void graph_close(CUgraph graph);
 
 #endif

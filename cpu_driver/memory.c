@@ -3,36 +3,20 @@
 #include "context.h"
 #include "device.h"
 #include "host.h"
+#include "ordered.h"
 #include "region.h"
 #include "work.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-/* The real driver packs small blocks at this alignment, and gives larger ones whole pages. */
-enum { SMALL_BLOCK_ALIGNMENT = 512 };
-
-static size_t footprint(size_t bytes) {
-    size_t unit = bytes <= PAGE_BYTES / 2 ? SMALL_BLOCK_ALIGNMENT : PAGE_BYTES;
-    return (bytes + unit - 1) / unit * unit;
-}
-
-static CUresult map_classic(struct region *block) {
-    TRY(store_take(&block->extent, block->device, block->bytes, footprint(block->bytes)));
-    block->start = host_range_reserve(block->bytes);
-    if (block->start && store_map(&block->extent, block->start) &&
-        mprotect(block->start, block->bytes, PROT_READ | PROT_WRITE) == 0)
-        return CUDA_SUCCESS;
-    if (block->start)
-        munmap(block->start, block->bytes);
-    store_give_back(&block->extent);
-    return CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-static CUresult map_host(struct region *block) {
+static CUresult add_on_host(struct region *block) {
     block->start = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return block->start == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    if (block->start == MAP_FAILED)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    region_add_new_memory(block);
+    return CUDA_SUCCESS;
 }
 
 static CUresult add_block(char **start, size_t bytes, enum region_kind kind, unsigned flags) {
@@ -48,15 +32,16 @@ static CUresult add_block(char **start, size_t bytes, enum region_kind kind, uns
                            .device = context->device,
                            .context = context,
                            .flags = flags};
-    TRY(kind == REGION_CLASSIC ? map_classic(&block) : map_host(&block));
-    region_add_new_memory(&block);
+    TRY(kind == REGION_CLASSIC ? region_add_on_device(&block, footprint(bytes))
+                               : add_on_host(&block));
     *start = block.start;
     return CUDA_SUCCESS;
 }
 
 static struct region *find_block(const void *start, enum region_kind kind) {
     struct region *region = region_find(&buffers, start, 1);
-    return region && region->start == start && region->kind == kind ? region : NULL;
+    return region && region->start == start && region->kind == kind && !region->freed ? region
+                                                                                      : NULL;
 }
 
 static CUresult remove_block(const void *start, enum region_kind kind, CUresult if_unknown) {
@@ -97,6 +82,22 @@ CUresult cu_memory_alloc(CUdeviceptr *address, size_t bytes) {
     return CUDA_SUCCESS;
 }
 
+CUresult cu_pitched_alloc(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                          unsigned element_bytes) {
+    ENTER(pitched_alloc);
+    if (!address || !pitch || (element_bytes != 4 && element_bytes != 8 && element_bytes != 16))
+        return CUDA_ERROR_INVALID_VALUE;
+    size_t row = width > PTRDIFF_MAX ? width : round_up(width, TEXTURE_ALIGNMENT);
+    size_t bytes;
+    if (__builtin_mul_overflow(row, height, &bytes))
+        bytes = SIZE_MAX;
+    char *start;
+    TRY(add_block(&start, bytes, REGION_CLASSIC, 0));
+    *address = (uintptr_t)start;
+    *pitch = row;
+    return CUDA_SUCCESS;
+}
+
 CUresult cu_managed_alloc(CUdeviceptr *address, size_t bytes, unsigned flags) {
     ENTER(managed_alloc);
     if (!address || (flags != CU_MEM_ATTACH_GLOBAL && flags != CU_MEM_ATTACH_HOST))
@@ -112,6 +113,11 @@ CUresult cu_memory_free(CUdeviceptr address) {
     if (!address)
         return CUDA_SUCCESS;
     char *start = to_host(address);
+    if (find_block(start, REGION_POOLED) || find_block(start, REGION_GRAPH)) {
+        TRY(context_refuse_dead());
+        TRY(capture_refuse_unsafe());
+        return ordered_free_now(start);
+    }
     return remove_block(start, find_block(start, REGION_MANAGED) ? REGION_MANAGED : REGION_CLASSIC,
                         CUDA_ERROR_INVALID_VALUE);
 }
@@ -130,8 +136,7 @@ CUresult cu_memory_range(CUdeviceptr *start, size_t *bytes, CUdeviceptr address)
     return CUDA_SUCCESS;
 }
 
-CUresult cu_host_alloc(void **block, size_t bytes, unsigned flags) {
-    ENTER(host_alloc);
+static CUresult add_pinned(void **block, size_t bytes, unsigned flags) {
     unsigned known =
         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
     if (!block || (flags & ~known))
@@ -141,6 +146,16 @@ CUresult cu_host_alloc(void **block, size_t bytes, unsigned flags) {
         TRY(add_block(&start, bytes, REGION_PINNED, flags));
     *block = start;
     return CUDA_SUCCESS;
+}
+
+CUresult cu_host_alloc(void **block, size_t bytes, unsigned flags) {
+    ENTER(host_alloc);
+    return add_pinned(block, bytes, flags);
+}
+
+CUresult cu_host_alloc_plain(void **block, size_t bytes) {
+    ENTER(host_alloc_plain);
+    return add_pinned(block, bytes, 0);
 }
 
 CUresult cu_host_free(void *block) {
@@ -199,8 +214,6 @@ CUresult cu_host_unregister(void *start) {
     return remove_block(start, REGION_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
 }
 
-#define ANSWER(type, value) (memcpy(data, &(type){value}, sizeof(type)), CUDA_SUCCESS)
-
 static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr address,
                          const struct region *region) {
     bool on_device = region_on_device(region);
@@ -209,23 +222,23 @@ static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr 
         region->kind == REGION_MAPPED ? region_find(&reservations, region->start, 1) : region;
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return ANSWER(uintptr_t, (uintptr_t)region->context);
+        return ANSWER(data, uintptr_t, (uintptr_t)region->context);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(unsigned, on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
+        return ANSWER(data, unsigned, on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(CUdeviceptr, address);
+        return ANSWER(data, CUdeviceptr, address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return on_device && !managed ? CUDA_ERROR_INVALID_VALUE : ANSWER(uintptr_t, address);
+        return on_device && !managed ? CUDA_ERROR_INVALID_VALUE : ANSWER(data, uintptr_t, address);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        return ANSWER(unsigned long long, region->id);
+        return ANSWER(data, unsigned long long, region->id);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(unsigned, managed);
+        return ANSWER(data, unsigned, managed);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, region->device);
+        return ANSWER(data, int, region->device);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(CUdeviceptr, (uintptr_t)range->start);
+        return ANSWER(data, CUdeviceptr, (uintptr_t)range->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return ANSWER(size_t, range->bytes);
+        return ANSWER(data, size_t, range->bytes);
     default:
         return CUDA_ERROR_INVALID_VALUE;
     }

@@ -208,16 +208,6 @@ CUresult cu_page_unmap(CUdeviceptr address, size_t bytes) {
     return hole == MAP_FAILED ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
 }
 
-static void grant(struct region *region, const CUmemAccessDesc *access) {
-    uint64_t device = device_bit(access->location.id);
-    region->readers &= ~device;
-    region->writers &= ~device;
-    if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
-        region->readers |= device;
-    if (access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-        region->writers |= device;
-}
-
 CUresult cu_page_set_access(CUdeviceptr address, size_t bytes, const CUmemAccessDesc *access,
                             size_t count) {
     ENTER(page_set_access);
@@ -233,7 +223,7 @@ CUresult cu_page_set_access(CUdeviceptr address, size_t bytes, const CUmemAccess
     for (char *next = start; next < start + bytes;) {
         struct region *region = region_find(&buffers, next, 1);
         for (size_t i = 0; i < count; i++)
-            grant(region, &access[i]);
+            device_grant(&region->readers, &region->writers, &access[i]);
         next = region_end(region);
     }
     return CUDA_SUCCESS;

@@ -44,6 +44,16 @@ static CUstream own(CUstream stream) {
          cu_event_record(event, own(stream)))                                                      \
     TWIN(graph_launch, cuGraphLaunch_ptsz, (CUgraphExec executable, CUstream stream),              \
          cu_graph_launch(executable, own(stream)))                                                 \
+    TWIN(graph_upload, cuGraphUpload_ptsz, (CUgraphExec executable, CUstream stream),              \
+         cu_graph_upload(executable, own(stream)))                                                 \
+    TWIN(alloc_async, cuMemAllocAsync_ptsz,                                                        \
+         (CUdeviceptr * address, size_t bytes, CUstream stream),                                   \
+         cu_alloc_async(address, bytes, own(stream)))                                              \
+    TWIN(pool_alloc_async, cuMemAllocFromPoolAsync_ptsz,                                           \
+         (CUdeviceptr * address, size_t bytes, CUmemoryPool pool, CUstream stream),                \
+         cu_pool_alloc_async(address, bytes, pool, own(stream)))                                   \
+    TWIN(free_async, cuMemFreeAsync_ptsz, (CUdeviceptr address, CUstream stream),                  \
+         cu_free_async(address, own(stream)))                                                      \
     TWIN(launch_host_function, cuLaunchHostFunc_ptsz,                                              \
          (CUstream stream, CUhostFn function, void *argument),                                     \
          cu_launch_host_function(own(stream), function, argument))                                 \

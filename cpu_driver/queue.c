@@ -30,6 +30,11 @@ struct queue {
 static struct queue *busy_queues;
 static size_t idle_workers;
 
+void run_nothing(const struct work *work, CUcontext context) {
+    (void)work;
+    (void)context;
+}
+
 struct queue *queue_create(CUcontext context, enum queue_kind kind) {
     struct queue *queue = allocate(sizeof *queue);
     *queue = (struct queue){.references = 1, .context = context, .kind = kind};

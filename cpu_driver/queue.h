@@ -22,6 +22,9 @@ struct work {
     uint64_t queued_at; /* an id; memory that is younger than this is not what the caller meant */
 };
 
+/* The `run` of work that only takes its place in a stream or a graph. */
+void run_nothing(const struct work *work, CUcontext context);
+
 enum queue_kind { QUEUE_NON_BLOCKING, QUEUE_BLOCKING, QUEUE_LEGACY };
 
 /* The end of a queue's first `count` operations. With no queue it is always reached. */

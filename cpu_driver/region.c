@@ -1,6 +1,7 @@
 #include "region.h"
 
 #include "handles.h"
+#include "host.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -60,15 +61,30 @@ void region_add_new_memory(const struct region *region) {
     region_add(&buffers, region);
 }
 
+CUresult region_add_on_device(struct region *block, size_t charge) {
+    TRY(store_take(&block->extent, block->device, block->bytes, charge));
+    block->start = host_range_reserve(block->bytes);
+    if (block->start && store_map(&block->extent, block->start) &&
+        mprotect(block->start, block->bytes, PROT_READ | PROT_WRITE) == 0) {
+        region_add_new_memory(block);
+        return CUDA_SUCCESS;
+    }
+    if (block->start)
+        munmap(block->start, block->bytes);
+    store_give_back(&block->extent);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 void region_remove(struct regions *set, struct region *region) {
     regions_block_access();
     size_t position = position_of(set, region->start);
     memmove((void *)&set->items[position], (void *)&set->items[position + 1],
             (--set->count - position) * sizeof(struct region *));
     regions_allow_access();
-    if (region->context && region->kind != REGION_REGISTERED)
+    bool has_extent = region->extent.bytes > 0;
+    if (has_extent || (region->context && region->kind != REGION_REGISTERED))
         munmap(region->start, region->bytes);
-    if (region->kind == REGION_CLASSIC)
+    if (has_extent)
         store_give_back(&region->extent);
     free(region);
 }

@@ -8,6 +8,8 @@ enum region_kind {
     REGION_RESERVED,  /* cuMemAddressReserve */
     REGION_MAPPED,    /* cuMemMap */
     REGION_CLASSIC,   /* cuMemAlloc */
+    REGION_POOLED,    /* cuMemAllocAsync */
+    REGION_GRAPH,     /* cuMemAllocAsync in a capture */
     REGION_OPENED,    /* cuIpcOpenMemHandle */
     REGION_MANAGED,   /* cuMemAllocManaged */
     REGION_PINNED,    /* cuMemHostAlloc */
@@ -20,13 +22,16 @@ struct region {
     enum region_kind kind;
     uint64_t id;
     CUdevice device;
-    CUcontext context;    /* NULL for reserved and mapped ranges, which outlive contexts */
+    CUcontext context;    /* NULL if it outlives contexts: reserved, mapped, pooled or a graph's */
     unsigned flags;       /* as given for a pinned or registered range */
-    struct extent extent; /* of a classic block */
+    struct extent extent; /* of a classic, pooled or graph's block */
     int segment;          /* what backs a classic or opened block that has shares */
     size_t shares;        /* one for an exported block; for an opened one, how often it is open */
+    bool freed;           /* by a free that is still queued */
     struct page *page;
-    uint64_t readers; /* the devices that may read and write a mapped range */
+    CUmemoryPool pool;
+    struct graph_block *graph_block;
+    uint64_t readers; /* the devices that may read and write a mapped range or a graph's block */
     uint64_t writers;
 };
 
@@ -46,6 +51,8 @@ struct region *region_find(const struct regions *set, const void *start, size_t 
 void region_add(struct regions *set, const struct region *region);
 /* Adds a buffer at addresses that the system has just handed out. */
 void region_add_new_memory(const struct region *region);
+/* Gives a block of device memory its extent and its address, and adds it. */
+CUresult region_add_on_device(struct region *block, size_t charge);
 /* Also gives back the memory, unless the region is reserved, mapped or registered. */
 void region_remove(struct regions *set, struct region *region);
 void regions_remove_all(CUcontext context);

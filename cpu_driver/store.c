@@ -2,6 +2,7 @@
 
 #include "device.h"
 #include "host.h"
+#include "pool.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -86,11 +87,17 @@ void store_collect(void) {
     check_loans(loans.count);
 }
 
-CUresult store_take(struct extent *extent, CUdevice device, size_t bytes, size_t charge) {
-    check_loans(LOANS_CHECKED_PER_TAKE);
+CUresult store_charge(CUdevice device, size_t charge) {
     if (charge > device_free_bytes(device))
         store_collect();
-    TRY(device_charge(device, charge));
+    if (charge > device_free_bytes(device))
+        pools_release_idle(device);
+    return device_charge(device, charge);
+}
+
+CUresult store_take(struct extent *extent, CUdevice device, size_t bytes, size_t charge) {
+    check_loans(LOANS_CHECKED_PER_TAKE);
+    TRY(store_charge(device, charge));
     *extent = (struct extent){.device = device, .bytes = bytes, .charge = charge};
     if (grow_file(&extent->offset, bytes))
         return CUDA_SUCCESS;

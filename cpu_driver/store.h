@@ -20,6 +20,9 @@ struct extent {
     void *anchor; /* a small mapping that holds a borrowed extent in place of a descriptor */
 };
 
+/* Takes capacity with no bytes behind it. If the device is short, it first gets back what finished
+ * loans and idle pools still hold. device_refund() undoes it. */
+CUresult store_charge(CUdevice device, size_t charge);
 CUresult store_take(struct extent *extent, CUdevice device, size_t bytes, size_t charge);
 /* An extent that is lent stays intact and charged until its last borrower has gone. */
 void store_give_back(const struct extent *extent);

@@ -1,5 +1,7 @@
 #include "stream.h"
 
+#include "pool.h"
+
 #include <pthread.h>
 
 enum { MAX_STREAMS = 1 << 16 };
@@ -185,6 +187,7 @@ CUresult cu_stream_synchronize(CUstream stream) {
     TRY(observe(&stream));
     CUcontext context = stream->context;
     point_finish(queue_mark(stream->queue));
+    pools_release_excess();
     return context->fault;
 }
 

@@ -3,6 +3,7 @@
 #include "control.h"
 #include "device.h"
 #include "host.h"
+#include "pool.h"
 #include "region.h"
 #include "stream.h"
 
@@ -80,7 +81,9 @@ static CUresult check_target(struct work *work) {
 }
 
 static bool kernel_may_write(CUcontext context, const struct region *region) {
-    if (region->kind == REGION_MAPPED)
+    if (region->kind == REGION_POOLED)
+        return region->pool->writers & device_bit(context->device);
+    if (region->kind == REGION_MAPPED || region->kind == REGION_GRAPH)
         return region->writers & device_bit(context->device);
     return region->kind != REGION_CLASSIC || context_reaches(context, region->context);
 }
