@@ -35,7 +35,10 @@
     CALL(context_id, cuCtxGetId, 12000, "")                                                        \
     CALL(context_device, cuCtxGetDevice, 2000, "")                                                 \
     CALL(context_synchronize, cuCtxSynchronize, 2000, "")                                          \
+    CALL(context_flags, cuCtxGetFlags, 7000, "")                                                   \
+    CALL(context_set_flags, cuCtxSetFlags, 12010, "")                                              \
     CALL(context_enable_peer, cuCtxEnablePeerAccess, 4000, "")                                     \
+    CALL(context_disable_peer, cuCtxDisablePeerAccess, 4000, "")                                   \
     CALL(context_record_event, cuCtxRecordEvent, 12050, "")                                        \
     CALL(context_priority_range, cuCtxGetStreamPriorityRange, 5050, "")                            \
     CALL(stream_create, cuStreamCreate, 2000, "")                                                  \
@@ -76,6 +79,8 @@
     CALL(memory_free, cuMemFree, 3020, "_v2")                                                      \
     CALL(memory_range, cuMemGetAddressRange, 3020, "_v2")                                          \
     CALL(managed_alloc, cuMemAllocManaged, 6000, "")                                               \
+    CALL(managed_attach, cuStreamAttachMemAsync, 6000, "")                                         \
+    CALL(managed_advise, cuMemAdvise, 8000, "")                                                    \
     CALL(alloc_async, cuMemAllocAsync, 11020, "")                                                  \
     CALL(pool_alloc_async, cuMemAllocFromPoolAsync, 11020, "")                                     \
     CALL(free_async, cuMemFreeAsync, 11020, "")                                                    \
@@ -98,6 +103,12 @@
     CALL(host_unregister, cuMemHostUnregister, 4000, "")                                           \
     CALL(pointer_attribute, cuPointerGetAttribute, 4000, "")                                       \
     CALL(pointer_attributes, cuPointerGetAttributes, 7000, "")                                     \
+    CALL(pointer_set_attribute, cuPointerSetAttribute, 6000, "")                                   \
+    CALL(array_create, cuArrayCreate, 3020, "_v2")                                                 \
+    CALL(array_create_3d, cuArray3DCreate, 3020, "_v2")                                            \
+    CALL(array_destroy, cuArrayDestroy, 2000, "")                                                  \
+    CALL(mipmap_create, cuMipmappedArrayCreate, 5000, "")                                          \
+    CALL(mipmap_destroy, cuMipmappedArrayDestroy, 5000, "")                                        \
     CALL(copy, cuMemcpy, 4000, "")                                                                 \
     CALL(copy_async, cuMemcpyAsync, 4000, "")                                                      \
     CALL(upload, cuMemcpyHtoD, 3020, "_v2")                                                        \
@@ -115,6 +126,7 @@
     CALL(address_reserve, cuMemAddressReserve, 10020, "")                                          \
     CALL(address_free, cuMemAddressFree, 10020, "")                                                \
     CALL(page_create, cuMemCreate, 10020, "")                                                      \
+    CALL(page_retain, cuMemRetainAllocationHandle, 11000, "")                                      \
     CALL(page_release, cuMemRelease, 10020, "")                                                    \
     CALL(page_map, cuMemMap, 10020, "")                                                            \
     CALL(page_unmap, cuMemUnmap, 10020, "")                                                        \

@@ -1,5 +1,6 @@
 #include "context.h"
 
+#include "array.h"
 #include "capture.h"
 #include "device.h"
 #include "event.h"
@@ -83,7 +84,9 @@ static bool tear_down(CUcontext context) {
         return false;
     streams_destroy_all(context);
     events_destroy_all(context);
+    arrays_destroy_all(context);
     regions_remove_all(context);
+    context->flags = 0;
     free(context->peers);
     context->peers = NULL;
     context->peer_count = 0;
@@ -145,7 +148,7 @@ CUresult cu_primary_state(CUdevice device, unsigned *flags, int *active) {
     if (!flags || !active)
         return CUDA_ERROR_INVALID_VALUE;
     TRY(device_check(device));
-    *flags = 0;
+    *flags = primaries[device].flags;
     *active = primaries[device].handle.id != 0;
     return CUDA_SUCCESS;
 }
@@ -161,14 +164,21 @@ static CUresult place(CUcontext context, size_t position) {
     return CUDA_SUCCESS;
 }
 
+/* The three ways to schedule exclude one another. */
+static bool are_flags(unsigned flags) {
+    unsigned scheduling = flags & CU_CTX_SCHED_MASK;
+    return !(flags & ~(unsigned)CU_CTX_FLAGS_MASK) && !(scheduling & (scheduling - 1));
+}
+
 static CUresult create(CUcontext *result, unsigned flags, CUdevice device) {
-    if (!result || (flags & ~(unsigned)CU_CTX_FLAGS_MASK))
+    if (!result || !are_flags(flags))
         return CUDA_ERROR_INVALID_VALUE;
     TRY(device_check(device));
     CUcontext context = depth < MAX_STACK_DEPTH ? handle_open(&contexts) : NULL;
     if (!context)
         return CUDA_ERROR_OUT_OF_MEMORY;
     context->device = device;
+    context->flags = flags;
     if (stream_open_legacy(context) != CUDA_SUCCESS) {
         handle_close(&contexts, context);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -297,6 +307,26 @@ CUresult cu_context_synchronize(void) {
     return cu_context_synchronize_v2(NULL);
 }
 
+CUresult cu_context_flags(unsigned *flags) {
+    ADMIT(context_flags);
+    CUcontext context;
+    TRY(context_get(&context));
+    if (!flags)
+        return CUDA_ERROR_INVALID_VALUE;
+    *flags = context->flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cu_context_set_flags(unsigned flags) {
+    ENTER(context_set_flags);
+    CUcontext context;
+    TRY(context_get(&context));
+    if (!are_flags(flags))
+        return CUDA_ERROR_INVALID_VALUE;
+    context->flags = flags;
+    return CUDA_SUCCESS;
+}
+
 /* A range of one value is how a device says that it has no priorities. */
 CUresult cu_context_priority_range(int *least, int *greatest) {
     ADMIT(context_priority_range);
@@ -323,4 +353,18 @@ CUresult cu_context_enable_peer(CUcontext peer, unsigned flags) {
     context->peers = reallocate(context->peers, (context->peer_count + 1) * sizeof(uint64_t));
     context->peers[context->peer_count++] = peer->handle.id;
     return CUDA_SUCCESS;
+}
+
+CUresult cu_context_disable_peer(CUcontext peer) {
+    ENTER(context_disable_peer);
+    CUcontext context;
+    TRY(context_get(&context));
+    TRY(context_check(peer));
+    for (size_t i = 0; i < context->peer_count; i++) {
+        if (context->peers[i] == peer->handle.id) {
+            context->peers[i] = context->peers[--context->peer_count];
+            return CUDA_SUCCESS;
+        }
+    }
+    return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
 }

@@ -1,8 +1,8 @@
 /* Contexts, and each thread's stack of them.
  *
- * A context owns its streams, events, and all memory but mapped pages and stream-ordered blocks.
- * They die with it. A primary context keeps its handle for good, and gets a new id each time that
- * it becomes active. */
+ * A context owns its streams, events, arrays, and all memory but mapped pages and stream-ordered
+ * blocks. They die with it. A primary context keeps its handle for good, and gets a new id each
+ * time that it becomes active. */
 #ifndef TENURE_CPU_DRIVER_CONTEXT_H
 #define TENURE_CPU_DRIVER_CONTEXT_H
 
@@ -12,6 +12,7 @@ struct CUctx_st {
     struct handle handle;
     CUdevice device;
     bool primary;
+    atomic_uint flags;
     _Atomic CUresult fault;       /* the error of its first failed kernel, which sticks */
     atomic_int blocking_captures; /* blocking streams that are capturing */
     _Atomic(CUstream) legacy;

@@ -7,7 +7,6 @@
 #include "region.h"
 #include "work.h"
 
-#include <string.h>
 #include <sys/mman.h>
 
 static CUresult add_on_host(struct region *block) {
@@ -212,56 +211,4 @@ CUresult cu_host_register(void *start, size_t bytes, unsigned flags) {
 CUresult cu_host_unregister(void *start) {
     ENTER(host_unregister);
     return remove_block(start, REGION_REGISTERED, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
-}
-
-static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr address,
-                         const struct region *region) {
-    bool on_device = region_on_device(region);
-    bool managed = region->kind == REGION_MANAGED;
-    const struct region *range =
-        region->kind == REGION_MAPPED ? region_find(&reservations, region->start, 1) : region;
-    switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return ANSWER(data, uintptr_t, (uintptr_t)region->context);
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(data, unsigned, on_device ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(data, CUdeviceptr, address);
-    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return on_device && !managed ? CUDA_ERROR_INVALID_VALUE : ANSWER(data, uintptr_t, address);
-    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        return ANSWER(data, unsigned long long, region->id);
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(data, unsigned, managed);
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(data, int, region->device);
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(data, CUdeviceptr, (uintptr_t)range->start);
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return ANSWER(data, size_t, range->bytes);
-    default:
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-}
-
-CUresult cu_pointer_attribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
-    ENTER(pointer_attribute);
-    const struct region *region = region_find(&buffers, to_host(address), 1);
-    return data && region ? describe(data, attribute, address, region) : CUDA_ERROR_INVALID_VALUE;
-}
-
-/* Of an unknown address, only the memory type is modelled. */
-CUresult cu_pointer_attributes(unsigned count, CUpointer_attribute *attributes, void **data,
-                               CUdeviceptr address) {
-    ENTER(pointer_attributes);
-    if (!attributes || !data)
-        return CUDA_ERROR_INVALID_VALUE;
-    const struct region *region = region_find(&buffers, to_host(address), 1);
-    for (unsigned i = 0; i < count; i++) {
-        if (region)
-            TRY(describe(data[i], attributes[i], address, region));
-        else if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-            memset(data[i], 0, sizeof(unsigned));
-    }
-    return CUDA_SUCCESS;
 }

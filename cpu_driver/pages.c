@@ -13,9 +13,9 @@ enum { MAX_PAGES = 1 << 18, PLACEHOLDER = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORE
 struct page {
     struct handle handle;
     struct extent extent;
-    bool exportable;
+    CUmemAllocationHandleType handle_types;
     size_t mappings;
-    bool released;
+    size_t references; /* of the handle: one from its making, and one for each retain */
 };
 
 static struct handles pages = {.item_bytes = sizeof(struct page), .capacity = MAX_PAGES};
@@ -87,14 +87,15 @@ CUresult cu_address_free(CUdeviceptr address, size_t bytes) {
 }
 
 static CUresult add_page(CUmemGenericAllocationHandle *handle, const struct extent *extent,
-                         bool exportable) {
+                         CUmemAllocationHandleType handle_types) {
     struct page *page = handle_open(&pages);
     if (!page) {
         store_give_back(extent);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     page->extent = *extent;
-    page->exportable = exportable;
+    page->handle_types = handle_types;
+    page->references = 1;
     *handle = (uintptr_t)page;
     return CUDA_SUCCESS;
 }
@@ -107,28 +108,38 @@ CUresult cu_page_create(CUmemGenericAllocationHandle *handle, size_t bytes,
     TRY(check_properties(properties));
     struct extent extent;
     TRY(store_take(&extent, properties->location.id, bytes, bytes));
-    return add_page(handle, &extent, properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE);
+    return add_page(handle, &extent, properties->requestedHandleTypes);
 }
 
 static CUresult find_page(struct page **page, CUmemGenericAllocationHandle handle) {
     *page = handle_find(&pages, to_host(handle));
-    if (!*page || (*page)->released)
+    if (!*page || (*page)->references == 0)
         return violation(CUDA_ERROR_INVALID_VALUE, "the page was released or never existed");
     return CUDA_SUCCESS;
 }
 
 static void destroy_if_unused(struct page *page) {
-    if (!page->released || page->mappings > 0)
+    if (page->references > 0 || page->mappings > 0)
         return;
     store_give_back(&page->extent);
     handle_close(&pages, page);
+}
+
+CUresult cu_page_retain(CUmemGenericAllocationHandle *handle, void *address) {
+    ENTER(page_retain);
+    const struct region *region = region_find(&buffers, address, 1);
+    if (!handle || !region || region->kind != REGION_MAPPED)
+        return CUDA_ERROR_INVALID_VALUE;
+    region->page->references++;
+    *handle = (uintptr_t)region->page;
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_page_release(CUmemGenericAllocationHandle handle) {
     ENTER(page_release);
     struct page *page;
     TRY(find_page(&page, handle));
-    page->released = true;
+    page->references--;
     destroy_if_unused(page);
     return CUDA_SUCCESS;
 }
@@ -139,7 +150,7 @@ CUresult cu_page_export(void *descriptor, CUmemGenericAllocationHandle handle,
     struct page *page;
     TRY(find_page(&page, handle));
     if (!descriptor || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || flags != 0 ||
-        !page->exportable)
+        !(page->handle_types & type))
         return CUDA_ERROR_INVALID_VALUE;
     return store_lend(&page->extent, descriptor);
 }
@@ -153,7 +164,7 @@ CUresult cu_page_import(CUmemGenericAllocationHandle *handle, void *descriptor,
         return CUDA_ERROR_INVALID_VALUE;
     struct extent extent;
     TRY(store_borrow(&extent, (int)(intptr_t)descriptor));
-    return add_page(handle, &extent, false);
+    return add_page(handle, &extent, CU_MEM_HANDLE_TYPE_NONE);
 }
 
 CUresult cu_page_map(CUdeviceptr address, size_t bytes, size_t offset,
@@ -175,6 +186,7 @@ CUresult cu_page_map(CUdeviceptr address, size_t bytes, size_t offset,
                                           .bytes = bytes,
                                           .kind = REGION_MAPPED,
                                           .device = page->extent.device,
+                                          .handle_types = page->handle_types,
                                           .page = page});
     return CUDA_SUCCESS;
 }

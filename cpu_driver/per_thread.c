@@ -54,6 +54,9 @@ static CUstream own(CUstream stream) {
          cu_pool_alloc_async(address, bytes, pool, own(stream)))                                   \
     TWIN(free_async, cuMemFreeAsync_ptsz, (CUdeviceptr address, CUstream stream),                  \
          cu_free_async(address, own(stream)))                                                      \
+    TWIN(managed_attach, cuStreamAttachMemAsync_ptsz,                                              \
+         (CUstream stream, CUdeviceptr address, size_t bytes, unsigned flags),                     \
+         cu_managed_attach(own(stream), address, bytes, flags))                                    \
     TWIN(launch_host_function, cuLaunchHostFunc_ptsz,                                              \
          (CUstream stream, CUhostFn function, void *argument),                                     \
          cu_launch_host_function(own(stream), function, argument))                                 \

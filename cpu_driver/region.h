@@ -28,6 +28,8 @@ struct region {
     int segment;          /* what backs a classic or opened block that has shares */
     size_t shares;        /* one for an exported block; for an opened one, how often it is open */
     bool freed;           /* by a free that is still queued */
+    bool always_synchronous;                /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS */
+    CUmemAllocationHandleType handle_types; /* by which a mapped page can be exported */
     struct page *page;
     CUmemoryPool pool;
     struct graph_block *graph_block;

@@ -29,6 +29,8 @@
              const CUgraphEdgeData **, size_t *))                                                  \
     VARIANT(node_dependencies_v2, cuGraphNodeGetDependencies, 12030, "_v2",                        \
             (CUgraphNode, CUgraphNode *, CUgraphEdgeData *, size_t *))                             \
+    VARIANT(managed_advise_v2, cuMemAdvise, 12020, "_v2",                                          \
+            (CUdeviceptr, size_t, CUmem_advise, CUmemLocation))                                    \
     VARIANT(slab_import_v1, cuIpcOpenMemHandle, 4010, "", (CUdeviceptr *, CUipcMemHandle, unsigned))
 /* clang-format on */
 

@@ -170,6 +170,12 @@ static bool on_device(const void *address) {
     return region && region_on_device(region);
 }
 
+/* Whether SYNC_MEMOPS makes a call that names no stream wait, where it otherwise need not. */
+static bool always_waits(const void *address, CUstream stream) {
+    const struct region *region = region_find(&buffers, address, 1);
+    return (region && region->always_synchronous) || (stream->context->flags & CU_CTX_SYNC_MEMOPS);
+}
+
 static CUresult finish(CUstream stream) {
     CUcontext context = stream->context;
     point_finish(queue_mark(stream->queue));
@@ -195,7 +201,8 @@ CUresult work_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstrea
     bool download = on_device(work.source);
     bool wait = work.target_pageable || (!upload && !download) ||
                 (work.source_pageable && bytes > STAGING_BYTES) ||
-                (synchronous && upload != download);
+                (synchronous && (upload != download || always_waits(work.target, stream) ||
+                                 always_waits(work.source, stream)));
     if (work.source_pageable && !wait) {
         work.argument = memcpy(allocate(bytes), work.source, bytes);
         work.source = work.argument;
@@ -240,7 +247,8 @@ CUresult work_set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream s
     if (work.target_pageable)
         return CUDA_ERROR_INVALID_VALUE;
     stream_submit(stream, &work);
-    bool wait = synchronous && !stream->capture && !on_device(work.target);
+    bool wait = synchronous && !stream->capture &&
+                (!on_device(work.target) || always_waits(work.target, stream));
     return wait ? finish(stream) : CUDA_SUCCESS;
 }
 

@@ -12,8 +12,8 @@ CUresult work_prepare(CUstream *stream);
 /* Waits, without the lock, for all that is queued on the device so far. */
 void work_wait_for_device(CUdevice device, bool stall_launches);
 
-/* `synchronous` is for the calls that name no stream. Those wait only where CUDA says that they do:
- * a copy unless it stays on the device or is staged, and a memset if its target is on the host. */
+/* `synchronous` is for the calls that name no stream. Without SYNC_MEMOPS, even those do not wait
+ * for a copy within the device, or for a memset of it. */
 CUresult work_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream,
                    bool synchronous);
 CUresult work_set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream stream,

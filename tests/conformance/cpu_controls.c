@@ -97,6 +97,13 @@ TEST(call_that_is_not_modelled_is_found_and_refuses) {
     CHECK(!find_driver_call("cuModuleLoad", 13010));
 }
 
+TEST(mapped_page_cannot_be_made_always_synchronous) {
+    use_device(0);
+    CHECK_RESULT(cuda.pointer_set_attribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                            new_mapping(PAGE)),
+                 CUDA_ERROR_NOT_SUPPORTED);
+}
+
 struct sighting {
     CUevent event;
     CUresult state;

@@ -142,6 +142,45 @@ TEST(copies_with_a_direction_carry_their_bytes) {
     CHECK(strcmp(text, "ababb") == 0);
 }
 
+TEST(stream_reports_its_flags_and_a_priority_within_the_range) {
+    use_device(0);
+    int least = 1, greatest = 1, priority = 1;
+    unsigned flags = 0;
+    CUstream stream = NULL;
+    CHECK_CUDA(cuda.context_priority_range(&least, &greatest));
+    CHECK_CUDA(cuda.stream_create_with_priority(&stream, CU_STREAM_NON_BLOCKING, greatest - 1));
+    CHECK_CUDA(cuda.stream_priority(stream, &priority));
+    CHECK_EQUAL(priority, greatest);
+    CHECK_CUDA(cuda.stream_flags(stream, &flags));
+    CHECK_EQUAL(flags, CU_STREAM_NON_BLOCKING);
+}
+
+TEST(later_signatures_describe_a_capture) {
+    CUcontext context = use_device(0), owner = NULL;
+    CUdeviceptr block = 0;
+    CHECK_CUDA(cuda.memory_alloc(&block, KIB));
+    CUstream stream = new_stream();
+    CUgreenCtx green = (CUgreenCtx)stream;
+    CHECK_CUDA(VARIANT(stream_context_v2, cuStreamGetCtx, 12050)(stream, &owner, &green));
+    CHECK(owner == context && !green);
+
+    CHECK_CUDA(cuda.stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    fill((void *)block, KIB, 1, stream);
+    fill((void *)block, KIB, 2, stream);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUgraphNode *last = NULL;
+    const CUgraphEdgeData *edges = NULL;
+    size_t count = 0;
+    CHECK_CUDA(VARIANT(stream_capture_info_v3, cuStreamGetCaptureInfo,
+                       12030)(stream, &status, NULL, NULL, &last, &edges, &count));
+    CHECK(count == 1 && edges[0].type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT);
+    CUgraphNode first = NULL;
+    CUgraphEdgeData edge = {.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    CHECK_CUDA(VARIANT(node_dependencies_v2, cuGraphNodeGetDependencies, 12030)(last[0], &first,
+                                                                                &edge, &count));
+    CHECK(first && first != last[0] && edge.type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT);
+}
+
 TEST(later_signatures_create_and_name_a_context) {
     open_driver();
     CUcontext first = NULL, second = NULL;
