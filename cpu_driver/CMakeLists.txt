@@ -6,7 +6,7 @@ add_library(tenure_cpu_driver SHARED
 target_include_directories(tenure_cpu_driver INTERFACE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tenure_cpu_driver PRIVATE cuda_headers Threads::Threads)
 # Workers and thread destructors outlive any dlclose(), so the code must stay mapped. As in the real
-# driver, calls and addresses within the library are bound to its own symbols, whatever is preloaded.
+# driver, calls and addresses within the library bind to its own symbols, whatever is preloaded.
 target_link_options(tenure_cpu_driver PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete"
   "LINKER:-Bsymbolic")
