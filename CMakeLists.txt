@@ -32,6 +32,7 @@ include(cmake/CudaHeaders.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cpu_driver)
+add_subdirectory(stand_in)
 if(SKBUILD)
   add_subdirectory(python)
   return()

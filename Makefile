@@ -24,9 +24,9 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 MAKEFLAGS += --no-print-directory
 
 COMMAND := build/wheel/installed
-COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python src -type f \
+COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python src stand_in -type f \
 	\( -name '*.[ch]' -o -name '*.cmake' -o -name '*.map' -o -name CMakeLists.txt \))
-C_FILES = $(shell find bench cpu_driver examples include python src tests -type f \
+C_FILES = $(shell find bench cpu_driver examples include python src stand_in tests -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' \))
 
 .PHONY: all configure library run test lint format coverage guards bench wheel clean
@@ -39,7 +39,7 @@ configure: $(if $(filter $(BIN)/cmake,$(CMAKE)),.venv/build.installed)
 	VIRTUAL_ENV="$(CURDIR)/.venv" $(CMAKE) -S . -B build --log-level=WARNING $(CMAKE_ARGS)
 
 library: configure
-	$(CMAKE) --build build --parallel $(JOBS) --target tenure tenure_cpu_driver
+	$(CMAKE) --build build --parallel $(JOBS) --target tenure tenure_cpu_driver tenure_stand_in
 
 run: library $(COMMAND)
 	$(CMAKE) --build build --target quickstart

@@ -518,7 +518,8 @@ typedef struct tenure_option_info {
     const char *default_value;
     const char *help;
     const char *value; /* in force; valid until the thread's next call */
-    uint64_t number;   /* that value, if it is a size or a count; UINT64_MAX for none */
+    uint64_t
+        number; /* that value, if it is a size or a count; UINT64_MAX for none or a percentage */
 } tenure_option_info;
 
 size_t tenure_option_count(void);
@@ -531,6 +532,7 @@ typedef struct tenure_driver_info {
     int32_t version;     /* 12040 is CUDA 12.4 */
     int32_t device_count;
     uint32_t context_fences; /* unknown-stream frees are fenced without blocking */
+    uint64_t intercepting;   /* the program's own calls to the driver come through Tenure */
 } tenure_driver_info;
 
 typedef struct tenure_device_info {

@@ -4,6 +4,7 @@
 #include "driver/device.h"
 #include "ledger/account.h"
 #include "order/deferred.h"
+#include "order/watch.h"
 #include "serve/trim.h"
 #include "trace/trace.h"
 
@@ -89,6 +90,7 @@ tenure_status tenure_get_driver_info(tenure_driver_info *info) {
     found.library = driver_library();
     found.version = driver_version();
     found.context_fences = cuda.context_record_event != NULL;
+    found.intercepting = watch_is_on();
     sized_write(info, &found);
     return TENURE_OK;
 }

@@ -14,6 +14,8 @@
 enum lock_rank {
     /* The outer locks, which alone may be held across a driver call. A fork does not wait for them,
      * since their holder may be waiting for the driver's own fork handler. The child opens them. */
+    LOCK_PASSED_ON,
+    LOCK_OPENED,
     LOCK_HEAP_SHAPE,
     LOCK_GUARD,
     LOCK_HEAP_WORK,
@@ -30,6 +32,7 @@ enum lock_rank {
     /* The inner locks. These first ones guard the making of records. */
     LOCK_HEAPS,
     FIRST_INNER_LOCK = LOCK_HEAPS,
+    LOCK_CLIENTS,
     LOCK_POOLS,
     LOCK_SOURCES,
     LOCK_TENANTS,
@@ -40,6 +43,7 @@ enum lock_rank {
     LOCK_SERVER,
     LOCK_PIPE,
     LOCK_TRACE,
+    LOCK_DEFAULT_POOLS,
 
     /* Those of an allocation and a free. */
     LOCK_ACCOUNT,
@@ -55,6 +59,7 @@ enum lock_rank {
     LOCK_HANDLERS,
     LOCK_DEFERRED,
     LOCK_GRAPHS,
+    LOCK_WATCH,
     LOCK_FENCES,
     LOCK_REGIONS,
     LOCK_CREW,

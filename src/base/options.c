@@ -9,7 +9,10 @@
 
 enum { TEXT_BYTES = 4096 }; /* holds any path */
 
-enum option_type { CHOICE, SIZE, COUNT, PATH };
+enum option_type { CHOICE, SIZE, SIZE_OR_SHARE, COUNT, PATH };
+
+/* A share is held as its millionths above this, where no size of any memory lies. */
+#define FIRST_SHARE (NO_LIMIT - MILLION - 1)
 
 static const struct definition {
     const char *name, *variable;
@@ -18,8 +21,9 @@ static const struct definition {
 } definitions[OPTION_COUNT] = {
     [OPTION_DRIVER] = {"driver", "TENURE_DRIVER", CHOICE, "cuda", "cuda|cpu",
                        "NVIDIA's driver, or the CPU driver that simulates GPUs for tests"},
-    [OPTION_DEVICE_LIMIT] = {"device_limit", "TENURE_DEVICE_LIMIT", SIZE, "none", NULL,
-                             "The most memory to reserve on each device"},
+    [OPTION_DEVICE_LIMIT] =
+        {"device_limit", "TENURE_DEVICE_LIMIT", SIZE_OR_SHARE, "none", NULL,
+         "The most memory to reserve on each device, as a size or a percentage"},
     [OPTION_HOST_LIMIT] = {"host_limit", "TENURE_HOST_LIMIT", SIZE, "none", NULL,
                            "The most pageable host memory to reserve"},
     [OPTION_PINNED_LIMIT] = {"pinned_limit", "TENURE_PINNED_LIMIT", SIZE, "none", NULL,
@@ -49,6 +53,9 @@ static const struct definition {
                            "A file that gets every allocation and free, with its call site"},
     [OPTION_CHECK] = {"check", "TENURE_CHECK", CHOICE, "off", "off|on|sanitizer",
                       "Finds overruns and writes after free, or lets compute-sanitizer find them"},
+    [OPTION_INTERCEPT] =
+        {"intercept", "TENURE_INTERCEPT", CHOICE, "auto", "auto|on|off",
+         "Whether `tenure run` and install() put the stand-in for the driver in place"},
 };
 
 static struct setting {
@@ -61,6 +68,21 @@ static _Atomic bool loaded;
 static _Atomic unsigned bad_count;
 
 STATIC_LOCK(options_lock, LOCK_OPTIONS)
+
+static bool is_share(uint64_t value) {
+    return value >= FIRST_SHARE && value != NO_LIMIT;
+}
+
+static bool parse_size_or_share(const char *text, uint64_t *value) {
+    if (parse_percentage(text, value)) {
+        *value += FIRST_SHARE;
+        return true;
+    }
+    if (!parse_size(text, value))
+        return false;
+    *value = is_share(*value) ? NO_LIMIT : *value;
+    return true;
+}
 
 static bool parse(const struct definition *definition, const char *text, uint64_t *value) {
     *value = 0;
@@ -78,6 +100,8 @@ static bool parse(const struct definition *definition, const char *text, uint64_
             *value = NO_LIMIT;
             return true;
         }
+        if (definition->type == SIZE_OR_SHARE)
+            return parse_size_or_share(text, value);
         return definition->type == SIZE ? parse_size(text, value) : parse_count(text, value);
     }
 }
@@ -87,6 +111,8 @@ static tenure_status refuse(const struct definition *definition, const char *sou
     static const char *const expected[] = {
         [CHOICE] = "one of ",
         [SIZE] = "a size such as 1048576, 512MiB or 1.5GB, or none",
+        [SIZE_OR_SHARE] =
+            "a size such as 1048576, 512MiB or 1.5GB, a percentage up to 100%, or none",
         [COUNT] = "a whole number, or none",
         [PATH] = "a path of at most 4095 bytes",
     };
@@ -145,6 +171,14 @@ tenure_status options_check(void) {
 uint64_t option_value(enum option option) {
     load_variables();
     return load_relaxed(&settings[option].value);
+}
+
+uint64_t option_bytes(enum option option, uint64_t whole) {
+    uint64_t value = option_value(option);
+    if (definitions[option].type != SIZE_OR_SHARE || !is_share(value))
+        return value;
+    return whole ? (uint64_t)((unsigned __int128)whole * (value - FIRST_SHARE) / MILLION)
+                 : NO_LIMIT;
 }
 
 const char *option_text(enum option option) {
@@ -206,6 +240,6 @@ void option_describe(enum option option, tenure_option_info *info) {
     info->default_value = definitions[option].default_text;
     info->help = definitions[option].help;
     info->value = option_text(option);
-    bool numeric = definitions[option].type == SIZE || definitions[option].type == COUNT;
-    info->number = numeric ? option_value(option) : 0;
+    bool numeric = definitions[option].type != CHOICE && definitions[option].type != PATH;
+    info->number = numeric ? option_bytes(option, 0) : 0;
 }

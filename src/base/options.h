@@ -19,6 +19,7 @@ enum option {
     OPTION_SUMMARY_FILE,
     OPTION_TRACE_FILE,
     OPTION_CHECK,
+    OPTION_INTERCEPT,
     OPTION_COUNT
 };
 
@@ -27,6 +28,7 @@ enum option {
 enum { DRIVER_CUDA, DRIVER_CPU };
 enum { BACKING_AUTO, BACKING_MAPPED, BACKING_CLASSIC };
 enum { CHECK_OFF, CHECK_ON, CHECK_SANITIZER };
+enum { INTERCEPT_AUTO, INTERCEPT_ON, INTERCEPT_OFF };
 
 #define NO_LIMIT UINT64_MAX
 
@@ -37,6 +39,10 @@ bool options_are_bad(void);
 
 /* The value in force; the default, if the variable is bad. */
 uint64_t option_value(enum option option);
+
+/* The same for a size that may be a percentage of `whole`. While that is zero, as when it is not
+ * known yet, a percentage is no limit. */
+uint64_t option_bytes(enum option option, uint64_t whole);
 
 /* The value as it was written, in a buffer of this thread's. */
 const char *option_text(enum option option);

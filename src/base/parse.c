@@ -83,3 +83,15 @@ bool parse_size(const char *text, uint64_t *value) {
     return !__builtin_mul_overflow(*value, unit, value) &&
            !__builtin_add_overflow(*value, part, value);
 }
+
+bool parse_percentage(const char *text, uint64_t *millionths) {
+    uint64_t step = MILLION / 100;
+    text = read_digits(text, millionths);
+    if (!text || *millionths > 100)
+        return false;
+    *millionths *= step;
+    if (text[0] == '.' && is_digit(text[1]))
+        for (text++; is_digit(*text); text++)
+            *millionths += (uint64_t)(*text - '0') * (step /= 10);
+    return *millionths <= MILLION && parse_choice(text, "%", &step);
+}

@@ -26,6 +26,10 @@
     CALL(context_synchronize, cuCtxSynchronize, 2000, REQUIRED)                                    \
     CALL(context_enable_peer, cuCtxEnablePeerAccess, 4000, REQUIRED)                               \
     CALL(context_record_event, cuCtxRecordEvent, 12050, OPTIONAL)                                  \
+    CALL(context_flags, cuCtxGetFlags, 7000, OPTIONAL)                                             \
+    CALL(context_set_flags, cuCtxSetFlags, 12010, OPTIONAL)                                        \
+    CALL(context_disable_peer, cuCtxDisablePeerAccess, 4000, OPTIONAL)                             \
+    CALL(context_of_green, cuCtxFromGreenCtx, 12040, OPTIONAL)                                     \
     CALL(stream_create, cuStreamCreate, 2000, REQUIRED)                                            \
     CALL(stream_destroy, cuStreamDestroy, 4000, REQUIRED)                                          \
     CALL(stream_query, cuStreamQuery, 2000, REQUIRED)                                              \
@@ -52,6 +56,12 @@
     CALL(host_free, cuMemFreeHost, 2000, REQUIRED)                                                 \
     CALL(host_unregister, cuMemHostUnregister, 4000, REQUIRED)                                     \
     CALL(host_register, cuMemHostRegister, 6050, REQUIRED)                                         \
+    CALL(default_pool, cuDeviceGetDefaultMemPool, 11020, OPTIONAL)                                 \
+    CALL(current_pool, cuDeviceGetMemPool, 11020, OPTIONAL)                                        \
+    CALL(pool_attribute, cuMemPoolGetAttribute, 11020, OPTIONAL)                                   \
+    CALL(pool_trim, cuMemPoolTrimTo, 11020, OPTIONAL)                                              \
+    CALL(graph_memory_attribute, cuDeviceGetGraphMemAttribute, 11040, OPTIONAL)                    \
+    CALL(graph_memory_trim, cuDeviceGraphMemTrim, 11040, OPTIONAL)                                 \
     CALL(pointer_attribute, cuPointerGetAttribute, 4000, REQUIRED)                                 \
     CALL(pointer_attributes, cuPointerGetAttributes, 7000, REQUIRED)                               \
     CALL(copy, cuMemcpy, 4000, REQUIRED)                                                           \

@@ -6,6 +6,9 @@
 
 #define MARKER_BYTES (4 * KIB)
 
+/* A visitor that stays longer is waiting for the context's work, as its end is about to. */
+enum { CLOSING_PATIENCE_MILLISECONDS = 5000 };
+
 enum liveness { ALIVE, DEAD, UNSURE };
 
 DEFINE_TABLE(context_table, struct context, 1U << 20)
@@ -212,11 +215,41 @@ tenure_status context_successor(const struct context *dead, struct context **suc
     return primary ? context_of_handle(primary, successor) : TENURE_OK;
 }
 
+void context_close(struct context *context) {
+    atomic_fetch_add(&context->closings, 1);
+    uint64_t end = clock_milliseconds() + CLOSING_PATIENCE_MILLISECONDS;
+    for (unsigned round = 0; atomic_load(&context->visitors) && clock_milliseconds() < end;)
+        back_off(&round);
+}
+
+bool context_reopen(struct context *context) {
+    bool dead = context_is_dead(context);
+    atomic_fetch_sub(&context->closings, 1);
+    return dead;
+}
+
+/* The marker stays registered in the primary context, and so must stay mapped. */
+void context_declare_dead(struct context *context) {
+    lock_acquire(&contexts_lock);
+    atomic_store(&context->dead, true);
+    store_release(&context->marker, NULL);
+    lock_release(&contexts_lock);
+}
+
+static bool visit(struct context *context) {
+    atomic_fetch_add(&context->visitors, 1);
+    if (!atomic_load(&context->closings) && ask_marker(context) == ALIVE &&
+        !cuda.context_push(context->handle))
+        return true;
+    atomic_fetch_sub(&context->visitors, 1);
+    return false;
+}
+
 bool context_enter(struct context *context, struct context_scope *scope) {
     if (!driver_is_ready())
         return false;
-    scope->pushed = !is_current(context);
-    if (scope->pushed && (ask_marker(context) != ALIVE || cuda.context_push(context->handle)))
+    scope->pushed = is_current(context) ? NULL : context;
+    if (scope->pushed && !visit(context))
         return false;
     scope->mode = driver_relax();
     return true;
@@ -224,8 +257,10 @@ bool context_enter(struct context *context, struct context_scope *scope) {
 
 void context_leave(const struct context_scope *scope) {
     driver_unrelax(scope->mode);
-    if (scope->pushed)
-        pop();
+    if (!scope->pushed)
+        return;
+    pop();
+    atomic_fetch_sub(&scope->pushed->visitors, 1);
 }
 
 CUresult context_read_memory(struct context *context, size_t *free_bytes, size_t *total_bytes) {

@@ -14,6 +14,9 @@ struct context {
     uint32_t number; /* names the record in 32 bits; never zero */
     bool primary;
     _Atomic bool dead;
+    _Atomic bool created;      /* the stand-in has seen cuCtxCreate make it */
+    _Atomic unsigned visitors; /* threads that have entered it from another context */
+    _Atomic unsigned closings; /* see context_close() */
     /* A page registered in the context. The registration dies with it, which can be asked about
      * without touching the handle. */
     _Atomic(void *) marker;
@@ -54,8 +57,17 @@ static inline bool context_was_found_dead(const struct context *context) {
     return !driver_is_ready() || atomic_load(&context->dead);
 }
 
+/* Comes before a call of the program's that may end the context, and keeps threads that have it not
+ * current from entering it until context_reopen(). It waits a while for those that are inside. */
+void context_close(struct context *context);
+/* Says whether it has died meanwhile. */
+bool context_reopen(struct context *context);
+
+/* For a green context that has been destroyed, which its marker does not show. */
+void context_declare_dead(struct context *context);
+
 struct context_scope {
-    bool pushed;
+    struct context *pushed; /* NULL if it was current */
     CUstreamCaptureMode mode;
 };
 

@@ -13,6 +13,7 @@ enum need { OPTIONAL, REQUIRED };
 
 struct library {
     char path[PATH_MAX];
+    void *handle;
     int version;
     struct driver_calls calls;
 };
@@ -92,9 +93,26 @@ static tenure_status find_calls(struct library *library, PFN_cuGetProcAddress_v1
     return TENURE_OK;
 }
 
+/* The driver behind the library, if that is the stand-in; else NULL. */
+static void *look_behind(void *handle) {
+    void *(*driver)(void) = handle ? dlsym(handle, "tenure_stand_in_driver") : NULL;
+    return driver ? driver() : NULL;
+}
+
+/* Tenure's own calls must not come back to it through the stand-in. A program that has a CPU driver
+ * behind that must share it with Tenure, whichever copy lies beside this library. */
+static void *open_handle(uint64_t choice, const char *path) {
+    void *behind =
+        choice == DRIVER_CPU ? look_behind(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) : NULL;
+    if (behind && dlsym(behind, "tenure_cpu_calls"))
+        return behind;
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return (behind = look_behind(handle)) ? behind : handle;
+}
+
 static tenure_status open_library(uint64_t choice, struct library *library) {
     choose_path(choice, library->path);
-    void *handle = dlopen(library->path, RTLD_NOW | RTLD_LOCAL);
+    void *handle = library->handle = open_handle(choice, library->path);
     if (!handle)
         return fail(TENURE_NO_DRIVER, "cannot load the CUDA driver (%s). %s", dlerror(),
                     choice == DRIVER_CPU
@@ -208,6 +226,10 @@ const char *driver_name(void) {
 
 const char *driver_library(void) {
     return started->path;
+}
+
+const void *driver_handle(void) {
+    return started->handle;
 }
 
 int driver_version(void) {

@@ -45,6 +45,7 @@ bool driver_is_in_use(void);
 /* Of a driver that has started. */
 const char *driver_name(void);
 const char *driver_library(void);
+const void *driver_handle(void); /* as dlopen() gave it */
 int driver_version(void);
 
 const char *driver_result_name(CUresult result);

@@ -61,11 +61,12 @@ static const struct backing *find(const struct account *account, uint32_t flavou
     return source ? &source->backing : NULL;
 }
 
-SLOW_PATH static tenure_status add(const struct account *account, struct source chosen, int device,
+SLOW_PATH static tenure_status add(struct account *account, struct source chosen, int device,
                                    const struct backing **backing) {
     tenure_status status = choose(account->kind, device, &chosen);
     if (status)
         return status;
+    store_relaxed(&account->capacity, chosen.backing.capacity);
     lock_acquire(&sources_lock);
     struct source *source =
         find(account, chosen.flavour, chosen.node) ? NULL : malloc(sizeof *source);
@@ -79,7 +80,7 @@ SLOW_PATH static tenure_status add(const struct account *account, struct source 
     return *backing ? TENURE_OK : fail_bookkeeping();
 }
 
-tenure_status source_open(const struct account *account, uint32_t flavour, int device,
+tenure_status source_open(struct account *account, uint32_t flavour, int device,
                           const struct backing **backing) {
     bool placed = account->kind == TENURE_PINNED && flavour != TENURE_WRITE_COMBINED;
     int node = placed ? device_node(device) : ANY_NODE;

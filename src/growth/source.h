@@ -6,7 +6,7 @@
 #include "ledger/account.h"
 
 /* No lock is held. `device` matters to device, managed and pinned memory. */
-tenure_status source_open(const struct account *account, uint32_t flavour, int device,
+tenure_status source_open(struct account *account, uint32_t flavour, int device,
                           const struct backing **backing);
 
 #endif

@@ -5,6 +5,7 @@
 #include "heap/settle.h"
 #include "order/capture.h"
 #include "order/deferred.h"
+#include "order/watch.h"
 #include "serve/pressure.h"
 
 #include <stdlib.h>
@@ -36,7 +37,7 @@ static tenure_status wait_for_device(struct heap *heap) {
         struct context_scope scope;
         if (!context_enter(each, &scope))
             return context_fail(each);
-        CUresult result = cuda.context_synchronize();
+        CUresult result = watch_synchronize(each);
         context_leave(&scope);
         status = driver_check(result, "cuCtxSynchronize");
     }

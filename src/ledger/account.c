@@ -144,6 +144,13 @@ void account_remove(struct account *account, const struct block *block) {
     balance_remove(&account->balance, block);
 }
 
+void account_undo_remove(struct account *account, const struct block *block) {
+    assert(lock_is_held(&account->lock));
+    account->balance.credit -= block_bytes(block);
+    account->balance.padding += block->padding;
+    account->balance.frees--;
+}
+
 void account_raise(struct account *account, enum count count, size_t bytes) {
     assert(lock_is_held(&account->lock));
     account->counts[count] += bytes;

@@ -42,6 +42,7 @@ enum count {
     COUNT_WAITING, /* freed, and not yet usable */
     COUNT_ADOPTED, /* live, and in no pool */
     COUNT_LOST,    /* reserved, but gone with its context or another process's */
+    COUNT_PLEDGED, /* about to be taken by a call that the stand-in passes on */
     COUNT_KINDS
 };
 
@@ -52,6 +53,7 @@ struct account {
     tenure_kind kind;
     int device;
     _Atomic bool may_exceed_cap; /* its idle pinned memory may be over the cap */
+    _Atomic uint64_t capacity;   /* of its device or its host, once it has a backing */
     struct index index;
 
     struct lock lock; /* guards the rest, the index, and the account's blocks and pools */
@@ -105,6 +107,9 @@ tenure_stats account_stats(struct account *account);
 /* A block becomes live, or stops being so. */
 void account_add(struct account *account, const struct block *block);
 void account_remove(struct account *account, const struct block *block);
+
+/* Takes back account_remove() for a block that was never added, before the lock is released. */
+void account_undo_remove(struct account *account, const struct block *block);
 
 void account_raise(struct account *account, enum count count, size_t bytes);
 void account_lower(struct account *account, enum count count, size_t bytes);

@@ -7,13 +7,19 @@
 
 static _Atomic uint64_t wrong_frees;
 
-struct block *ledger_lock_block(uintptr_t address, struct range **range) {
-    if (!(*range = range_lock(address)))
-        return NULL;
-    struct block *block = (*range)->calls->find(*range, address);
-    if (!block)
-        lock_release(&(*range)->account->lock);
+static struct block *find_or_unlock(struct range *range, uintptr_t address) {
+    struct block *block = range ? range->calls->find(range, address) : NULL;
+    if (range && !block)
+        lock_release(&range->account->lock);
     return block;
+}
+
+struct block *ledger_lock_block(uintptr_t address, struct range **range) {
+    return find_or_unlock(*range = range_lock(address), address);
+}
+
+struct block *ledger_lock_block_beneath(uintptr_t address, struct range **range) {
+    return find_or_unlock(*range = range_lock_beneath(address), address);
 }
 
 void ledger_join_owner(const struct request *request) {

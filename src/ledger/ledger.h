@@ -63,6 +63,8 @@ static inline bool ledger_matches(const struct block *block, uintptr_t address,
 
 /* A live block that holds the address, with its account's lock held; or NULL, with none held. */
 struct block *ledger_lock_block(uintptr_t address, struct range **range);
+/* The same past any nested range. */
+struct block *ledger_lock_block_beneath(uintptr_t address, struct range **range);
 
 /* Once a block is its owner's, another thread's release can free it. So one that has yet to be
  * guarded or traced is granted with `owner_waits`, and joins here. No lock is held. */

@@ -6,7 +6,8 @@ enum { NAME_BYTES = sizeof(struct owner_name), OWNERS_NAMED = 4 };
 
 struct owner {
     _Atomic tenure_owner
-        handle;       /* its number, under how often that has been used; zero if closed */
+        handle; /* its number, under how often that has been used; zero if closed */
+    _Atomic bool stand_ins;
     struct lock lock; /* guards the rest */
     tenure_owner last_handle;
     char name[NAME_BYTES];
@@ -54,11 +55,20 @@ tenure_status owner_create(tenure_owner *handle, const char *name) {
     struct owner *owner = owner_at(number);
     lock_acquire(&owner->lock);
     memcpy(owner->name, name, length + 1);
+    store_relaxed(&owner->stand_ins, false);
     memset(owner->shares, 0, sizeof owner->shares);
     *handle = owner->last_handle = ((owner->last_handle >> 32) + 1) << 32 | number;
     store_relaxed(&owner->handle, *handle);
     lock_release(&owner->lock);
     return TENURE_OK;
+}
+
+void owner_give_to_stand_in(tenure_owner handle) {
+    store_relaxed(&owner_at(handle)->stand_ins, true);
+}
+
+bool owner_is_stand_ins(tenure_owner handle) {
+    return handle && load_relaxed(&owner_at(handle)->stand_ins);
 }
 
 SLOW_PATH static tenure_status refuse(tenure_owner handle) {
@@ -159,16 +169,26 @@ tenure_status owner_empty(tenure_owner handle, bool close, CUstream stream,
     return TENURE_OK;
 }
 
-tenure_stats owner_read(tenure_owner handle, const struct account *account) {
+static tenure_stats read_share(tenure_owner handle, const struct account *account, bool reset) {
     struct owner *owner = owner_at(handle);
     lock_acquire(&owner->lock);
     struct share share = owner->shares[account->number];
+    if (reset)
+        owner->shares[account->number].peak_live_bytes = share.live_bytes;
     lock_release(&owner->lock);
     return (tenure_stats){.size = sizeof(tenure_stats),
                           .live_bytes = share.live_bytes,
                           .live_blocks = share.live_blocks,
                           .peak_live_bytes = share.peak_live_bytes,
                           .allocations = share.allocations};
+}
+
+tenure_stats owner_read(tenure_owner handle, const struct account *account) {
+    return read_share(handle, account, false);
+}
+
+tenure_stats owner_take_peak(tenure_owner handle, const struct account *account) {
+    return read_share(handle, account, true);
 }
 
 uint64_t owner_used_bytes(tenure_owner handle, const struct account *account) {

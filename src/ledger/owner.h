@@ -8,6 +8,10 @@
 
 tenure_status owner_create(tenure_owner *handle, const char *name);
 
+/* The owner's blocks are ones that the program has asked the driver for. */
+void owner_give_to_stand_in(tenure_owner handle);
+bool owner_is_stand_ins(tenure_owner handle);
+
 struct owner_name {
     char text[64];
 };
@@ -34,6 +38,8 @@ tenure_status owner_empty(tenure_owner handle, bool close, CUstream stream,
 tenure_stats owner_read(tenure_owner handle, const struct account *account);
 /* Its live bytes with their padding. */
 uint64_t owner_used_bytes(tenure_owner handle, const struct account *account);
+/* Reads its counts, and lowers that peak to the present value. */
+tenure_stats owner_take_peak(tenure_owner handle, const struct account *account);
 void owners_reset_peaks(void);
 
 /* Adds " (cupy 55.4 GiB, torch 21.5 GiB)" to the error message, if there are owners. */

@@ -3,16 +3,22 @@
 #include "ledger/range_set.h"
 
 STATIC_LOCK(ranges_lock, LOCK_RANGES)
-static struct range *root;
+static struct range *root, *nested_root;
+static _Atomic bool any_nested;
 static _Atomic uint64_t removals;
 static unsigned replacing;
+
+static struct range **root_for(const struct range *range) {
+    return range->nested ? &nested_root : &root;
+}
 
 bool range_add(struct range *range) {
     assert(lock_is_held(&range->account->lock));
     lock_acquire(&ranges_lock);
-    bool clear = !range_set_find(root, range->base, range->bytes);
+    bool clear = !range_set_find(*root_for(range), range->base, range->bytes);
     if (clear)
-        range_set_insert(&root, range);
+        range_set_insert(root_for(range), range);
+    store_relaxed(&any_nested, nested_root != NULL);
     lock_release(&ranges_lock);
     return clear;
 }
@@ -20,9 +26,14 @@ bool range_add(struct range *range) {
 void range_remove(struct range *range) {
     assert(lock_is_held(&range->account->lock));
     lock_acquire(&ranges_lock);
-    range_set_remove(&root, range);
+    range_set_remove(root_for(range), range);
+    store_relaxed(&any_nested, nested_root != NULL);
     store_relaxed(&removals, load_relaxed(&removals) + 1);
     lock_release(&ranges_lock);
+}
+
+bool ranges_may_nest(void) {
+    return load_relaxed(&any_nested);
 }
 
 void range_begin_replacing(void) {
@@ -39,11 +50,13 @@ void range_end_replacing(void) {
 
 /* The range can go between finding it and locking its account. Whoever took it out has held that
  * lock, so the count of removals then shows it, and the range is looked up again. */
-static struct range *lock_overlap(uintptr_t base, size_t bytes) {
+static struct range *lock_overlap(uintptr_t base, size_t bytes, bool nested_too) {
     struct account *locked = NULL;
     for (unsigned round = 0;;) {
         lock_acquire(&ranges_lock);
-        struct range *range = range_set_find(root, base, bytes);
+        struct range *range = nested_too ? range_set_find(nested_root, base, bytes) : NULL;
+        if (LIKELY(!range))
+            range = range_set_find(root, base, bytes);
         struct account *account = range ? range->account : NULL;
         uint64_t seen = load_relaxed(&removals);
         bool in_doubt = replacing;
@@ -65,11 +78,15 @@ static struct range *lock_overlap(uintptr_t base, size_t bytes) {
 }
 
 struct range *range_lock(uintptr_t address) {
-    return lock_overlap(address, 1);
+    return lock_overlap(address, 1, true);
+}
+
+struct range *range_lock_beneath(uintptr_t address) {
+    return lock_overlap(address, 1, false);
 }
 
 bool range_make_way(uintptr_t base, size_t bytes) {
-    for (struct range *range; (range = lock_overlap(base, bytes));) {
+    for (struct range *range; (range = lock_overlap(base, bytes, true));) {
         struct account *account = range->account;
         struct context *context = range->context;
         bool dead = (context && context_was_found_dead(context)) ||

@@ -1,5 +1,8 @@
 /* Which addresses are Tenure's: a sorted set of disjoint ranges, each with the calls that serve it.
  *
+ * Under the stand-in, the program can adopt memory that is in the ledger already. Such a range is
+ * *nested*: it lies in a second set, and hides what is beneath it from all but the stand-in.
+ *
  * A range is added and removed under its account's lock, so it stays put while that is held. */
 #ifndef TENURE_LEDGER_RANGE_H
 #define TENURE_LEDGER_RANGE_H
@@ -18,7 +21,7 @@ struct range {
     struct context *context; /* that the memory dies with, or NULL */
     const struct range_calls *calls;
     bool unforkable; /* a forked child does not have the memory */
-    bool adopted, imported;
+    bool adopted, imported, nested;
     struct range *lower, *higher;
 };
 
@@ -45,6 +48,12 @@ void range_end_replacing(void);
 
 /* The range that holds the address, with its account's lock held; or NULL. */
 struct range *range_lock(uintptr_t address);
+
+/* The same, but it looks past nested ranges. */
+struct range *range_lock_beneath(uintptr_t address);
+
+/* Whether there is a nested range. It takes no lock. */
+bool ranges_may_nest(void);
 
 /* Evicts dead ranges from addresses that have been given out anew. Fails if a live one is there.
  * The caller holds no account's lock. */

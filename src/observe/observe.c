@@ -78,20 +78,30 @@ static enum misuse misuse_for(tenure_status status) {
     }
 }
 
-tenure_status observe_free_if_live(uintptr_t address, uint64_t generation, CUstream handle) {
+static tenure_status free_plainly(uintptr_t address, uint64_t generation, CUstream handle,
+                                  bool waited) {
+    return waited ? serve_free_after_wait(address, generation)
+                  : serve_free(address, generation, handle);
+}
+
+static tenure_status free_traced(uintptr_t address, uint64_t generation, CUstream handle,
+                                 bool waited) {
     if (!trace_is_on())
-        return serve_free(address, generation, handle);
+        return free_plainly(address, generation, handle, waited);
     trace_calls_under_way++;
     trace_free(address, generation, handle);
-    tenure_status status = option_value(OPTION_CHECK) ? guard_free(address, generation, handle)
-                                                      : serve_free(address, generation, handle);
+    tenure_status status = option_value(OPTION_CHECK)
+                               ? guard_free(address, generation, handle)
+                               : free_plainly(address, generation, handle, waited);
     trace_calls_under_way--;
     return status;
 }
 
-SLOW_PATH static tenure_status free_observed(uintptr_t address, uint64_t generation,
-                                             CUstream handle) {
-    tenure_status status = observe_free_if_live(address, generation, handle);
+tenure_status observe_free_if_live(uintptr_t address, uint64_t generation, CUstream handle) {
+    return free_traced(address, generation, handle, false);
+}
+
+static tenure_status note_misuse(tenure_status status, uintptr_t address) {
     if (!trace_is_on())
         return status;
     struct incident incident = {misuse_for(status), address, address, .count = 1};
@@ -105,6 +115,23 @@ SLOW_PATH static tenure_status free_observed(uintptr_t address, uint64_t generat
     if (incident.what)
         trace_misuse(incident);
     return status;
+}
+
+SLOW_PATH static tenure_status free_observed(uintptr_t address, uint64_t generation,
+                                             CUstream handle) {
+    return note_misuse(observe_free_if_live(address, generation, handle), address);
+}
+
+tenure_status observe_free_after_wait(uintptr_t address, uint64_t generation) {
+    return note_misuse(free_traced(address, generation, TENURE_STREAM_UNKNOWN, true), address);
+}
+
+void observe_wrong_free(uintptr_t address, bool of_another_kind) {
+    if (of_another_kind)
+        ledger_count_wrong_frees(1);
+    note_misuse(of_another_kind ? TENURE_FOREIGN_POINTER
+                                : ledger_refuse_free(address, ANY_GENERATION),
+                address);
 }
 
 tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct request *request) {

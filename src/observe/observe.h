@@ -8,6 +8,12 @@
 tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct request *request);
 tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle);
 
+/* See serve_free_after_wait(). */
+tenure_status observe_free_after_wait(uintptr_t address, uint64_t generation);
+
+/* Counts and records a free that the stand-in or the driver has refused. */
+void observe_wrong_free(uintptr_t address, bool of_another_kind);
+
 /* For Tenure's own frees, which another thread or a kernel may rightly have got ahead of. A refusal
  * is not reported as the program's misuse. */
 tenure_status observe_free_if_live(uintptr_t address, uint64_t generation, CUstream handle);

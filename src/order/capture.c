@@ -2,6 +2,7 @@
 
 #include "order/graph.h"
 #include "order/registry.h"
+#include "order/watch.h"
 
 /* The graph timelines whose captures have not been seen to end. */
 STATIC_LOCK(captures_lock, LOCK_CAPTURES)
@@ -195,8 +196,10 @@ static bool shows_capture(struct context *context, CUstream stream) {
 
 static bool any_on_promised_stream(const struct context *context) {
     bool found = false;
+    bool may_have_joined = watch_sees_capture(NULL); /* a capture of another context's */
     for (struct timeline *each = registry_first(); each && !found; each = registry_next(each)) {
-        if (!load_relaxed(&each->promised) || !concerns(context, each))
+        if (!load_relaxed(&each->promised) || !concerns(context, each) ||
+            (load_relaxed(&each->watched) && !may_have_joined))
             continue;
         lock_acquire(&each->lock); /* keeps the promise, and so the handle, alive */
         found = shows_capture(load_relaxed(&each->context), load_relaxed(&each->promised));
@@ -208,6 +211,8 @@ static bool any_on_promised_stream(const struct context *context) {
 bool capture_is_known(const struct context *context) {
     if (!driver_is_ready())
         return false;
+    if (watch_sees_capture(context))
+        return true;
     for (struct context *each = context_first(); each; each = context_next(each))
         if ((!context || each == context) && shows_capture(each, CU_STREAM_LEGACY))
             return true;

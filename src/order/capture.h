@@ -18,7 +18,8 @@ tenure_status capture_timeline(CUstream stream, struct context *context,
 bool capture_is_open(uint64_t id);
 
 /* Whether a capture is going on in the context (in any, given NULL), as far as can be known: it has
- * been passed to Tenure, or is on a blocking or a promised stream. No lock may be held. */
+ * been passed to Tenure or seen by the stand-in, or is on a blocking or a promised stream. No lock
+ * may be held. */
 bool capture_is_known(const struct context *context);
 
 #endif

@@ -16,6 +16,7 @@ static unsigned calling_out;       /* of those, the ones that are in the program
 static uint64_t call_out_deadline; /* the latest of theirs */
 static uint64_t runs_ended;        /* ever */
 static _Atomic bool due;
+_Thread_local bool inside_driver_call;
 static _Thread_local bool running_call_out;
 static _Thread_local bool running; /* this thread is inside a clean-up */
 
@@ -126,6 +127,8 @@ static void begin_call_out(unsigned patience_milliseconds) {
 
 static bool try_to_run(struct deferred *entry, enum patience patience, enum reach reach) {
     assert(holds_no_lock_from(LOCK_GUARD));
+    if (entry->patience_milliseconds && inside_driver_call)
+        return false;
     if (!fences_pass(entry->fences, patience, reach)) {
         entry->held |= patience != ONLY_IF_READY;
         return false;

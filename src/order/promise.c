@@ -56,13 +56,30 @@ tenure_status promise_withdraw(CUstream handle) {
     if (!timeline)
         return fail(TENURE_INVALID_ARGUMENT, "stream %p is not promised", (void *)handle);
     tenure_status status = TENURE_OK;
-    if (timeline->promises == 1 && timeline->created)
+    if (timeline->promises == 1 && load_relaxed(&timeline->watched))
+        status = fail(TENURE_INVALID_ARGUMENT, "stream %p is not promised", (void *)handle);
+    else if (timeline->promises == 1 && timeline->created)
         status = fail(TENURE_INVALID_ARGUMENT,
                       "stream %p is promised until tenure_stream_destroy()", (void *)handle);
     else if (--timeline->promises == 0)
         timeline_end_promise(timeline);
     lock_release(&timeline->lock);
     return status;
+}
+
+static void end_all(struct timeline *timeline) {
+    timeline->promises = 0;
+    timeline->created = false;
+    store_relaxed(&timeline->watched, false);
+    timeline_end_promise(timeline);
+}
+
+void promise_end_all(CUstream handle) {
+    struct timeline *timeline = lock_promised(handle);
+    if (!timeline)
+        return;
+    end_all(timeline);
+    lock_release(&timeline->lock);
 }
 
 tenure_status promise_create_stream(CUstream *handle) {
@@ -91,9 +108,7 @@ static tenure_status destroy(struct timeline *timeline, CUstream handle) {
     bool alive = context_enter(load_relaxed(&timeline->context), &scope);
     bool capturing = alive && capture_is_certain(handle);
     if (!capturing) {
-        timeline->promises = 0;
-        timeline->created = false;
-        timeline_end_promise(timeline);
+        end_all(timeline);
         if (alive)
             cuda.stream_destroy(handle);
     }

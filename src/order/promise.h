@@ -7,6 +7,9 @@
 tenure_status promise_make(CUstream handle);
 tenure_status promise_withdraw(CUstream handle);
 
+/* For a stream that the program is about to destroy, whether it is promised or not. */
+void promise_end_all(CUstream handle);
+
 tenure_status promise_create_stream(CUstream *handle);
 tenure_status promise_destroy_stream(CUstream handle);
 

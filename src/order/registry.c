@@ -43,6 +43,7 @@ static void bind(struct timeline *timeline, uint64_t key, struct context *contex
         store_release(&timeline->context, context);
     }
     timeline->created = false;
+    store_relaxed(&timeline->watched, false);
     timeline->promises = 0;
     atomic_store(&timeline->promised, NULL);
     atomic_store(&timeline->shortcut, NULL);

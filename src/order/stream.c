@@ -2,6 +2,7 @@
 
 #include "order/capture.h"
 #include "order/registry.h"
+#include "order/watch.h"
 
 static bool recall_key(uint64_t key, enum stream_case is, struct stream *stream) {
     stream->is = is;
@@ -59,6 +60,18 @@ static tenure_status bind(enum timeline_type type, uint64_t id, struct stream *s
     return stream->timeline ? TENURE_OK : fail_bookkeeping();
 }
 
+static void promise_if_watched(const struct stream *stream) {
+    struct timeline *timeline = stream->timeline;
+    if (load_relaxed(&timeline->watched) || !watch_keeps_stream(stream->handle, stream->context))
+        return;
+    lock_acquire(&timeline->lock);
+    if (stream_is_bound(stream) && !atomic_exchange(&timeline->watched, true)) {
+        timeline->promises++;
+        atomic_store(&timeline->promised, stream->handle);
+    }
+    lock_release(&timeline->lock);
+}
+
 /* The stream's context is current. */
 static tenure_status identify(struct stream *stream) {
     CUstreamCaptureStatus capture;
@@ -75,9 +88,11 @@ static tenure_status identify(struct stream *stream) {
     unsigned long long id;
     if ((result = cuda.stream_id(stream->handle, &id)))
         return driver_fail(result, "cuStreamGetId");
-    if (!(status = bind(TIMELINE_STREAM, id, stream)))
-        stream->is = case_of(stream->timeline, stream->handle);
-    return status;
+    if ((status = bind(TIMELINE_STREAM, id, stream)))
+        return status;
+    promise_if_watched(stream);
+    stream->is = case_of(stream->timeline, stream->handle);
+    return TENURE_OK;
 }
 
 tenure_status stream_open(CUstream handle, struct context *context, struct stream *stream) {

@@ -1,6 +1,7 @@
 #include "order/timeline.h"
 
 #include "order/capture.h"
+#include "order/watch.h"
 
 /* The stream on which a fence can be recorded at any time, or NULL. */
 static CUstream lasting_stream(const struct timeline *timeline) {
@@ -73,11 +74,11 @@ SECOND_PATH uint64_t timeline_mark(struct timeline *timeline, uint64_t key, CUst
     return ticket;
 }
 
-/* Covers every ticket so far with the open mark. The lock is held and the context is current. */
-static bool record_late(struct timeline *timeline, CUstream stream, bool may_fence_context) {
-    assert(lock_is_held(&timeline->lock));
-    bool possible =
-        stream ? !capture_involves(stream) : may_fence_context && cuda.context_record_event;
+static bool record_unless_capturing(struct timeline *timeline, CUstream stream,
+                                    bool may_fence_context) {
+    bool possible = stream ? !capture_involves(stream)
+                           : may_fence_context && cuda.context_record_event &&
+                                 !watch_sees_capture(load_relaxed(&timeline->context));
     if (!possible || !have_event(&timeline->open))
         return false;
     CUevent event = timeline->open.event;
@@ -86,6 +87,15 @@ static bool record_late(struct timeline *timeline, CUstream stream, bool may_fen
         stream ? cuda.event_record(event, stream)
                : cuda.context_record_event(load_relaxed(&timeline->context)->handle, event);
     return note_record(timeline, !result, stream, ticket);
+}
+
+/* Covers every ticket so far with the open mark. The lock is held and the context is current. */
+static bool record_late(struct timeline *timeline, CUstream stream, bool may_fence_context) {
+    assert(lock_is_held(&timeline->lock));
+    watch_hold_captures();
+    bool recorded = record_unless_capturing(timeline, stream, may_fence_context);
+    watch_release_captures();
+    return recorded;
 }
 
 void timeline_end_promise(struct timeline *timeline) {
@@ -150,10 +160,14 @@ static bool may_fence_context(struct timeline *timeline, enum reach reach) {
 
 /* The lock is held and the context is current. */
 static bool ask_legacy_stream(struct timeline *timeline) {
-    if (capture_involves(CU_STREAM_LEGACY))
+    watch_hold_captures();
+    if (capture_involves(CU_STREAM_LEGACY)) {
+        watch_release_captures();
         return false;
+    }
     uint64_t ticket = close_epoch(timeline);
     CUresult result = cuda.stream_query(CU_STREAM_LEGACY);
+    watch_release_captures();
     if (!result)
         finish(timeline, ticket);
     store_relaxed(&timeline->mark_wanted, result == CUDA_ERROR_NOT_READY);
@@ -220,7 +234,8 @@ tenure_status timeline_synchronize(struct timeline *timeline, uint64_t key, CUst
     lock_release(&timeline->lock);
 
     bool whole = stream == TENURE_STREAM_UNKNOWN;
-    CUresult result = whole ? cuda.context_synchronize() : cuda.stream_synchronize(stream);
+    CUresult result = whole ? watch_synchronize(load_acquire(&timeline->context))
+                            : cuda.stream_synchronize(stream);
     if (result)
         return driver_fail(result, whole ? "cuCtxSynchronize" : "cuStreamSynchronize");
     lock_acquire(&timeline->lock);
@@ -265,14 +280,17 @@ uint64_t timeline_precede(struct timeline *timeline, uint64_t ticket, CUstream s
         timeline->sealed.covers >= ticket ? &timeline->sealed : &timeline->open;
     bool covered =
         mark->covers >= ticket || record_late(timeline, lasting_stream(timeline), may_fence);
-    context_leave(&scope);
 
     uint64_t followed = load_relaxed(&timeline->finished);
-    if (covered && context_enter(context, &scope)) {
+    struct context_scope inner;
+    if (covered && context_enter(context, &inner)) {
+        watch_hold_captures();
         if (!capture_involves(stream) && !cuda.stream_wait_event(stream, mark->event, 0))
             followed = larger(followed, mark->covers);
-        context_leave(&scope);
+        watch_release_captures();
+        context_leave(&inner);
     }
+    context_leave(&scope);
     lock_release(&timeline->lock);
     return followed;
 }

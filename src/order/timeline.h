@@ -49,9 +49,10 @@ struct timeline {
     _Atomic(struct lane *) all_lanes;  /* one for each pool that it has used */
     _Atomic bool mark_wanted;          /* see timeline_catch_up() */
 
-    struct lock lock;  /* guards the rest, and changes to all but the hints */
-    unsigned promises; /* while there is one, the timeline stays bound */
-    bool created;      /* by tenure_stream_create() */
+    struct lock lock;     /* guards the rest, and changes to all but the hints */
+    unsigned promises;    /* while there is one, the timeline stays bound */
+    bool created;         /* by tenure_stream_create() */
+    _Atomic bool watched; /* one of the promises is the stand-in's */
     /* `sealed` is left alone until it finishes, so that a busy stream still shows progress. */
     struct mark open, sealed;
 

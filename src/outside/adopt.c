@@ -1,6 +1,7 @@
 #include "outside/adopt.h"
 
 #include "order/deferred.h"
+#include "order/graph.h"
 #include "outside/registration.h"
 #include "trace/trace.h"
 
@@ -15,6 +16,7 @@ struct adopted {
     bool lost;   /* it takes no memory of ours: that has died, or is another process's */
     struct adopted *next, **link; /* among the account's mortal ones; no link if it is not */
     struct block *block;          /* until it is freed */
+    struct timeline *nesting;     /* as in the adoption */
     tenure_deleter deleter;
     void (*release)(void *argument, bool alive);
     void *argument;
@@ -25,12 +27,26 @@ static struct adopted *adopted_of(struct range *range) {
     return CONTAINER_OF(range, struct adopted, range);
 }
 
+/* A nested block's memory is counted beneath it. */
+static size_t counted(const struct adopted *adopted, size_t bytes) {
+    return adopted->range.nested ? 0 : bytes;
+}
+
+void adopt_end_nesting(struct timeline *nesting) {
+    if (!nesting)
+        return;
+    graph_end_capture(nesting);
+    graph_end(nesting);
+}
+
 /* The static functions up to list() run under the account's lock, except run_deleter(). */
 
 static void unlist(struct adopted *adopted) {
     if (adopted->listed)
         range_remove(&adopted->range);
     adopted->listed = false;
+    adopt_end_nesting(adopted->nesting);
+    adopted->nesting = NULL;
 }
 
 static void drop_block(struct account *account, struct block *block) {
@@ -54,15 +70,16 @@ static void remove_mortal(struct adopted *adopted) {
 static void lose(struct adopted *adopted) {
     remove_mortal(adopted);
     adopted->lost = true;
-    account_raise(adopted->range.account, COUNT_LOST, adopted->range.bytes);
+    account_raise(adopted->range.account, COUNT_LOST, counted(adopted, adopted->range.bytes));
 }
 
 static void forget(struct adopted *adopted) {
     struct account *account = adopted->range.account;
     remove_mortal(adopted);
     unlist(adopted);
-    account_lower(account, COUNT_RESERVED, adopted->range.bytes);
-    account_lower(account, COUNT_LOST, adopted->lost ? adopted->range.bytes : 0);
+    size_t bytes = counted(adopted, adopted->range.bytes);
+    account_lower(account, COUNT_RESERVED, bytes);
+    account_lower(account, COUNT_LOST, adopted->lost ? bytes : 0);
     free(adopted);
 }
 
@@ -87,13 +104,17 @@ static void run_deleter(struct deferred *entry, bool alive) {
     else if (alive && adopted->deleter)
         adopted->deleter((void *)range->base, range->bytes, adopted->argument);
     lock_acquire(&account->lock);
-    account_lower(account, COUNT_WAITING, range->bytes);
+    account_lower(account, COUNT_WAITING, counted(adopted, range->bytes));
     forget(adopted);
     lock_release(&account->lock);
 }
 
+/* The block has just been revoked. */
 static void prepare_deletion(struct adopted *adopted) {
-    account_lower(adopted->range.account, COUNT_ADOPTED, block_bytes(adopted->block));
+    if (adopted->range.nested)
+        account_undo_remove(adopted->range.account, adopted->block);
+    account_lower(adopted->range.account, COUNT_ADOPTED,
+                  counted(adopted, block_bytes(adopted->block)));
     adopted->block = NULL;
     adopted->deletion = (struct deferred){.run = run_deleter,
                                           .context = adopted->range.context,
@@ -130,7 +151,7 @@ static struct deferred *free_block(struct range *range, struct block *block, boo
         forget(adopted);
         return NULL;
     }
-    account_raise(account, COUNT_WAITING, range->bytes);
+    account_raise(account, COUNT_WAITING, counted(adopted, range->bytes));
     if (safe && can_go_at_once(adopted))
         return &adopted->deletion;
     if (safe)
@@ -154,7 +175,7 @@ static void evict(struct range *range) {
     ledger_revoke(block, account);
     prepare_deletion(adopted);
     if (adopted->release) {
-        account_raise(account, COUNT_WAITING, range->bytes);
+        account_raise(account, COUNT_WAITING, counted(adopted, range->bytes));
         deferred_add(&adopted->deletion);
     } else {
         forget(adopted);
@@ -187,7 +208,7 @@ bool adopt_free_evicted(uintptr_t address, uint64_t generation) {
 
 /* Enters the block's bytes in the ledger and the reserved count; not in the live one. */
 static tenure_status list(struct account *account, struct block *block, struct context *context,
-                          struct adopted **listed) {
+                          bool nested, struct adopted **listed) {
     static const struct range_calls calls = {
         .find = find_block, .free = free_block, .evict = evict};
     struct adopted *adopted = malloc(sizeof *adopted);
@@ -199,7 +220,8 @@ static tenure_status list(struct account *account, struct block *block, struct c
                                           .account = account,
                                           .context = context,
                                           .calls = &calls,
-                                          .adopted = true},
+                                          .adopted = true,
+                                          .nested = nested},
                                 .listed = true,
                                 .block = block};
     if (!range_add(&adopted->range)) {
@@ -208,15 +230,15 @@ static tenure_status list(struct account *account, struct block *block, struct c
     }
     block->state = BLOCK_TAKEN;
     block->reused = false;
-    account_raise(account, COUNT_ADOPTED, block_bytes(block));
-    account_raise(account, COUNT_RESERVED, block->size);
+    account_raise(account, COUNT_ADOPTED, counted(adopted, block_bytes(block)));
+    account_raise(account, COUNT_RESERVED, counted(adopted, block->size));
     *listed = adopted;
     return TENURE_OK;
 }
 
 void adopt_orphan(struct account *account, struct block *block, struct context *context) {
     struct adopted *adopted;
-    if (list(account, block, context, &adopted) == TENURE_OK) {
+    if (list(account, block, context, false, &adopted) == TENURE_OK) {
         lose(adopted);
     } else {
         ledger_revoke(block, account);
@@ -239,8 +261,16 @@ bool adopt_write_off_the_dead(struct account *account) {
     return any;
 }
 
+bool adopt_holds(const struct range *range) {
+    return range->calls->find == find_block;
+}
+
 void *adopt_argument_of(struct range *range) {
     return adopted_of(range)->argument;
+}
+
+void adopt_keep_memory(struct range *range) {
+    adopted_of(range)->release = NULL;
 }
 
 static tenure_status refuse_overlap(const struct request *request) {
@@ -256,6 +286,7 @@ static void describe(struct adopted *adopted, const struct adoption *adoption) {
     adopted->deleter = adoption->deleter;
     adopted->release = adoption->release;
     adopted->argument = adoption->argument;
+    adopted->nesting = adoption->nesting;
     adopted->range.adopted = !adoption->release;
     adopted->range.imported = adoption->imported;
     if (adoption->imported)
@@ -266,11 +297,12 @@ static void describe(struct adopted *adopted, const struct adoption *adoption) {
 
 tenure_status adopt_block(const struct adoption *adoption, struct request *request) {
     struct account *account;
-    tenure_status status = adopt_make_way(request);
+    tenure_status status = adoption->nested ? TENURE_OK : adopt_make_way(request);
     if (status || (status = account_open(adoption->kind, adoption->device, &account)))
         return status;
     request->size = request->bytes;
-    request->owner_waits = trace_is_on();
+    bool traced = !adoption->untraced && trace_is_on();
+    request->owner_waits = traced;
 
     lock_acquire(&account->lock);
     if (!spares_reserve(&account->spares, 1)) {
@@ -280,15 +312,16 @@ tenure_status adopt_block(const struct adoption *adoption, struct request *reque
     struct block *block = spares_take(&account->spares, request->address, request->bytes);
     block->padding = 0;
     struct adopted *adopted;
-    if ((status = list(account, block, adoption->home, &adopted))) {
+    if ((status = list(account, block, adoption->home, adoption->nested, &adopted))) {
         spares_put(&account->spares, block);
     } else {
         describe(adopted, adoption);
         ledger_grant(block, request, adoption->context, account);
-        account_add(account, block);
+        if (!adoption->nested)
+            account_add(account, block);
     }
     lock_release(&account->lock);
-    if (!status && trace_is_on()) {
+    if (!status && traced) {
         trace_allocation(account, TENURE_STREAM_UNKNOWN, request,
                          !adoption->deleter && !adoption->release);
         ledger_join_owner(request);

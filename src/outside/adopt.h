@@ -4,6 +4,7 @@
 #define TENURE_OUTSIDE_ADOPT_H
 
 #include "ledger/ledger.h"
+#include "order/timeline.h"
 
 /* What a block is, and how it is given back. */
 struct adoption {
@@ -16,6 +17,10 @@ struct adoption {
     void (*release)(void *argument, bool alive);
     void *argument;
     bool imported;
+    bool nested;   /* see ledger/range.h */
+    bool untraced; /* a trace has its memory already */
+    /* A fence on it keeps the block beneath from reuse. A successful adoption takes it over. */
+    struct timeline *nesting;
 };
 
 /* `request` names the block, and no lock is held. Both fail with TENURE_INVALID_ARGUMENT if it
@@ -23,8 +28,16 @@ struct adoption {
 tenure_status adopt_make_way(const struct request *request);
 tenure_status adopt_block(const struct adoption *adoption, struct request *request);
 
-/* Of such a block's range. The caller holds the account's lock. */
+/* Finishes that timeline, if there is one. */
+void adopt_end_nesting(struct timeline *nesting);
+
+/* Whether the range is such a block's. */
+bool adopt_holds(const struct range *range);
+
+/* For such a block's range, with the account's lock held. After the second, the block's free only
+ * ends its counts, and `release` is not called. */
 void *adopt_argument_of(struct range *range);
+void adopt_keep_memory(struct range *range);
 
 /* Keeps a live block of a dead context until it is freed. The caller holds the account's lock, and
  * has taken the block's slab out of the ledger. */

@@ -2,6 +2,8 @@
 
 #include "base/options.h"
 #include "order/deferred.h"
+#include "order/graph.h"
+#include "order/watch.h"
 #include "outside/adopt.h"
 #include "outside/registration.h"
 
@@ -34,6 +36,9 @@ static tenure_status find_origin(const struct request *request, struct adoption 
         return status;
 
     adoption->device = first.device;
+    /* Device memory without a context is a page or a pool's, which the stand-in has counted. */
+    if (kind == TENURE_DEVICE && !start.context && !adoption->nested && watch_is_on())
+        adoption->nested = adoption->untraced = true;
     /* A registration of Tenure's own says nothing of where the memory came from. */
     if (start.context && !registration_touches(request->address, 1))
         status = context_of_handle(start.context, &adoption->home);
@@ -44,12 +49,41 @@ static tenure_status find_origin(const struct request *request, struct adoption 
     return status;
 }
 
+static tenure_status nest_in(struct block *block, const struct request *request,
+                             struct adoption *adoption) {
+    if (request->address + request->bytes > block_address(block) + block_bytes(block))
+        return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %s at %p: the allocation ends sooner",
+                    SIZE_TEXT(request->bytes), (void *)request->address);
+    struct timeline *nesting = adoption->nesting = graph_begin(context_at(block->context));
+    fence_id fences = 0;
+    if (!nesting || !fences_add(&fences, nesting, timeline_latest(nesting)))
+        return fail_bookkeeping();
+    fences_merge(&block->fences, fences);
+    adoption->nested = true;
+    adoption->untraced = request->bytes != block_bytes(block);
+    return TENURE_OK;
+}
+
+/* The program may give such a block back to the driver first, and end the adoption later. The
+ * address must not be handed out in between, or that free would end the new block. */
+static tenure_status nest_if_served(const struct request *request, struct adoption *adoption) {
+    struct range *range;
+    struct block *block = ledger_lock_block_beneath(request->address, &range);
+    if (!block)
+        return TENURE_OK;
+    tenure_status status =
+        owner_is_stand_ins(owner_of(block)) ? nest_in(block, request, adoption) : TENURE_OK;
+    lock_release(&range->account->lock);
+    return status;
+}
+
 tenure_status foreign_adopt(tenure_kind kind, struct request *request, tenure_deleter deleter,
                             void *argument) {
     deferred_drain_if_due();
     struct adoption adoption = {.kind = kind, .deleter = deleter, .argument = argument};
-    tenure_status status = adopt_make_way(request);
-    if (status || (status = find_origin(request, &adoption)))
-        return status;
-    return adopt_block(&adoption, request);
+    tenure_status status = nest_if_served(request, &adoption);
+    if (status || (!adoption.nested && (status = adopt_make_way(request))) ||
+        (status = find_origin(request, &adoption)) || (status = adopt_block(&adoption, request)))
+        adopt_end_nesting(adoption.nesting);
+    return status;
 }

@@ -59,30 +59,35 @@ static void trace_pins(struct account *account) {
     trace_totals(TENURE_REGISTERED, NO_DEVICE, &stats);
 }
 
-static void enter(struct pin *pin) {
-    struct account *account = pin->range.account;
+/* The pin, if there is one, joins or leaves the set under the same lock. */
+static void count(struct account *account, size_t bytes, bool begins, struct pin *pin) {
     lock_acquire(&account->lock);
-    account_add(account, &(struct block){.size = pin->range.bytes});
-    account_raise(account, COUNT_RESERVED, pin->range.bytes);
-    account_raise(account, COUNT_ADOPTED, pin->range.bytes);
-    lock_acquire(&pins_lock);
-    range_set_insert(&pins, &pin->range);
-    lock_release(&pins_lock);
+    (begins ? account_add : account_remove)(account, &(struct block){.size = bytes});
+    (begins ? account_raise : account_lower)(account, COUNT_RESERVED, bytes);
+    (begins ? account_raise : account_lower)(account, COUNT_ADOPTED, bytes);
+    if (pin) {
+        lock_acquire(&pins_lock);
+        (begins ? range_set_insert : range_set_remove)(&pins, &pin->range);
+        lock_release(&pins_lock);
+    }
     lock_release(&account->lock);
     trace_pins(account);
 }
 
+static void enter(struct pin *pin) {
+    count(pin->range.account, pin->range.bytes, true, pin);
+}
+
 static void strike(struct pin *pin) {
-    struct account *account = pin->range.account;
-    lock_acquire(&account->lock);
-    account_remove(account, &(struct block){.size = pin->range.bytes});
-    account_lower(account, COUNT_RESERVED, pin->range.bytes);
-    account_lower(account, COUNT_ADOPTED, pin->range.bytes);
-    lock_acquire(&pins_lock);
-    range_set_remove(&pins, &pin->range);
-    lock_release(&pins_lock);
-    lock_release(&account->lock);
-    trace_pins(account);
+    count(pin->range.account, pin->range.bytes, false, pin);
+}
+
+bool registration_count(size_t bytes, bool begins) {
+    struct account *account;
+    if (account_open(TENURE_REGISTERED, NO_DEVICE, &account) != TENURE_OK)
+        return false;
+    count(account, bytes, begins, NULL);
+    return true;
 }
 
 static void free_pin(struct pin *pin) {

@@ -16,6 +16,9 @@ tenure_status registration_remove_unless_needed(uintptr_t address, size_t bytes,
 /* Ends all that lie wholly in memory which is about to go. If that fails, the memory must stay. */
 bool registration_remove_within(uintptr_t address, size_t bytes);
 
+/* Only counts a registration that the program has made or ended itself, if it can. */
+bool registration_count(size_t bytes, bool begins);
+
 /* These two do not wait, and an account's lock may be held. */
 bool registration_touches(uintptr_t address, size_t bytes);
 

@@ -30,10 +30,12 @@ enum option pool_limit_option(const struct account *account) {
 
 uint64_t pool_limit(const struct account *account) {
     enum option option = pool_limit_option(account);
-    return option == OPTION_COUNT ? NO_LIMIT : option_value(option);
+    return option == OPTION_COUNT ? NO_LIMIT
+                                  : option_bytes(option, load_relaxed(&account->capacity));
 }
 
 uint64_t pool_allowance(const struct account *account) {
-    return excess(pool_limit(account),
-                  account->counts[COUNT_RESERVED] - account->counts[COUNT_LOST]);
+    return excess(pool_limit(account), account->counts[COUNT_RESERVED] -
+                                           account->counts[COUNT_LOST] +
+                                           account->counts[COUNT_PLEDGED]);
 }

@@ -10,6 +10,13 @@
 /* The block at exactly this address, with its account's lock held; or NULL. */
 static struct block *lock_exact(uintptr_t address, uint64_t generation, struct range **range) {
     struct block *block = ledger_lock_block(address, range);
+    if (block && UNLIKELY((*range)->nested) && generation != ANY_GENERATION &&
+        generation != block_generation(block)) {
+        lock_release(&(*range)->account->lock);
+        block = ledger_lock_block_beneath(address, range);
+    } else if (!block && generation != ANY_GENERATION && UNLIKELY(ranges_may_nest())) {
+        block = ledger_lock_block_beneath(address, range);
+    }
     if (!block || (ledger_matches(block, address, generation) && !block->in_heap))
         return block;
     lock_release(&(*range)->account->lock);
@@ -74,8 +81,8 @@ static void record_fences(struct pool *pool, fence_id list) {
 }
 
 /* The block stays live while its fences are made, which needs the driver and so no lock. */
-SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generation,
-                                           CUstream handle) {
+SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t generation,
+                                                  CUstream handle, bool waited) {
     struct range *range;
     struct block *block = lock_exact(address, generation, &range);
     if (!block)
@@ -87,7 +94,7 @@ SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generatio
     lock_release(&range->account->lock);
 
     fence_id fences = 0;
-    bool safe = follow_free(&fences, handle, &origin);
+    bool safe = waited || follow_free(&fences, handle, &origin);
 
     if (!(block = lock_exact(address, generation, &range))) {
         fences_clear(&fences);
@@ -109,6 +116,14 @@ SLOW_PATH static tenure_status free_slowly(uintptr_t address, uint64_t generatio
         clean_up->run(clean_up, true);
     record_fences(pool, to_record);
     return offer == OFFER_ANSWERED ? refuse_second_side(address, by_address_alone) : TENURE_OK;
+}
+
+static tenure_status free_slowly(uintptr_t address, uint64_t generation, CUstream handle) {
+    return free_behind_fences(address, generation, handle, false);
+}
+
+tenure_status serve_free_after_wait(uintptr_t address, uint64_t generation) {
+    return free_behind_fences(address, generation, TENURE_STREAM_UNKNOWN, true);
 }
 
 /* Falls back on the slow path, which also names a wrong free. */

@@ -1,6 +1,6 @@
 #include "serve/handlers.h"
 
-#include "base/lock.h"
+#include "order/deferred.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -71,7 +71,7 @@ tenure_status handlers_remove(tenure_pressure_handler function, void *argument) 
 
 bool handlers_run_next(uint64_t *cursor, tenure_kind kind, int device, size_t bytes) {
     assert(holds_no_lock_from(LOCK_GUARD));
-    if (inside)
+    if (inside || inside_driver_call)
         return false;
     lock_acquire(&handlers_lock);
     struct handler *handler = handlers;

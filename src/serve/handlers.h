@@ -8,7 +8,7 @@ tenure_status handlers_add(tenure_pressure_handler function, void *argument);
 tenure_status handlers_remove(tenure_pressure_handler function, void *argument);
 
 /* Runs the next handler in the order of adding. `cursor` starts at zero. Returns false after the
- * last, and at once on a thread that is inside a handler. */
+ * last, and at once on a thread that is inside a handler or a call to the driver. */
 bool handlers_run_next(uint64_t *cursor, tenure_kind kind, int device, size_t bytes);
 
 #endif

@@ -25,11 +25,11 @@ static void begin_trim(struct account *account) {
 }
 
 /* Returns the bytes that the pools have given up. */
-static size_t end_trim(struct account *account, struct tenant *tenant) {
-    enum reach reach = tenant ? STREAMS_ONLY : WHOLE_CONTEXTS;
+static size_t release(struct account *account, struct tenant *tenant, size_t wanted,
+                      enum reach reach) {
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, reach);
-    size_t released = grow_release(account, SIZE_MAX);
+    size_t released = grow_release(account, wanted);
     lock_acquire(&account->lock);
     tenants_lose_clean(account, tenant, released);
     index_forget_records(&account->index);
@@ -37,14 +37,33 @@ static size_t end_trim(struct account *account, struct tenant *tenant) {
     return released;
 }
 
+static void wait_for_the_freed(struct account *account) {
+    reclaim(account, NULL);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_wait(pool, IDLE_BLOCKS_TOO);
+}
+
 static void trim_account(struct account *account, enum patience patience) {
     begin_trim(account);
-    if (patience == WAIT_FOR_FENCES) {
-        reclaim(account, NULL);
-        for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
-            waiting_wait(pool, IDLE_BLOCKS_TOO);
+    if (patience == WAIT_FOR_FENCES)
+        wait_for_the_freed(account);
+    release(account, NULL, SIZE_MAX, WHOLE_CONTEXTS);
+}
+
+size_t trim_some(struct account *account, size_t wanted, enum need need) {
+    nvtx_begin("trim");
+    if (need != SPARE_ONLY) {
+        pressure_end_quarantine();
+        begin_trim(account);
     }
-    end_trim(account, NULL);
+    if (need == WORTH_A_WAIT)
+        wait_for_the_freed(account);
+    size_t released = release(account, NULL, wanted, WHOLE_CONTEXTS);
+    deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    nvtx_end();
+    return released;
 }
 
 void trim_tenant(struct tenant *tenant) {
@@ -55,7 +74,7 @@ void trim_tenant(struct tenant *tenant) {
     pressure_end_quarantine();
     begin_trim(account);
     bool waited = reclaim_would_release(tenant) && reclaim(account, tenant);
-    size_t released = end_trim(account, tenant);
+    size_t released = release(account, tenant, SIZE_MAX, STREAMS_ONLY);
     lock_acquire(&account->lock);
     tenant->releases += released != 0;
     tenant_count(tenant);

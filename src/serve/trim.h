@@ -12,6 +12,11 @@ void trim_all(void);
  * nothing else. */
 void trim_tenant(struct tenant *tenant);
 
+enum need { SPARE_ONLY, ALL_THAT_IS_READY, WORTH_A_WAIT };
+
+/* Gives back so many of the account's bytes if it can, for the stand-in. Returns how many. */
+size_t trim_some(struct account *account, size_t wanted, enum need need);
+
 /* Trims if an account is over its limit, as it can be after the limit was lowered. */
 void trim_to_limits(void);
 

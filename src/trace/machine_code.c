@@ -18,6 +18,12 @@
  * answers from ending for as long as it lived. */
 STATIC_LOCK(writing_end_lock, LOCK_PIPE)
 
+static _Atomic uintptr_t in_stand_in;
+
+void machine_code_note_stand_in(uintptr_t address) {
+    store_relaxed(&in_stand_in, address);
+}
+
 struct search {
     uintptr_t address;
     struct binary *binary;
@@ -39,7 +45,7 @@ static int try_binary(struct dl_phdr_info *info, size_t size, void *argument) {
         return 0;
     search->binary->offset = search->address - info->dlpi_addr;
     search->found =
-        !holds(info, (uintptr_t)try_binary) &&
+        !holds(info, (uintptr_t)try_binary) && !holds(info, load_relaxed(&in_stand_in)) &&
         realpath(*info->dlpi_name ? info->dlpi_name : "/proc/self/exe", search->binary->path);
     return 1;
 }
@@ -55,7 +61,58 @@ bool machine_code_locate(uintptr_t address, struct binary *binary) {
     return true;
 }
 
+struct extent_search {
+    uintptr_t address;
+    struct loaded_file *file;
+};
+
+static int try_extent(struct dl_phdr_info *info, size_t size, void *argument) {
+    (void)size;
+    struct extent_search *search = argument;
+    struct loaded_file *file = search->file;
+    if (!holds(info, search->address))
+        return 0;
+    *file = (struct loaded_file){.start = UINTPTR_MAX};
+    for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
+         part++) {
+        if (part->p_type != PT_LOAD)
+            continue;
+        file->start = smaller(file->start, info->dlpi_addr + part->p_vaddr);
+        file->end = larger(file->end, info->dlpi_addr + part->p_vaddr + part->p_memsz);
+    }
+    (void)snprintf(file->name, sizeof file->name, "%s", basename(info->dlpi_name));
+    return 1;
+}
+
+bool machine_code_find_file(uintptr_t address, struct loaded_file *file) {
+    return dl_iterate_phdr(try_extent, &(struct extent_search){address, file});
+}
+
+const char *library_known_as(const char *path) {
+    static const struct {
+        const char *start, *name;
+    } known[] = {
+        {"libcudart", CUDA_RUNTIME}, {"libcublas", "cuBLAS"},     {"libcudnn", "cuDNN"},
+        {"libcufft", "cuFFT"},       {"libcusolver", "cuSOLVER"}, {"libcusparse", "cuSPARSE"},
+        {"libcurand", "cuRAND"},     {"libcutensor", "cuTENSOR"}, {"libnccl", "NCCL"},
+        {"libnpp", "NPP"},           {"libnvjpeg", "nvJPEG"},     {"libnvinfer", "TensorRT"},
+        {"xla_cuda_plugin", "XLA"},  {"libc10_cuda", "libtorch"}, {"libtorch", "libtorch"}};
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strncmp(basename(path), known[i].start, strlen(known[i].start)) == 0)
+            return known[i].name;
+    return NULL;
+}
+
+/* Its inner functions have made-up names, and its public ones are "cuda" and a capital. */
+bool function_is_the_runtimes(const char *name) {
+    return strncmp(name, "libcudart_static_", strlen("libcudart_static_")) == 0 ||
+           strncmp(name, "__cudart", strlen("__cudart")) == 0 ||
+           (strncmp(name, "cuda", strlen("cuda")) == 0 && name[4] >= 'A' && name[4] <= 'Z');
+}
+
 bool path_is_a_librarys(const char *path) {
+    if (strstr(basename(path), ".so") && library_known_as(path))
+        return true;
     static const char *const starts[] = {"/lib/",         "/lib64/",         "/usr/lib",
                                          "/usr/include/", "/usr/local/cuda", "/usr/local/lib",
                                          "<frozen "};

@@ -15,6 +15,26 @@ struct binary {
 /* False if the address is in no binary, or in Tenure's own. */
 bool machine_code_locate(uintptr_t address, struct binary *binary);
 
+/* An address in the stand-in, which is Tenure's own too. */
+void machine_code_note_stand_in(uintptr_t address);
+
+struct loaded_file {
+    uintptr_t start, end;
+    char name[64]; /* without its folder; empty for the program itself */
+};
+
+/* False if the address is in no binary. */
+bool machine_code_find_file(uintptr_t address, struct loaded_file *file);
+
+#define CUDA_RUNTIME "CUDA runtime"
+
+/* What people call the library with this path or file name, as "cuBLAS"; NULL if it is not known.
+ */
+const char *library_known_as(const char *path);
+
+/* Whether a function that has no source line belongs to a CUDA runtime that was linked in. */
+bool function_is_the_runtimes(const char *name);
+
 /* Whether a binary or a source file is the system's or an installed package's. */
 bool path_is_a_librarys(const char *path);
 

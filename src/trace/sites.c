@@ -289,6 +289,8 @@ static void refine(size_t index, const char *function, const char *file, uint64_
     const struct batch *batch = argument;
     lock_acquire(&trace_lock);
     struct place place = make_place(file ? file : text_at(batch->binary), function, line);
+    if (!file && function_is_the_runtimes(function))
+        place.flags |= IN_A_LIBRARY;
     site_at(PLACE, batch->places[index])->place = place;
     write_place(batch->places[index]);
     lock_release(&trace_lock);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,21 +24,50 @@ bool fences_are_ignored(void) {
 }
 
 /* Searches upwards from the program, as a sanitizer's dlopen() ignores the program's run path. */
-static void *open_cpu_library(void) {
+static const char *find_built(const char *name) {
+    static char path[2 * PATH_MAX];
     char folder[PATH_MAX] = "";
     CHECK(readlink("/proc/self/exe", folder, sizeof folder - 1) > 0);
     for (char *slash; (slash = strrchr(folder, '/'));) {
         *slash = '\0';
-        char path[2 * PATH_MAX];
-        snprintf(path, sizeof path, "%s/libtenure_cpu_driver.so", folder);
-        if (access(path, F_OK) != 0)
-            continue;
-        void *library = dlopen(path, RTLD_NOW);
-        if (!library)
-            FAIL("%s", dlerror());
-        return library;
+        snprintf(path, sizeof path, "%s/%s", folder, name);
+        if (access(path, F_OK) == 0)
+            return path;
     }
-    FAIL("libtenure_cpu_driver.so is in no folder above this program");
+    FAIL("%s is in no folder above this program", name);
+}
+
+static void *open_or_fail(const char *path) {
+    void *library = dlopen(path, RTLD_NOW);
+    if (!library)
+        FAIL("%s", dlerror());
+    return library;
+}
+
+static void *open_cpu_library(void) {
+    return open_or_fail(find_built("libtenure_cpu_driver.so"));
+}
+
+bool through_stand_in(void) {
+    return getenv("TENURE_TEST_STAND_IN");
+}
+
+/* Its folder of links is needed only while it is being loaded, and when it loads Tenure. */
+static void *open_stand_in(void *driver) {
+    char folder[] = "/tmp/tenure-test-XXXXXX";
+    char own[sizeof folder + NAME_MAX], behind[sizeof folder + NAME_MAX];
+    struct link_map *map;
+    CHECK(mkdtemp(folder) && dlinfo(driver, RTLD_DI_LINKMAP, &map) == 0);
+    snprintf(own, sizeof own, "%s/libcuda.so.1", folder);
+    snprintf(behind, sizeof behind, "%s/libtenure_driver.so", folder);
+    char *target = realpath(map->l_name, NULL);
+    CHECK(target && symlink(target, behind) == 0);
+    free(target);
+    CHECK_EQUAL(symlink(find_built("libtenure_stand_in.so"), own), 0);
+    void *stand_in = open_or_fail(own);
+    open_or_fail(find_built("libtenure.so.0"));
+    CHECK(unlink(own) == 0 && unlink(behind) == 0 && rmdir(folder) == 0);
+    return stand_in;
 }
 
 void load_cpu_controls(void) {
@@ -59,10 +89,12 @@ static void load_calls(void) {
     void *library = on_cpu_driver() ? open_cpu_library() : dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
         skip("no CUDA driver");
+    if (through_stand_in())
+        library = open_stand_in(library);
     get_proc_address = (PFN_cuGetProcAddress_v12000)dlsym(library, "cuGetProcAddress_v2");
     if (!get_proc_address)
         skip("the CUDA driver is older than 12.0");
-#define LOAD_CALL(function, name, version, replaced)                                               \
+#define LOAD_CALL(function, name, version, suffix)                                                 \
     cuda.function = (PFN_##name##_v##version)find_driver_call(#name, version);
     CPU_CALLS(LOAD_CALL)
 }

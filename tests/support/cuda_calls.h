@@ -7,7 +7,7 @@
 
 /* All that the CPU driver offers, such as cuda.stream_create(). open_driver() fills it in; a call
  * that is newer than the driver stays NULL. */
-#define CUDA_FIELD(function, name, version, replaced) PFN_##name##_v##version function;
+#define CUDA_FIELD(function, name, version, suffix) PFN_##name##_v##version function;
 extern struct cuda_calls { CPU_CALLS(CUDA_FIELD) } cuda;
 #undef CUDA_FIELD
 
@@ -32,6 +32,8 @@ extern struct cpu_controls { CPU_CONTROLS(CPU_FIELD) } cpu;
 bool on_cpu_driver(void);
 /* Whether TENURE_TEST_IGNORE_FENCES has switched the CPU driver's fences off. */
 bool fences_are_ignored(void);
+/* Whether TENURE_TEST_STAND_IN has put the stand-in between `cuda` and the driver. */
+bool through_stand_in(void);
 void load_cpu_controls(void);
 
 /* Fills in `cuda`, and skips the case if there is no driver. */

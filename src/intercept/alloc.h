@@ -1,0 +1,36 @@
+/* What the hooks that allocate have in common. */
+#ifndef TENURE_INTERCEPT_ALLOC_H
+#define TENURE_INTERCEPT_ALLOC_H
+
+#include "intercept/client.h"
+#include "observe/observe.h"
+#include "order/deferred.h"
+
+/* Of every block that the driver hands out, and of textures and their rows. */
+#define DRIVERS_ALIGNMENT ((size_t)512)
+
+static inline struct request request_as_driver(size_t bytes) {
+    struct request request = request_for(bytes);
+    request.alignment = DRIVERS_ALIGNMENT;
+    request.size = round_up(request.size, DRIVERS_ALIGNMENT);
+    return request;
+}
+
+/* No lock is held. */
+static inline tenure_status alloc_for(struct manner manner, tenure_kind kind, CUstream stream,
+                                      struct request *request) {
+    const struct client *client = client_for(manner);
+    if (UNLIKELY(!client))
+        return fail_bookkeeping();
+    request->owner = client->owner;
+    inside_driver_call = true;
+    tenure_status status = observe_alloc(kind, stream, request);
+    inside_driver_call = false;
+    return status;
+}
+
+/* The program has told the driver something about managed memory that would outlast a block in a
+ * shared slab. From now on, managed allocations are passed on. */
+void alloc_stop_serving_managed(void);
+
+#endif

@@ -1,0 +1,184 @@
+/* The hooks on contexts: their beginnings and ends, and access to their peers. */
+#include "intercept/contexts.h"
+
+#include "driver/quiesce.h"
+#include "growth/grow.h"
+#include "intercept/attach.h"
+#include "intercept/client.h"
+#include "intercept/pledge.h"
+#include "intercept/registered.h"
+#include "intercept/surplus.h"
+#include "order/deferred.h"
+#include "order/watch.h"
+
+/* The program's references to each primary context, as far as they have been seen. */
+static _Atomic int references[MAX_DEVICES];
+
+/* A free has to know of every context that can reach its block, also of one that never allocates.
+ */
+static CUresult note_created(CUresult result) {
+    struct context *context = result ? NULL : working_context();
+    if (context)
+        store_relaxed(&context->created, true);
+    return result;
+}
+
+/* A context takes hundreds of megabytes of its own. */
+static struct pledge pledge_on(CUdevice handle) {
+    int device;
+    bool known = device_of_handle(handle, &device) == TENURE_OK;
+    return (struct pledge){.account =
+                               known ? account_at(account_number(TENURE_DEVICE, device)) : NULL};
+}
+
+CUresult hook_context_create(context_create_call *pass_on, CUcontext *context, unsigned flags,
+                             CUdevice device) {
+    struct pledge pledge = pledge_on(device);
+    CUresult result;
+    do
+        result = pass_on(context, flags, device);
+    while (pledge_retry(&pledge, result));
+    return note_created(result);
+}
+
+CUresult hook_context_create_bound(context_create_bound_call *pass_on, CUcontext *context,
+                                   CUexecAffinityParam *bounds, int count, unsigned flags,
+                                   CUdevice device) {
+    struct pledge pledge = pledge_on(device);
+    CUresult result;
+    do
+        result = pass_on(context, bounds, count, flags, device);
+    while (pledge_retry(&pledge, result));
+    return note_created(result);
+}
+
+CUresult hook_context_create_with(context_create_with_call *pass_on, CUcontext *context,
+                                  CUctxCreateParams *parameters, unsigned flags, CUdevice device) {
+    struct pledge pledge = pledge_on(device);
+    CUresult result;
+    do
+        result = pass_on(context, parameters, flags, device);
+    while (pledge_retry(&pledge, result));
+    return note_created(result);
+}
+
+CUresult hook_primary_retain(primary_retain_call *pass_on, CUcontext *context, CUdevice device) {
+    CUresult result = pass_on(context, device);
+    struct context *record;
+    int number;
+    if (!result && device_of_handle(device, &number) == TENURE_OK) {
+        atomic_fetch_add(&references[number], 1);
+        context_of_handle(*context, &record);
+    }
+    return result;
+}
+
+static void bury(struct context *context) {
+    watch_end_context(context);
+    registered_end_context(context);
+    inside_driver_call = true;
+    clients_end_context(context);
+    inside_driver_call = false;
+    for (struct account *each = account_first(); each; each = account_next(each))
+        if (account_is_of(each, TENURE_DEVICE, context->device) || each->kind == TENURE_PINNED ||
+            each->kind == TENURE_MANAGED)
+            surplus_release(each, SIZE_MAX);
+}
+
+/* Other threads' allocations look at every context's streams, and must not while one ends. Nothing
+ * is done for a program that exits from a signal handler while it is inside Tenure. */
+static struct context *close_context(struct context *context) {
+    if (!context || this_thread_holds_a_lock())
+        return NULL;
+    context_close(context);
+    return context;
+}
+
+static CUresult reopen(struct context *context, CUresult result) {
+    if (context && context_reopen(context))
+        bury(context);
+    return result;
+}
+
+static struct context *record_of(CUcontext handle) {
+    struct context *record = context_first();
+    while (record && (record->handle != handle || record->primary || context_is_dead(record)))
+        record = context_next(record);
+    return record;
+}
+
+CUresult hook_context_destroy(context_destroy_call *pass_on, CUcontext context) {
+    struct context *record = close_context(record_of(context));
+    return reopen(record, pass_on(context));
+}
+
+/* The end of a context is taken to finish its fences, so its work is waited for. */
+CUresult hook_green_destroy(green_destroy_call *pass_on, CUgreenCtx context) {
+    CUcontext handle;
+    struct context *record = cuda.context_of_green && !cuda.context_of_green(&handle, context)
+                                 ? record_of(handle)
+                                 : NULL;
+    struct context_scope scope;
+    if (record && context_enter(record, &scope)) {
+        if (watch_synchronize(NULL) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+            quiesce(UINT64_C(1) << record->device);
+        context_leave(&scope);
+    }
+    record = close_context(record);
+    CUresult result = pass_on(context);
+    if (record && !result)
+        context_declare_dead(record);
+    if (record && context_reopen(record))
+        watch_end_context(record);
+    return result;
+}
+
+struct context *live_primary(int device) {
+    struct context *record = context_first();
+    while (record && (record->device != device || !record->primary || context_is_dead(record)))
+        record = context_next(record);
+    return record;
+}
+
+/* Closing would fail other threads' calls, so it is left out where the context is sure to stay. */
+CUresult hook_primary_release(primary_release_call *pass_on, CUdevice device) {
+    int number;
+    if (device_of_handle(device, &number) != TENURE_OK)
+        return pass_on(device);
+    int seen = load_relaxed(&references[number]);
+    while (seen && !atomic_compare_exchange_weak(&references[number], &seen, seen - 1)) {
+    }
+    struct context *record = live_primary(number);
+    if (seen <= 1) {
+        record = close_context(record);
+        return reopen(record, pass_on(device));
+    }
+    CUresult result = pass_on(device);
+    if (record && context_is_dead(record))
+        bury(record);
+    return result;
+}
+
+CUresult hook_primary_reset(primary_reset_call *pass_on, CUdevice device) {
+    int number;
+    struct context *record =
+        device_of_handle(device, &number) == TENURE_OK ? close_context(live_primary(number)) : NULL;
+    return reopen(record, pass_on(device));
+}
+
+/* The driver's call does not reach mapped pages. Their access is never taken away again. */
+CUresult hook_enable_peer(enable_peer_call *pass_on, CUcontext peer, unsigned flags) {
+    CUresult result = pass_on(peer, flags);
+    if (result && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        return result;
+    struct context *current, *other;
+    tenure_status status = context_current(&current);
+    if (!status && current && !(status = context_of_handle(peer, &other)) &&
+        !(device_reach(other->device) >> current->device & 1))
+        status = grow_add_peer(other->device, current->device);
+    if (!status)
+        return result;
+    if (!result && cuda.context_disable_peer)
+        cuda.context_disable_peer(peer);
+    return result_for(status);
+}

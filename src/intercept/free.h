@@ -1,0 +1,14 @@
+/* The wait of a free that waits. */
+#ifndef TENURE_INTERCEPT_FREE_H
+#define TENURE_INTERCEPT_FREE_H
+
+#include "intercept/known.h"
+
+/* Waits for the block's device as cuMemFree would, and frees the block. No lock is held. */
+CUresult free_after_device(const struct known *block, uintptr_t address);
+
+/* Passes on the free of a block that was passed on, and keeps its count right. */
+void free_begin_passing_on(const struct known *known, uintptr_t address);
+CUresult free_end_passing_on(const struct known *known, uintptr_t address, CUresult result);
+
+#endif

@@ -1,0 +1,186 @@
+#include "intercept/gauge.h"
+
+#include "intercept/attach.h"
+#include "intercept/counted.h"
+#include "intercept/pledge.h"
+#include "intercept/surplus.h"
+
+#include <stdlib.h>
+
+struct gauge {
+    CUmemoryPool pool;
+    int device;
+    size_t bytes;
+    uintptr_t address; /* that they are counted at */
+    struct gauge *next;
+};
+
+static struct gauge *gauges; /* under counted_lock() */
+static _Atomic bool any, any_pool, any_graph;
+
+static struct gauge **find(CUmemoryPool pool, int device) {
+    struct gauge **link = &gauges;
+    while (*link && ((*link)->pool != pool || (!pool && (*link)->device != device)))
+        link = &(*link)->next;
+    return link;
+}
+
+void gauge_add(CUmemoryPool pool, int device) {
+    counted_lock();
+    struct gauge **link = find(pool, device);
+    if (!*link && (*link = malloc(sizeof **link)))
+        **link = (struct gauge){.pool = pool, .device = device};
+    store_relaxed(&any, true);
+    if (!pool)
+        store_relaxed(&any_graph, true);
+    counted_unlock();
+}
+
+bool gauge_find(CUmemoryPool pool, int *device) {
+    if (!pool || !load_relaxed(&any))
+        return false;
+    counted_lock();
+    const struct gauge *gauge = *find(pool, NO_DEVICE);
+    *device = gauge ? gauge->device : NO_DEVICE;
+    counted_unlock();
+    return gauge;
+}
+
+bool gauges_have_pools(void) {
+    return load_relaxed(&any_pool);
+}
+
+size_t gauge_spare_bytes(CUmemoryPool pool) {
+    cuuint64_t reserved = 0, used = 0;
+    CUstreamCaptureMode mode = driver_relax();
+    bool known = cuda.pool_attribute &&
+                 !cuda.pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved) &&
+                 !cuda.pool_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+    driver_unrelax(mode);
+    return known ? excess(reserved, used) : 0;
+}
+
+static bool ask(const struct gauge *gauge, cuuint64_t *bytes) {
+    CUdevice handle;
+    if (gauge->pool)
+        return cuda.pool_attribute &&
+               !cuda.pool_attribute(gauge->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, bytes);
+    return cuda.graph_memory_attribute && !cuda.device_get(&handle, gauge->device) &&
+           !cuda.graph_memory_attribute(handle, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, bytes);
+}
+
+static void trim(const struct gauge *gauge) {
+    CUdevice handle;
+    if (gauge->pool && cuda.pool_trim)
+        cuda.pool_trim(gauge->pool, 0);
+    else if (!gauge->pool && cuda.graph_memory_trim && !cuda.device_get(&handle, gauge->device))
+        cuda.graph_memory_trim(handle);
+}
+
+/* Trims those of one device first, unless that is NO_DEVICE. Says whether any has shrunk. */
+SLOW_PATH static bool read_all(int trimmed) {
+    if (LIKELY(!load_relaxed(&any)))
+        return false;
+    uint64_t grown = 0;
+    bool shrunk = false;
+    counted_lock();
+    CUstreamCaptureMode mode = driver_relax();
+    for (struct gauge *each = gauges; each; each = each->next) {
+        cuuint64_t bytes;
+        if (each->device == NO_DEVICE)
+            continue;
+        if (each->device == trimmed)
+            trim(each);
+        if (!ask(each, &bytes) || bytes == each->bytes)
+            continue;
+        grown |= (uint64_t)(bytes > each->bytes) << each->device;
+        shrunk |= bytes < each->bytes;
+        counted_remove(each->address);
+        each->address =
+            counted_add((struct manner){.library = the_driver}, each->device, each->bytes = bytes);
+    }
+    driver_unrelax(mode);
+    counted_unlock();
+    for (; grown; grown &= grown - 1) {
+        struct account *account = limited_account(TENURE_DEVICE, __builtin_ctzll(grown));
+        if (account)
+            surplus_obey_limit(account);
+    }
+    return shrunk;
+}
+
+void gauges_read(void) {
+    read_all(NO_DEVICE);
+}
+
+bool gauges_trim(int device) {
+    return read_all(device);
+}
+
+static int device_of(const CUmemPoolProps *properties) {
+    bool on_card = properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                   properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+                   properties->location.id >= 0 && properties->location.id < MAX_DEVICES;
+    return on_card ? properties->location.id : NO_DEVICE;
+}
+
+CUresult hook_pool_create(pool_create_call *pass_on, CUmemoryPool *pool,
+                          const CUmemPoolProps *properties) {
+    CUresult result = pass_on(pool, properties);
+    if (!result) {
+        store_relaxed(&any_pool, true);
+        gauge_add(*pool, device_of(properties));
+    }
+    return result;
+}
+
+CUresult hook_pool_destroy(pool_destroy_call *pass_on, CUmemoryPool pool) {
+    counted_lock();
+    CUresult result = pass_on(pool);
+    struct gauge **link = result || !pool ? NULL : find(pool, NO_DEVICE);
+    struct gauge *gauge = link ? *link : NULL;
+    if (gauge) {
+        *link = gauge->next;
+        counted_remove(gauge->address);
+        free(gauge);
+    }
+    counted_unlock();
+    return result;
+}
+
+/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits.
+ */
+CUresult hook_graph_add_allocation(graph_add_allocation_call *pass_on, CUgraphNode *node,
+                                   CUgraph graph, const CUgraphNode *after, size_t count,
+                                   CUDA_MEM_ALLOC_NODE_PARAMS *parameters) {
+    int device = parameters ? device_of(&parameters->poolProps) : NO_DEVICE;
+    struct pledge pledge;
+    if (device == NO_DEVICE)
+        return pass_on(node, graph, after, count, parameters);
+    if (!pledge_open(&pledge, TENURE_DEVICE, device, parameters->bytesize))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = pass_on(node, graph, after, count, parameters);
+    pledge_close(&pledge);
+    if (!result)
+        gauge_add(NULL, device);
+    return result;
+}
+
+CUresult hook_graph_launch(graph_launch_call *pass_on, CUgraphExec graph, CUstream stream) {
+    CUresult result = pass_on(graph, stream);
+    for (struct account *each = account_first(); each && result == CUDA_ERROR_OUT_OF_MEMORY;
+         each = account_next(each)) {
+        struct pledge pledge = {.account = each->kind == TENURE_DEVICE ? each : NULL};
+        while (pledge_retry(&pledge, result))
+            result = pass_on(graph, stream);
+    }
+    if (UNLIKELY(load_relaxed(&any_graph)))
+        gauges_read();
+    return result;
+}
+
+CUresult hook_graph_trim(graph_trim_call *pass_on, CUdevice device) {
+    CUresult result = pass_on(device);
+    gauges_read();
+    return result;
+}

@@ -1,0 +1,26 @@
+/* The memory that the driver reserves for stream-ordered blocks that are passed on: those of the
+ * program's own pools, and of graphs. Only the driver knows how much that is, so it is asked after
+ * each call that may have changed it. No lock is held. */
+#ifndef TENURE_INTERCEPT_GAUGE_H
+#define TENURE_INTERCEPT_GAUGE_H
+
+#include "driver/device.h"
+
+/* Follows a pool, or a device's graphs given NULL. A pool of other memory has NO_DEVICE. */
+void gauge_add(CUmemoryPool pool, int device);
+
+/* Whether the pool is followed, and its device. */
+bool gauge_find(CUmemoryPool pool, int *device);
+
+/* Whether the program has ever made a pool. It takes no lock. */
+bool gauges_have_pools(void);
+
+/* What the pool has reserved and does not use. */
+size_t gauge_spare_bytes(CUmemoryPool pool);
+
+void gauges_read(void);
+
+/* Has the driver give back what it can, and says whether that was anything. */
+bool gauges_trim(int device);
+
+#endif

@@ -1,0 +1,162 @@
+/* The hooks on legacy handles between processes, which the driver refuses for mapped pages. The
+ * handle of one of Tenure's blocks holds a token, so its importer needs the stand-in too. */
+#include "growth/grow.h"
+#include "intercept/attach.h"
+#include "intercept/contexts.h"
+#include "intercept/free.h"
+#include "order/deferred.h"
+#include "share/export.h"
+#include "share/import.h"
+#include "share/server.h"
+#include "trace/trace.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct contents {
+    char mark[16];
+    struct token token;
+};
+_Static_assert(sizeof(struct contents) <= sizeof(CUipcMemHandle), "a token must fit a handle");
+
+static const char mark[16] = "Tenure's token 1";
+
+/* A handle that is opened again gives the same address, until it has been closed as often. */
+struct opened {
+    struct token token;
+    uintptr_t address;
+    uint64_t generation;
+    size_t count;
+    struct opened *next;
+};
+
+/* It is held across an import, so that two threads that open one handle get one block. */
+STATIC_LOCK(opened_lock, LOCK_OPENED)
+static struct opened *all_opened;
+
+/* That of this process, once it has made a handle. */
+static _Atomic uint64_t own_server;
+
+CUresult hook_ipc_get(ipc_get_call *pass_on, CUipcMemHandle *handle, CUdeviceptr address) {
+    struct known known = known_at(address);
+    if (known.is == THE_DRIVERS || known.is == PASSED_ON || known.in_classic_slab)
+        return pass_on(handle, address);
+    if (!handle || known.is != IN_A_BLOCK || known.account->kind != TENURE_DEVICE ||
+        known_is_ordered(&known))
+        return CUDA_ERROR_INVALID_VALUE;
+    struct contents contents;
+    tenure_status status = export_block(known.start, known.bytes, &contents.token);
+    if (status || (status = server_start(&contents.token.server)))
+        return status == TENURE_UNSUPPORTED ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_MAP_FAILED;
+    store_relaxed(&own_server, contents.token.server);
+    memcpy(contents.mark, mark, sizeof mark);
+    memset(handle, 0, sizeof *handle);
+    memcpy(handle, &contents, sizeof contents);
+    return CUDA_SUCCESS;
+}
+
+/* Closes it at once, so that its exporter can have the memory back. */
+static CUresult close_import(const struct known *block) {
+    CUresult result = free_after_device(block, block->start);
+    inside_driver_call = true;
+    deferred_drain(ONLY_IF_READY, WHOLE_CONTEXTS);
+    inside_driver_call = false;
+    return result;
+}
+
+/* The lock is held. */
+static CUresult import(struct opened *opened, struct context *context) {
+    const struct client *client =
+        client_for((struct manner){.library = the_driver, .context = context});
+    struct request request = request_for(opened->token.bytes);
+    request.owner = client ? client->owner : 0;
+    inside_driver_call = true;
+    tenure_status status = import_block(opened->token, &request);
+    inside_driver_call = false;
+    opened->address = request.address;
+    opened->generation = request.generation;
+    return status == TENURE_STALE_TOKEN     ? CUDA_ERROR_INVALID_HANDLE
+           : status == TENURE_OUT_OF_MEMORY ? CUDA_ERROR_OUT_OF_MEMORY
+           : status                         ? CUDA_ERROR_MAP_FAILED
+                                            : CUDA_SUCCESS;
+}
+
+/* An import is open to the peers that its device had at the time, and only the import tells which
+ * device that is. */
+static CUresult import_for(struct opened *opened, struct context *context) {
+    CUresult result = import(opened, context);
+    struct known block = known_at(opened->address);
+    if (result || block.is != IMPORTED ||
+        device_reach(block.account->device) >> context->device & 1)
+        return result;
+    close_import(&block);
+    return grow_add_peer(block.account->device, context->device)
+               ? CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
+               : import(opened, context);
+}
+
+/* The lock is held. Records whose blocks have gone with their contexts are dropped on the way. */
+static struct opened **find(const struct token *token, uintptr_t address) {
+    struct opened **link = &all_opened;
+    for (struct opened *each; (each = *link);) {
+        if (token ? memcmp(&each->token, token, sizeof *token) != 0 : each->address != address) {
+            link = &each->next;
+        } else if (known_at(each->address).generation == each->generation) {
+            break;
+        } else {
+            *link = each->next;
+            free(each);
+        }
+    }
+    return link;
+}
+
+CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandle handle,
+                       unsigned flags) {
+    struct contents contents;
+    memcpy(&contents, &handle, sizeof contents);
+    if (memcmp(contents.mark, mark, sizeof mark) != 0)
+        return pass_on(block, handle, flags);
+    struct context *context = home_context();
+    if (!block || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !contents.token.bytes)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!context || contents.token.server == load_relaxed(&own_server))
+        return CUDA_ERROR_INVALID_CONTEXT;
+
+    trace_is_on();
+    lock_acquire(&opened_lock);
+    struct opened **link = find(&contents.token, 0);
+    CUresult result = CUDA_SUCCESS;
+    if (!*link) {
+        struct opened *opened = calloc(1, sizeof *opened);
+        if (opened)
+            opened->token = contents.token;
+        if ((result = opened ? import_for(opened, context) : CUDA_ERROR_OUT_OF_MEMORY))
+            free(opened);
+        else
+            *link = opened;
+    }
+    if (!result) {
+        (*link)->count++;
+        *block = (*link)->address;
+    }
+    lock_release(&opened_lock);
+    return result;
+}
+
+CUresult hook_ipc_close(ipc_close_call *pass_on, CUdeviceptr block) {
+    struct known known = known_at(block);
+    if (known.is == THE_DRIVERS)
+        return pass_on(block);
+    lock_acquire(&opened_lock);
+    struct opened **link = find(NULL, block);
+    struct opened *opened = *link;
+    bool last = opened && !--opened->count;
+    if (last)
+        *link = opened->next;
+    lock_release(&opened_lock);
+    if (!last)
+        return opened ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    free(opened);
+    return close_import(&known);
+}

@@ -1,0 +1,42 @@
+#include "intercept/known.h"
+
+#include "outside/adopt.h"
+#include "pool/tenant.h"
+
+static struct known describe(struct range *range, uintptr_t address) {
+    tenure_kind kind = range->account->kind;
+    bool stale = range->context && context_was_found_dead(range->context);
+    if (kind == TENURE_HOST || kind == TENURE_SHARED || stale)
+        return (struct known){.is = THE_DRIVERS};
+    const struct block *block = range->calls->find(range, address);
+    struct known known = {.is = IN_NO_BLOCK, .account = range->account};
+    if (block && address - block_address(block) < block_bytes(block))
+        known = (struct known){block->in_heap ? IN_THE_HEAP : IN_A_BLOCK,
+                               range->account,
+                               block_address(block),
+                               block_bytes(block),
+                               block_generation(block),
+                               context_at(block->context),
+                               false,
+                               client_with(owner_of(block))};
+    if (range->imported)
+        known.is = block ? IMPORTED : IN_NO_BLOCK;
+    else if (adopt_holds(range))
+        known.is = known.client ? PASSED_ON : THE_DRIVERS;
+    else
+        known.in_classic_slab = kind == TENURE_DEVICE && range->context && !known.client;
+    return known;
+}
+
+struct known known_at(uintptr_t address) {
+    struct range *range = range_lock_beneath(address);
+    if (!range)
+        return (struct known){.is = THE_DRIVERS};
+    struct known known = describe(range, address);
+    lock_release(&range->account->lock);
+    return known;
+}
+
+bool known_is_unused(const struct known *known) {
+    return known->is == IN_NO_BLOCK && !tenant_first(known->account);
+}

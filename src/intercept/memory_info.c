@@ -1,0 +1,44 @@
+/* The hook on the memory-info call, by which programs decide how much to take. */
+#include "intercept/attach.h"
+#include "intercept/contexts.h"
+#include "intercept/gauge.h"
+#include "intercept/pledge.h"
+#include "pool/lane.h"
+#include "pool/usage.h"
+
+/* What has been freed and is no graph's. A tenant's idle memory is left out: its library reports
+ * that as reserved, and programs add that to what is free. The account's lock is held. */
+static uint64_t idle_bytes(struct account *account) {
+    uint64_t bytes = 0;
+    account_read(account); /* after which the caches stand still */
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
+        bytes += lane_idle_bytes(pool->clean);
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+            if (!lane->tenant && !lane_waits_for_graph(lane))
+                bytes += lane_idle_bytes(lane) + lane->queued_bytes;
+    }
+    for (struct tenant *tenant = tenant_first(account); tenant; tenant = tenant->next) {
+        tenant_count(tenant);
+        bytes = excess(bytes, tenant->left);
+    }
+    return bytes;
+}
+
+CUresult hook_memory_info(memory_info_call *pass_on, size_t *free_bytes, size_t *total_bytes) {
+    CUresult result = pass_on(free_bytes, total_bytes);
+    const struct context *context = result ? NULL : working_context();
+    struct account *account = context ? limited_account(TENURE_DEVICE, context->device) : NULL;
+    if (!account)
+        return result;
+    gauges_read();
+    lock_acquire(&account->lock);
+    uint64_t limit = pool_limit(account);
+    uint64_t idle = idle_bytes(account);
+    uint64_t used = excess(account->counts[COUNT_RESERVED] - account->counts[COUNT_LOST], idle);
+    lock_release(&account->lock);
+    if (total_bytes)
+        *total_bytes = smaller(*total_bytes, limit);
+    if (free_bytes)
+        *free_bytes = smaller(*free_bytes + idle, excess(limit, used));
+    return result;
+}

@@ -1,0 +1,60 @@
+#include "intercept/pledge.h"
+
+#include "growth/source.h"
+#include "intercept/surplus.h"
+
+struct account *limited_account(tenure_kind kind, int device) {
+    struct account *account;
+    const struct backing *backing;
+    if (device < 0 || device >= MAX_DEVICES || account_open(kind, device, &account) != TENURE_OK)
+        return NULL;
+    source_open(account, 0, device, &backing);
+    return account;
+}
+
+/* Returns the bytes that are missing, or takes them. Growth counts its pages only once it has them,
+ * and so is kept out. */
+static size_t try_pledge(struct pledge *pledge, size_t *idle) {
+    struct account *account = pledge->account;
+    lock_acquire(&account->growth);
+    lock_acquire(&account->lock);
+    size_t missing = excess(pledge->bytes, pool_allowance(account));
+    if (!missing)
+        account_raise(account, COUNT_PLEDGED, pledge->pledged = pledge->bytes);
+    tenure_stats stats = account_read(account);
+    *idle = stats.cached_bytes + stats.waiting_bytes;
+    lock_release(&account->lock);
+    lock_release(&account->growth);
+    return missing;
+}
+
+bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes) {
+    *pledge = (struct pledge){.account = limited_account(kind, device), .bytes = bytes};
+    if (!pledge->account || !bytes || pool_limit(pledge->account) == NO_LIMIT)
+        return true;
+    size_t idle;
+    size_t missing = try_pledge(pledge, &idle);
+    for (enum need need = ALL_THAT_IS_READY; missing && missing <= idle && need <= WORTH_A_WAIT;
+         need++) {
+        give_back(pledge->account, missing, need);
+        missing = try_pledge(pledge, &idle);
+    }
+    return !missing;
+}
+
+bool pledge_retry(struct pledge *pledge, CUresult result) {
+    static const enum need ladder[] = {ALL_THAT_IS_READY, WORTH_A_WAIT};
+    while (result == CUDA_ERROR_OUT_OF_MEMORY && pledge->account &&
+           pledge->tries < COUNT_OF(ladder))
+        if (give_back(pledge->account, SIZE_MAX, ladder[pledge->tries++]))
+            return true;
+    return false;
+}
+
+void pledge_close(struct pledge *pledge) {
+    if (!pledge->pledged)
+        return;
+    lock_acquire(&pledge->account->lock);
+    account_lower(pledge->account, COUNT_PLEDGED, pledge->pledged);
+    lock_release(&pledge->account->lock);
+}

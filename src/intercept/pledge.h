@@ -1,0 +1,34 @@
+/* Room on the card, or under the limit, for memory that the program gets from the driver itself.
+ * No lock is held.
+ *
+ *     if (!pledge_open(&pledge, kind, device, bytes))
+ *         return CUDA_ERROR_OUT_OF_MEMORY;
+ *     do
+ *         result = pass_on(...);
+ *     while (pledge_retry(&pledge, result));
+ *     ... count it ...
+ *     pledge_close(&pledge);
+ */
+#ifndef TENURE_INTERCEPT_PLEDGE_H
+#define TENURE_INTERCEPT_PLEDGE_H
+
+#include "ledger/account.h"
+
+struct pledge {
+    struct account *account; /* NULL if there is none to be had */
+    size_t bytes, pledged;
+    unsigned tries;
+};
+
+/* An account whose limit is known, or NULL. */
+struct account *limited_account(tenure_kind kind, int device);
+
+/* Sets the bytes aside under the limit, or fails. */
+bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
+
+/* If the driver has run out of memory, gives it some more and says whether to try again. */
+bool pledge_retry(struct pledge *pledge, CUresult result);
+
+void pledge_close(struct pledge *pledge);
+
+#endif

@@ -1,0 +1,63 @@
+#include "core.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CORE_NAME "libtenure.so.0"
+
+_Atomic(const struct hooks *) attached_hooks;
+static _Atomic bool given_up;
+
+void *tenure_stand_in_driver(void) {
+    static _Atomic(void *) driver;
+    if (!driver)
+        driver = dlopen("libtenure_driver.so", RTLD_NOW | RTLD_NOLOAD);
+    return driver;
+}
+
+/* The stand-in is loaded through a link, and the core lies beside the file itself. */
+static void *open_core(void) {
+    void *core = dlopen(CORE_NAME, RTLD_NOW | RTLD_NOLOAD);
+    char own[PATH_MAX];
+    char path[PATH_MAX + sizeof CORE_NAME];
+    Dl_info info;
+    if (core || !dladdr(CORE_NAME, &info) || !realpath(info.dli_fname, own))
+        return core;
+    (void)snprintf(path, sizeof path, "%.*s/" CORE_NAME, (int)(strrchr(own, '/') - own), own);
+    return dlopen(path, RTLD_NOW);
+}
+
+static bool driver_is_initialised(void) {
+    CUresult (*count_devices)(int *) = dlsym(tenure_stand_in_driver(), "cuDeviceGetCount");
+    int count;
+    return count_devices && count_devices(&count) == CUDA_SUCCESS;
+}
+
+/* The driver refuses a forked child's calls, and has the right errors for them. */
+static void after_fork_in_child(void) {
+    attached_hooks = NULL;
+    given_up = true;
+}
+
+const struct hooks *core_attach(void) {
+    if (given_up || !driver_is_initialised())
+        return NULL;
+    void *core = open_core();
+    attach_call *attach = core ? dlsym(core, "tenure_attach_stand_in") : NULL;
+    const struct hooks *hooks = attach && !pthread_atfork(NULL, NULL, after_fork_in_child)
+                                    ? attach(HOOKS_LAYOUT, tenure_stand_in_driver())
+                                    : NULL;
+    if (hooks)
+        attached_hooks = hooks;
+    else if (!atomic_exchange(&given_up, true) && !attach)
+        (void)fprintf(stderr,
+                      "tenure: the program's calls go straight to the driver, since " CORE_NAME
+                      " %s\n",
+                      core ? "is of an earlier release than the command" : "cannot be loaded");
+    return hooks;
+}

@@ -1,0 +1,94 @@
+/* The stand-in's own symbols. Each hands its call to the core, with the driver's function of the
+ * same name. Any other symbol is found in the driver, which this library depends on. */
+#include "core.h"
+
+#include <dlfcn.h>
+
+#define ENTRY_NUMBER(hook, symbol, parameters, arguments) ENTRY_##symbol,
+enum entry {
+    HOOKS(ENTRY_NUMBER, ENTRY_NUMBER) VARIANTS(ENTRY_NUMBER, ENTRY_NUMBER) ENTRY_cuCtxSynchronize,
+    ENTRY_cuGetProcAddress,
+    ENTRY_cuGetProcAddress_v2,
+    ENTRY_COUNT
+};
+
+static _Atomic(void *) drivers_own[ENTRY_COUNT];
+static _Atomic _Bool resolved;
+static void resolve_all(void);
+
+/* NULL if the driver is too old to have it. */
+static inline void *original(enum entry entry) {
+    if (!atomic_load_explicit(&resolved, memory_order_acquire))
+        resolve_all();
+    return atomic_load_explicit(&drivers_own[entry], memory_order_relaxed);
+}
+
+static CUstream stream_or_default(CUstream stream) {
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}
+
+/* cuda.h renames many of these symbols, so the functions get their names from the assembler. */
+#define DEFINE(hook, entry, name, number, parameters, arguments, ...)                              \
+    EXPORTED CUresult entry parameters __asm__(name);                                              \
+    CUresult entry parameters {                                                                    \
+        hook##_call *pass_on = original(number);                                                   \
+        if (!pass_on)                                                                              \
+            return CUDA_ERROR_NOT_SUPPORTED;                                                       \
+        const struct hooks *hooks = core_hooks();                                                  \
+        return hooks ? hooks->hook(__VA_ARGS__) : pass_on arguments;                               \
+    }
+#define DEFINE_HOOK(hook, symbol, parameters, arguments)                                           \
+    DEFINE(hook, entry_##symbol, #symbol, ENTRY_##symbol, parameters, arguments, pass_on,          \
+           SPREAD arguments)
+#define DEFINE_ASKING(hook, symbol, parameters, arguments)                                         \
+    DEFINE(hook, entry_##symbol, #symbol, ENTRY_##symbol, parameters, arguments, pass_on,          \
+           __builtin_return_address(0), SPREAD arguments)
+
+HOOKS(DEFINE_HOOK, DEFINE_ASKING)
+VARIANTS(DEFINE_HOOK, DEFINE_ASKING)
+DEFINE(current_synchronize, entry_cuCtxSynchronize, "cuCtxSynchronize", ENTRY_cuCtxSynchronize,
+       (void), (), pass_on)
+
+typedef CUresult find_call(const char *name, void **function, int version, cuuint64_t flags);
+typedef CUresult find_call_v2(const char *name, void **function, int version, cuuint64_t flags,
+                              CUdriverProcAddressQueryResult *status);
+EXPORTED find_call entry_cuGetProcAddress __asm__("cuGetProcAddress");
+EXPORTED find_call_v2 entry_cuGetProcAddress_v2 __asm__("cuGetProcAddress_v2");
+
+static const struct {
+    const char *symbol;
+    void *function;
+} entries[ENTRY_COUNT] = {
+#define DESCRIBE(hook, symbol, parameters, arguments) [ENTRY_##symbol] = {#symbol, entry_##symbol},
+    HOOKS(DESCRIBE, DESCRIBE) VARIANTS(DESCRIBE, DESCRIBE) DESCRIBE(, cuCtxSynchronize, , )
+        DESCRIBE(, cuGetProcAddress, , ) DESCRIBE(, cuGetProcAddress_v2, , )};
+
+static void resolve_all(void) {
+    for (int entry = 0; entry < ENTRY_COUNT; entry++)
+        drivers_own[entry] = dlsym(tenure_stand_in_driver(), entries[entry].symbol);
+    dlerror(); /* a symbol that an older driver lacks is not the program's error */
+    resolved = 1;
+}
+
+/* The driver answers with the address of one of its symbols, which says what the signature is. */
+static CUresult swap(CUresult result, void **function) {
+    for (int entry = 0; !result && function && *function && entry < ENTRY_COUNT; entry++) {
+        if (*function == original((enum entry)entry)) {
+            *function = entries[entry].function;
+            break;
+        }
+    }
+    return result;
+}
+
+CUresult entry_cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags) {
+    find_call *find = original(ENTRY_cuGetProcAddress);
+    return find ? swap(find(name, function, version, flags), function) : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult entry_cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+                                   CUdriverProcAddressQueryResult *status) {
+    find_call_v2 *find = original(ENTRY_cuGetProcAddress_v2);
+    return find ? swap(find(name, function, version, flags, status), function)
+                : CUDA_ERROR_NOT_SUPPORTED;
+}
