@@ -383,10 +383,12 @@ tenure_status tenure_owner_destroy(tenure_owner owner, tenure_stream stream);
  * streams that they never name. So a block with TENURE_AS_TENANT, once freed, stays its owner's:
  *
  *   - Device memory is reused only on the stream that allocated it, and pinned and managed memory
- *     on any, for sizes that round up to the same power of two. That waits for the declared uses,
- * and for nothing else.
+ *     on any, for sizes that round up to the same power of two. That waits for the declared
+ *     uses, and for nothing else.
  *   - A block that was allocated on the unknown stream is not reused at all.
- *   - One that is allocated and freed within a capture is its graph's, as any caller's would be.
+ *   - Device memory that is allocated and freed within a capture serves that capture and later
+ *     ones on the same stream, so those graphs must not run at once. Nothing else gets it until
+ *     all that had it have ended. Other kinds are their graph's, as any caller's would be.
  *
  * It passes to others, or back to the driver, only after a wait for all work on the device. That
  * wait breaks no capture, and happens when memory runs out, in tenure_trim() and in the two calls

@@ -5,6 +5,7 @@
 #include "pool/run.h"
 #include "pool/usage.h"
 #include "pool/view.h"
+#include "reuse/plot.h"
 
 void attempt_grant_block(struct lane *lane, struct block *block, struct request *request,
                          const struct context *context, fence_id fences) {
@@ -33,7 +34,19 @@ static void grant(struct attempt *attempt, struct lane *own, struct block *block
     attempt->admitted = 0;
 }
 
+/* The lane with the plots of the attempt's stream, or NULL. */
+static struct lane *find_plots(const struct attempt *attempt, const struct lane *own) {
+    if (!attempt->for_graphs || !own->timeline)
+        return NULL;
+    struct timeline *timeline = &attempt->for_graphs->timeline;
+    return attempt_is_capturing(attempt) ? lane_for(own->pool, timeline)
+                                         : lane_find(own->pool, timeline);
+}
+
 void attempt_grant(struct attempt *attempt, struct lane *own, struct block *block) {
+    struct lane *plots = attempt_is_capturing(attempt) ? find_plots(attempt, own) : NULL;
+    if (plots)
+        plot_create(plots, own, block, &attempt->fences);
     if (block->size > attempt->request->size)
         run_begin(own, block, attempt->request->size);
     grant(attempt, own, block);
@@ -116,6 +129,18 @@ static struct block *take_idle(struct lane *own, const struct attempt *attempt,
     return block ? block : take_across_blocks(own, attempt, effort);
 }
 
+static struct block *take_from_plots(struct attempt *attempt, struct lane *own) {
+    struct lane *plots = find_plots(attempt, own);
+    if (!plots)
+        return NULL;
+    struct block *block = attempt_is_capturing(attempt)
+                              ? plots_take(plots, own, attempt->request, &attempt->fences)
+                              : NULL;
+    if (!block)
+        plots_yield(plots, own, attempt->sought.size);
+    return block;
+}
+
 bool attempt_take(struct attempt *attempt, struct pool *pool, enum effort effort) {
     assert(lock_is_held(&pool->account->lock));
     if (attempt->lease && !lane_for(pool, &attempt->lease->timeline))
@@ -123,7 +148,7 @@ bool attempt_take(struct attempt *attempt, struct pool *pool, enum effort effort
     struct lane *own = attempt_lane(attempt, pool);
     struct block *block =
         run_suits(own, attempt->request->size) ? run_take(own, attempt->request) : NULL;
-    if (block) {
+    if (block || (block = take_from_plots(attempt, own))) {
         grant(attempt, own, block);
         return true;
     }

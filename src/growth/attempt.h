@@ -10,15 +10,16 @@ struct attempt {
     struct request *request;
     struct request sought; /* the same, or as much more as a run that is due takes */
     struct pool *pool;
-    struct lease *lease;     /* that the block returns to, if it is a tenant's */
-    size_t admitted;         /* see tenant_admit() */
-    size_t clean_bytes;      /* of the pool, at the last attempt_lane() */
-    bool waited;             /* for tenants' blocks */
-    bool unbound;            /* it may reserve more than its tenant's limit */
-    struct context *context; /* that the block is for; may be NULL for host memory */
-    struct stream stream;    /* without a timeline if there is no context */
-    bool ordered;            /* the stream's order protects the block, so its lane may serve it */
-    fence_id fences;         /* that the block starts with */
+    struct lease *lease;      /* that the block returns to, if it is a tenant's */
+    struct lease *for_graphs; /* that goes with it, if its plots may serve the request */
+    size_t admitted;          /* see tenant_admit() */
+    size_t clean_bytes;       /* of the pool, at the last attempt_lane() */
+    bool waited;              /* for tenants' blocks */
+    bool unbound;             /* it may reserve more than its tenant's limit */
+    struct context *context;  /* that the block is for; may be NULL for host memory */
+    struct stream stream;     /* without a timeline if there is no context */
+    bool ordered;             /* the stream's order protects the block, so its lane may serve it */
+    fence_id fences;          /* that the block starts with */
 };
 
 static inline bool attempt_is_capturing(const struct attempt *attempt) {

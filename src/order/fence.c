@@ -83,6 +83,16 @@ void fences_replace_first(fence_id *list, struct timeline *timeline, uint64_t ti
     append(list, id);
 }
 
+uint64_t fences_remove(fence_id *list, const struct timeline *timeline) {
+    while (*list && fence_at(*list)->timeline != timeline)
+        list = &fence_at(*list)->next;
+    if (!*list)
+        return 0;
+    uint64_t ticket = fence_at(*list)->ticket;
+    drop(list);
+    return ticket;
+}
+
 void fences_fix(fence_id list) {
     for (; list; list = fence_at(list)->next)
         if (fence_at(list)->ticket == TICKET_AT_FREE)

@@ -33,6 +33,9 @@ void fences_merge(fence_id *list, fence_id more);
 /* Replaces the first fence by one at the end, for a stream that has been made to wait for it. */
 void fences_replace_first(fence_id *list, struct timeline *timeline, uint64_t ticket);
 
+/* Drops the fence on the timeline, and returns its ticket; zero if there is none. */
+uint64_t fences_remove(fence_id *list, const struct timeline *timeline);
+
 /* Gives each TICKET_AT_FREE its value. */
 void fences_fix(fence_id list);
 

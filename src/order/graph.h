@@ -8,7 +8,8 @@
 
 #include "order/timeline.h"
 
-/* Forked children and the quarantine borrow the type, but have no context and bring no news. */
+/* Forked children, the quarantine and plots borrow the type, but have no context and bring no news.
+ */
 static inline bool graph_is_captured(const struct timeline *timeline) {
     return timeline_type(timeline) == TIMELINE_GRAPH && load_relaxed(&timeline->context);
 }

@@ -44,8 +44,9 @@ struct lane *lane_create(struct pool *pool, struct timeline *timeline) {
     if (timeline) {
         const struct lease *lease = lease_of(timeline);
         lane->tenant = lease ? lease->tenant : NULL;
-        lane->has_area =
-            lease && (pool->size != POOL_SMALL || lease->elders < LEASES_WITH_SMALL_PAGES);
+        lane->has_plots = lease && lease->is_for_graphs;
+        lane->has_area = lease && !lane->has_plots &&
+                         (pool->size != POOL_SMALL || lease->elders < LEASES_WITH_SMALL_PAGES);
         lane->reuses = lease ? lease->reuses : on_device;
         if (!lease || (on_device && lease->reuses))
             lane->largest_cached = on_device ? SMALL_BYTES : LARGEST_CACHED_PINNED;
@@ -85,4 +86,9 @@ void lane_show(struct lane *lane, bool small) {
 bool lane_waits_for_graph(const struct lane *lane) {
     return timeline_type(lane->timeline) == TIMELINE_GRAPH &&
            !timeline_finished(lane->timeline, timeline_latest(lane->timeline));
+}
+
+size_t lane_held_bytes(const struct lane *lane) {
+    bool held = !lane->reuses || lane_waits_for_graph(lane);
+    return held ? lane_idle_bytes(lane) - lane->spent_bytes : 0;
 }

@@ -47,8 +47,9 @@ struct lane {
     uint32_t largest_cached; /* zero if it caches nothing */
     bool reuses; /* its idle blocks serve it at once; else they wait for their tickets */
     bool has_runs;
-    bool has_area; /* and gets new pages for itself */
-    bool mortal;   /* its pool's memory dies with its context */
+    bool has_area;  /* and gets new pages for itself */
+    bool has_plots; /* its idle blocks are pieces of plots, and their tickets say of which */
+    bool mortal;    /* its pool's memory dies with its context */
 
     /* Under the tally's lock. */
     struct tally tally;
@@ -63,6 +64,11 @@ struct lane {
     uint64_t overdue; /* see waiting_note_overdue() */
     struct area area; /* the clean lane's serves those that have none */
     size_t run_bytes;
+    /* These belong to reuse/plot.h: two for a lane that has plots, and two for a graph's. */
+    size_t spent_bytes;
+    block_id parked;
+    uint32_t holds;
+    uint64_t held_until;
     struct bins idle;
     block_id runs[RUN_BINS]; /* see pool/run.h */
 };
@@ -135,5 +141,8 @@ struct lane *lane_after(const struct pool *pool, const struct lane *lane);
 void lane_show(struct lane *lane, bool small);
 
 bool lane_waits_for_graph(const struct lane *lane);
+
+/* Its idle bytes that no allocation outside a capture can get. The cache must stand still. */
+size_t lane_held_bytes(const struct lane *lane);
 
 #endif

@@ -13,7 +13,7 @@ static uint64_t terms_ended;
 struct terms {
     CUcontext context;
     uintptr_t handle;
-    bool reuses;
+    bool reuses, is_for_graphs;
 };
 
 /* A stream orders nothing on another device, and nothing for the CPU. The libraries' pinned pools
@@ -26,13 +26,14 @@ static struct terms terms_for(const struct account *account, const struct stream
     if (account->kind != TENURE_DEVICE)
         return (struct terms){.handle = log2_floor(2 * bytes - 1), .reuses = true};
     bool per_thread = stream->handle == CU_STREAM_PER_THREAD;
-    return (struct terms){stream->context->handle,
-                          per_thread ? this_thread() : (uintptr_t)stream->handle, true};
+    return (struct terms){.context = stream->context->handle,
+                          .handle = per_thread ? this_thread() : (uintptr_t)stream->handle,
+                          .reuses = true};
 }
 
 static struct lease *next_with(struct lease *lease, struct terms terms) {
     while (lease && (lease->context != terms.context || lease->handle != terms.handle ||
-                     lease->reuses != terms.reuses))
+                     lease->reuses != terms.reuses || lease->is_for_graphs))
         lease = lease->next;
     return lease;
 }
@@ -51,10 +52,11 @@ static struct lease *add(struct tenant *tenant, struct terms terms) {
         .tenant = tenant,
         .owner = tenant->owner,
         .next = last,
-        .elders = last ? last->elders + 1 : 0,
+        .elders = last ? last->elders + !terms.is_for_graphs : 0,
         .context = terms.context,
         .handle = terms.handle,
-        .reuses = terms.reuses};
+        .reuses = terms.reuses,
+        .is_for_graphs = terms.is_for_graphs};
     store_release(&tenant->leases, lease);
     return lease;
 }
@@ -105,6 +107,28 @@ tenure_status lease_open(struct tenant *tenant, const struct stream *stream, siz
         *lease = add(tenant, terms);
     lock_release(&leases_lock);
     return *lease ? TENURE_OK : fail_bookkeeping();
+}
+
+/* A branch that follows nothing of the handle's last one has a new timeline: see order/frontier.h.
+ * It could run beside the work on that one's temporaries. */
+static bool admits(struct lease *for_graphs, const struct stream *stream) {
+    uint64_t id = atomic_load(&stream->timeline->capture.id);
+    if (!load_relaxed(&for_graphs->stream_key) || for_graphs->capture_id != id) {
+        for_graphs->capture_id = id;
+        store_relaxed(&for_graphs->stream_key, stream->key);
+    }
+    return load_relaxed(&for_graphs->stream_key) == stream->key;
+}
+
+struct lease *lease_open_for_graphs(struct lease *lease, const struct stream *stream) {
+    assert(stream->is == STREAM_CAPTURING);
+    lock_acquire(&leases_lock);
+    struct lease *for_graphs = load_relaxed(&lease->for_graphs);
+    if (!for_graphs && (for_graphs = add(lease->tenant, (struct terms){.is_for_graphs = true})))
+        store_release(&lease->for_graphs, for_graphs);
+    bool admitted = for_graphs && admits(for_graphs, stream);
+    lock_release(&leases_lock);
+    return admitted ? for_graphs : NULL;
 }
 
 enum hand { EPOCH, FINISHED };

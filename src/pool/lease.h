@@ -4,7 +4,10 @@
  * work on the device, and no poll finishes them: only leases_end_term() does. Leases live for ever.
  *
  * The libraries' pools know a stream by its handle, so a program that makes a stream for each step
- * reuses its memory as the driver reuses the handle. A lease passes on in the same way. */
+ * reuses its memory as the driver reuses the handle. A lease passes on in the same way.
+ *
+ * Once a tenant has captured on the stream, the lease has a second one for graphs. No block is
+ * allocated under that: its lanes keep the memory that those graphs share (reuse/plot.h). */
 #ifndef TENURE_POOL_LEASE_H
 #define TENURE_POOL_LEASE_H
 
@@ -23,10 +26,14 @@ struct lease {
         handle; /* or a number for the thread whose own stream it is, or for a class of sizes */
     unsigned elders; /* the tenant's leases from before it */
     bool reuses;     /* else its blocks wait to be reclaimed */
+    bool is_for_graphs;
+
+    _Atomic(struct lease *) for_graphs; /* set once */
 
     /* The stream that has the handle now. They change under the lock in pool/lease.c. */
     _Atomic uint64_t stream_key;
     struct timeline *stream_timeline;
+    uint64_t capture_id; /* in a lease for graphs, whose `stream_key` is the capturing stream's */
 };
 
 static inline struct lease *lease_of(struct timeline *timeline) {
@@ -51,6 +58,10 @@ static inline struct lease *lease_recall(const struct stream *stream, tenure_own
 /* The lease for an allocation on the stream, made if need be. */
 tenure_status lease_open(struct tenant *tenant, const struct stream *stream, size_t bytes,
                          struct lease **lease);
+
+/* The lease for graphs that goes with a lease whose stream is capturing. NULL for lack of memory,
+ * or if the handle may have passed to another branch of the same capture. */
+struct lease *lease_open_for_graphs(struct lease *lease, const struct stream *stream);
 
 /* Waits for all work that can reach the account's memory, and finishes the tickets that the tenant
  * (every one, given NULL) had been handed before. Fails if the driver does. */

@@ -9,10 +9,9 @@ static tenure_stats read_stats(struct account *account) {
     tenure_stats stats = account_read(account);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
         for (struct lane *lane = lane_after(pool, NULL); lane; lane = lane_after(pool, lane)) {
-            if (!lane->reuses || lane_waits_for_graph(lane)) {
-                stats.cached_bytes -= lane_idle_bytes(lane);
-                stats.waiting_bytes += lane_idle_bytes(lane);
-            }
+            size_t held = lane_held_bytes(lane);
+            stats.cached_bytes -= held;
+            stats.waiting_bytes += held;
         }
     }
     return stats;
@@ -99,13 +98,22 @@ static uint64_t count_idle_blocks(const struct tenant *tenant) {
     return count;
 }
 
+static uint64_t count_bytes_of_graphs(const struct tenant *tenant) {
+    uint64_t bytes = 0;
+    for (struct pool *pool = pool_first(tenant->account); pool; pool = pool_next(pool))
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+            if (lane->tenant == tenant && lane->has_plots)
+                bytes += lane_held_bytes(lane);
+    return bytes;
+}
+
 tenure_tenant_info tenant_read(struct tenant *tenant) {
     lock_acquire(&tenant->account->lock);
     uint64_t reserved = tenant_count(tenant);
     tenure_tenant_info info = {.size = sizeof info,
                                .used_bytes = owner_used_bytes(tenant->owner, tenant->account),
                                .idle_blocks = count_idle_blocks(tenant),
-                               .waiting_bytes = tenant->away,
+                               .waiting_bytes = tenant->away + count_bytes_of_graphs(tenant),
                                .reserved_bytes = reserved,
                                .peak_reserved_bytes = tenant->peak_reserved,
                                .growths = tenant->growths,

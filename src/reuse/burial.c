@@ -4,6 +4,7 @@
 #include "pool/cache.h"
 #include "pool/region.h"
 #include "reuse/loan.h"
+#include "reuse/plot.h"
 
 static struct block *first_block(const struct region *region) {
     return span_locate(&region->span, region->range.base);
@@ -14,6 +15,7 @@ static void bury_block(struct region *region, struct block *block) {
     if (block->exported)
         loan_forget(block);
     block->exported = false;
+    plot_forget(block);
     if (block->state == BLOCK_TAKEN) {
         index_remove(&account->index, block);
         store_relaxed(&block->claimant, 0);

@@ -4,6 +4,7 @@
 #include "pool/cache.h"
 #include "pool/region.h"
 #include "pool/run.h"
+#include "reuse/plot.h"
 #include "reuse/waiting.h"
 
 static bool concerns(const struct tenant *asked, const struct lane *lane) {
@@ -12,6 +13,8 @@ static bool concerns(const struct tenant *asked, const struct lane *lane) {
 
 /* Brings all of their idle bytes into the bins, and says whether they have freed anything. */
 static bool gather(struct account *account, const struct tenant *tenant) {
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_collect_graphs(pool);
     bool any = false;
     lock_acquire(&account->lock);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
@@ -20,7 +23,7 @@ static bool gather(struct account *account, const struct tenant *tenant) {
                 continue;
             cache_flush(lane);
             runs_end(lane);
-            any |= lane->idle.bytes || lane->tenant->away;
+            any |= (lane->has_plots ? lane->spent_bytes : lane->idle.bytes) || lane->tenant->away;
         }
     }
     lock_release(&account->lock);
@@ -46,7 +49,8 @@ static bool spans_a_page(const struct pool *pool, const struct block *block) {
 
 static bool has_idle_page(const struct lane *lane) {
     struct block *block = bins_first(&lane->idle);
-    while (block && !spans_a_page(lane->pool, block))
+    while (block &&
+           ((lane->has_plots && !plot_is_spent(block)) || !spans_a_page(lane->pool, block)))
         block = bins_next(&lane->idle, block);
     return block;
 }

@@ -5,6 +5,7 @@
 #include "pool/cache.h"
 #include "pool/idle.h"
 #include "pool/view.h"
+#include "reuse/plot.h"
 
 /* Bounds that end the chase after other threads' frees. A lane's first round may only bring
  * `oldest` up to date, and each of the timeline's two marks takes another. A pool's round takes a
@@ -52,6 +53,8 @@ void waiting_route(struct pool *pool, struct block *block) {
         come_to_rest(pool->clean, block, 0);
         return;
     }
+    if (plot_receives(block))
+        return;
     const struct fence *first = fence_at(block->fences);
     uint64_t ticket = first->ticket;
     struct lane *lane = lane_for(pool, first->timeline);
@@ -151,14 +154,16 @@ bool waiting_collect_lane(struct lane *lane, enum gather gather, enum reach reac
     return moved_on;
 }
 
-/* A graph's ticket needs no poll. */
+/* A graph's ticket needs no poll. Its plots come first, so that their temporaries are clean before
+ * a result returns that would leave them spent. */
 static void collect_graph(struct lane *lane) {
     uint64_t finished = load_acquire(&lane->timeline->finished);
+    plots_leave(lane);
     if (lane->oldest <= finished)
         hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
 }
 
-static void collect_ended_graphs(struct pool *pool) {
+void waiting_collect_graphs(struct pool *pool) {
     lock_acquire(&pool->account->lock);
     uint64_t ended = pool->graph_lanes ? graphs_ended() : pool->graphs_seen;
     for (struct timeline *graph;
@@ -177,7 +182,7 @@ static void collect_ended_graphs(struct pool *pool) {
 
 void waiting_collect(struct pool *pool, enum gather gather, const struct lane *spared,
                      enum reach reach) {
-    collect_ended_graphs(pool);
+    waiting_collect_graphs(pool);
     bool moved_on = true;
     for (int round = 0; moved_on && round < POOL_ROUNDS; round++) {
         moved_on = false;
@@ -189,10 +194,14 @@ void waiting_collect(struct pool *pool, enum gather gather, const struct lane *s
 void waiting_clean_finished(struct lane *lane) {
     uint64_t finished = load_acquire(&lane->timeline->finished);
     lock_acquire(&lane->account->lock);
-    size_t idle = lane->idle.bytes;
-    hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
-    if (lane->tenant)
-        lane->tenant->left += excess(idle, lane->idle.bytes);
+    if (lane->has_plots) {
+        plots_clean_finished(lane);
+    } else {
+        size_t idle = lane->idle.bytes;
+        hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
+        if (lane->tenant)
+            lane->tenant->left += excess(idle, lane->idle.bytes);
+    }
     lock_release(&lane->account->lock);
 }
 

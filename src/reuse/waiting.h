@@ -31,6 +31,9 @@ bool waiting_collect_lane(struct lane *lane, enum gather gather, enum reach reac
 void waiting_collect(struct pool *pool, enum gather gather, const struct lane *spared,
                      enum reach reach);
 
+/* The same only for the graphs that have ended. It calls no driver. */
+void waiting_collect_graphs(struct pool *pool);
+
 /* Makes the idle blocks clean whose tickets are known to have finished. Those of a tenant's lane
  * leave it in no other way. */
 void waiting_clean_finished(struct lane *lane);

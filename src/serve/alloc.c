@@ -10,6 +10,7 @@
 #include "pool/usage.h"
 #include "reuse/burial.h"
 #include "reuse/children.h"
+#include "reuse/plot.h"
 #include "reuse/waiting.h"
 #include "serve/out_of_memory.h"
 #include "serve/pinned.h"
@@ -57,6 +58,8 @@ static tenure_status join_capture(struct attempt *attempt) {
     /* What an earlier graph left in this lane must not merge with the new graph's blocks. */
     lock_acquire(&attempt->pool->account->lock);
     struct lane *lane = lane_for(attempt->pool, graph);
+    if (lane)
+        plots_leave(lane);
     lock_release(&attempt->pool->account->lock);
     if (lane)
         waiting_collect_lane(lane, IDLE_BLOCKS_TOO, STREAMS_ONLY);
@@ -69,8 +72,12 @@ static tenure_status join_tenant(struct attempt *attempt) {
     if (status ||
         (status = lease_open(tenant, &attempt->stream, attempt->request->bytes, &attempt->lease)))
         return status;
-    if (!attempt_is_capturing(attempt))
+    if (!attempt_is_capturing(attempt)) {
         attempt->ordered = attempt->lease->reuses;
+        attempt->for_graphs = load_acquire(&attempt->lease->for_graphs);
+    } else if (attempt->ordered) {
+        attempt->for_graphs = lease_open_for_graphs(attempt->lease, &attempt->stream);
+    }
     return TENURE_OK;
 }
 

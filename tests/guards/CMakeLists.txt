@@ -3,7 +3,7 @@
 add_library(guard_support STATIC late_write.c meanwhile.c)
 target_link_libraries(guard_support PUBLIC scenario_support)
 
-foreach(program inherited_work handle_heirs)
+foreach(program inherited_work handle_heirs shared_plots)
   tenure_add_test(${program} LIBRARIES guard_support)
 endforeach()
 

@@ -210,6 +210,81 @@ GUARDS = (
         "handle_heirs.heir_gets_the_blocks_though_a_busy_stream_has_the_old_timeline",
         "== block is false",
     ),
+    # The memory that a tenant's graphs share.
+    Guard(
+        "reuse/plot.c",
+        "if (plot->users) return;",
+        "",
+        "shared_plots.array_avoids_a_temporary_until_its_last_graph_ends",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "if (own->tenant) return !plot->users;",
+        "if (own->tenant) return true;",
+        "shared_plots.array_avoids_a_temporary_until_its_last_graph_ends",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "|| !may_yield(plot, own)",
+        "",
+        "shared_plots.array_avoids_a_stitched_temporary_until_its_last_graph_ends",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "plot_is_spent(piece) &&",
+        "",
+        "shared_plots.settling_leaves_a_living_graphs_temporary",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "&& is_quiet(plot))",
+        ")",
+        "shared_plots.wait_covers_no_result_that_is_dropped_later",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "plot->users == 1 &&",
+        "",
+        "shared_plots.larger_result_avoids_a_temporary_that_its_graph_shares",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "plot->last_user == load_relaxed(&own->timeline->key) &&",
+        "",
+        "shared_plots.larger_result_avoids_an_earlier_graphs_temporaries",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "is_quiet(plot) ? clean_pieces(plot) : 0",
+        "clean_pieces(plot)",
+        "shared_plots.dropped_result_stays_with_its_stream",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "is_quiet(plot) ? plot->lane->pool->clean : lane_of(block)",
+        "plot->lane->pool->clean",
+        "shared_plots.dropped_stitched_result_stays_with_its_stream",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "&& is_quiet(plot);",
+        ";",
+        "shared_plots.dropped_result_stays_with_its_stream_after_a_later_graph",
+    ),
+    Guard(
+        "reuse/plot.c",
+        "block->reused = true;",
+        "",
+        "shared_plots.dropped_result_stays_its_graphs_under_check",
+        "waiting_bytes is",
+    ),
+    Guard(
+        "pool/lease.c",
+        "return load_relaxed(&for_graphs->stream_key) == stream->key;",
+        "return true;",
+        "shared_plots.parallel_branch_with_a_reused_handle_gets_other_memory",
+        "temporaries[1] is false",
+    ),
 )
 
 

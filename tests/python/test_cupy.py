@@ -126,6 +126,35 @@ def test_a_graph_keeps_its_temporaries():
         assert all(set(each.get()) == {7} for each in sentinels)
 
 
+@pytest.mark.parametrize("allocator", ["stock", "tenure"])
+def test_graphs_on_one_stream_share_their_temporaries(allocator):
+    cupy = load() if allocator == "tenure" else pytest.importorskip("cupy")
+    graphs = []
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        ones, out = cupy.ones(4 * MIB, "f4"), cupy.zeros(4 * MIB, "f4")
+
+        def step(number):
+            out[...] = (ones * 2 + number) * (ones + 1)
+
+        step(0)
+        stream.synchronize()
+        for number in range(20):
+            stream.begin_capture()
+            step(number)
+            graphs.append(stream.end_capture())
+    others = [cupy.full(4 * MIB, 9, "f4") for _ in range(4)]
+    cupy.cuda.Device().synchronize()
+    # Two arrays, three temporaries outside the graphs and three in them, and the four others.
+    assert cupy.get_default_memory_pool().total_bytes() <= 13 * out.nbytes
+    if allocator == "tenure":
+        assert tenure.stats().reserved_bytes <= 13 * out.nbytes
+    for number, graph in enumerate(graphs):
+        graph.launch(stream)
+        stream.synchronize()
+        assert (out.get() == 2 * (2 + number)).all()
+    assert all((each.get() == 9).all() for each in others)
+
+
 @pytest.mark.parametrize("consumer", ["cupy", "torch", "jax.numpy"])
 def test_views_pass_by_dlpack_and_come_back_by_copy(consumer):
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

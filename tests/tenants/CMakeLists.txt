@@ -10,6 +10,14 @@ foreach(program differential stress)
 endforeach()
 tenure_add_runs(doors VARIANT classic DRIVERS cpu ENVIRONMENT ${classic} CASES "grows|trim_waits")
 
+tenure_add_program(captures LIBRARIES host_support)
+tenure_add_runs(captures VARIANT promised ARGUMENT promised)
+foreach(stream plain per_thread)
+  tenure_add_runs(captures VARIANT ${stream} ARGUMENT ${stream} CASES "^(twenty|side|generated)")
+endforeach()
+tenure_add_runs(captures VARIANT classic ARGUMENT plain DRIVERS cpu ENVIRONMENT ${classic}
+                CASES "small_temp|^(thousands|trims|graphs_outlive|captures_begin|generated)")
+
 # The generated programs do go wrong on plain stream-ordered allocations.
 add_test(NAME cpu.differential.without_tenants
          COMMAND ./test_differential programs_give_the_stock_pools_results without_tenants)
