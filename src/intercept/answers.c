@@ -1,9 +1,10 @@
 /* The hooks on questions about addresses. The driver knows Tenure's pages and slabs, so it is asked
  * first, and what it says of those is then replaced by what holds for the block. */
+#include "base/map.h"
 #include "intercept/alloc.h"
 #include "intercept/attach.h"
+#include "intercept/counted.h"
 #include "intercept/default_pool.h"
-#include "intercept/known.h"
 
 #include <string.h>
 
@@ -12,6 +13,27 @@
 
 static bool is_block(const struct known *known) {
     return (known->is == IN_A_BLOCK && !known->in_classic_slab) || known->is == IMPORTED;
+}
+
+/* The generations of the blocks that have been made synchronous, by address; under counted_lock().
+ */
+static struct map synchronous;
+
+static bool is_synchronous(const struct known *block) {
+    counted_lock();
+    const uint64_t *generation = map_find(&synchronous, block->start);
+    bool is = generation && *generation == block->generation;
+    counted_unlock();
+    return is;
+}
+
+static CUresult note_synchronous(const struct known *block, bool is) {
+    counted_lock();
+    uint64_t *generation = map_add(&synchronous, block->start);
+    if (generation)
+        *generation = is ? block->generation : ANY_GENERATION;
+    counted_unlock();
+    return generation ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 #define ANSWER(type, answer) (memcpy(value, &(type){answer}, sizeof(type)), true)
@@ -40,6 +62,8 @@ static bool answer(void *value, CUpointer_attribute attribute, const struct know
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return ANSWER(uintptr_t, (uintptr_t)(has_context ? block->context->handle : NULL));
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return ANSWER(unsigned, is_synchronous(block));
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         return ANSWER(unsigned long long, block->generation);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
@@ -51,23 +75,6 @@ static bool answer(void *value, CUpointer_attribute attribute, const struct know
     }
 }
 
-/* Mapped pages have no such setting, but a context has one for all of its memory. */
-static bool context_syncs(const struct known *block) {
-    unsigned flags = 0;
-    struct context_scope scope;
-    if (block->context && cuda.context_flags && context_enter(block->context, &scope)) {
-        cuda.context_flags(&flags);
-        context_leave(&scope);
-    }
-    return flags & CU_CTX_SYNC_MEMOPS;
-}
-
-static void correct(void *value, CUpointer_attribute attribute, const struct known *block) {
-    if (!answer(value, attribute, block) && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS &&
-        context_syncs(block))
-        (void)ANSWER(unsigned, 1);
-}
-
 CUresult hook_attribute(attribute_call *pass_on, void *value, CUpointer_attribute attribute,
                         CUdeviceptr address) {
     struct known known = known_at(address);
@@ -75,7 +82,7 @@ CUresult hook_attribute(attribute_call *pass_on, void *value, CUpointer_attribut
     if (!value || !is_block(&known))
         return result;
     if (!result)
-        correct(value, attribute, &known);
+        answer(value, attribute, &known);
     /* The driver may have no answer for a page where it has one for a block of its own. */
     else if (result == CUDA_ERROR_INVALID_VALUE && answer(value, attribute, &known))
         result = CUDA_SUCCESS;
@@ -89,7 +96,20 @@ CUresult hook_attributes(attributes_call *pass_on, unsigned count, CUpointer_att
         pass_on(count, attributes, values, known_is_unused(&known) ? NOWHERE : address);
     for (unsigned i = 0; !result && is_block(&known) && i < count; i++)
         if (values[i])
-            correct(values[i], attributes[i], &known);
+            answer(values[i], attributes[i], &known);
+    return result;
+}
+
+/* Mapped pages have no such setting, but a context has one for all of its memory. */
+static CUresult make_context_synchronous(struct context *context, CUresult refusal) {
+    struct context_scope scope;
+    if (!cuda.context_set_flags || !context || !context_enter(context, &scope))
+        return refusal;
+    unsigned flags;
+    CUresult result = cuda.context_flags(&flags);
+    if (!result)
+        result = cuda.context_set_flags(flags | CU_CTX_SYNC_MEMOPS);
+    context_leave(&scope);
     return result;
 }
 
@@ -98,19 +118,12 @@ CUresult hook_set_attribute(set_attribute_call *pass_on, const void *value,
     struct known known = known_at(address);
     if (!is_block(&known) || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return pass_on(value, attribute, known_is_unused(&known) ? NOWHERE : address);
-    /* It is never switched off, since the block's neighbours may rely on it. */
-    if (!*(const unsigned *)value)
-        return CUDA_SUCCESS;
-    CUresult result = pass_on(value, attribute, address);
-    struct context_scope scope;
-    if (!result || !cuda.context_set_flags || !known.context ||
-        !context_enter(known.context, &scope))
-        return result;
-    unsigned flags;
-    if (!(result = cuda.context_flags(&flags)))
-        result = cuda.context_set_flags(flags | CU_CTX_SYNC_MEMOPS);
-    context_leave(&scope);
-    return result;
+    /* The driver's setting is never switched off, since the block's neighbours may rely on it. */
+    bool on = *(const unsigned *)value;
+    CUresult result = on ? pass_on(value, attribute, address) : CUDA_SUCCESS;
+    if (result)
+        result = make_context_synchronous(known.context, result);
+    return result ? result : note_synchronous(&known, on);
 }
 
 CUresult hook_address_range(address_range_call *pass_on, CUdeviceptr *start, size_t *bytes,

@@ -24,6 +24,7 @@ static const char mark[16] = "Tenure's token 1";
 /* A handle that is opened again gives the same address, until it has been closed as often. */
 struct opened {
     struct token token;
+    const struct context *context; /* the only one of the process that may open it */
     uintptr_t address;
     uint64_t generation;
     size_t count;
@@ -44,6 +45,10 @@ CUresult hook_ipc_get(ipc_get_call *pass_on, CUipcMemHandle *handle, CUdeviceptr
     if (!handle || known.is != IN_A_BLOCK || known.account->kind != TENURE_DEVICE ||
         known_is_ordered(&known))
         return CUDA_ERROR_INVALID_VALUE;
+    unsigned long long id;
+    CUresult result = cuda.context_id(NULL, &id);
+    if (result)
+        return result;
     struct contents contents;
     tenure_status status = export_block(known.start, known.bytes, &contents.token);
     if (status || (status = server_start(&contents.token.server)))
@@ -130,12 +135,14 @@ CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandl
     if (!*link) {
         struct opened *opened = calloc(1, sizeof *opened);
         if (opened)
-            opened->token = contents.token;
+            *opened = (struct opened){.token = contents.token, .context = context};
         if ((result = opened ? import_for(opened, context) : CUDA_ERROR_OUT_OF_MEMORY))
             free(opened);
         else
             *link = opened;
     }
+    if (!result && (*link)->context != context)
+        result = CUDA_ERROR_INVALID_HANDLE;
     if (!result) {
         (*link)->count++;
         *block = (*link)->address;

@@ -13,3 +13,9 @@ tenure_add_test(driver_current_context SOURCES probes.c)
 tenure_add_test(driver_capture_rules SOURCES probes.c)
 tenure_add_test(cpu_controls DRIVERS cpu)
 tenure_add_test(cpu_pools DRIVERS cpu)
+
+# The stand-in must leave all of that as it is, though Tenure now serves the memory.
+foreach(program symbols contexts streams memory host_memory pools graph_memory pointers sharing captures
+                current_context capture_rules)
+  tenure_add_runs(driver_${program} VARIANT stand_in ENVIRONMENT TENURE_TEST_STAND_IN=1)
+endforeach()

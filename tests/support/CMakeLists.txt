@@ -3,7 +3,7 @@ target_include_directories(test_support PUBLIC "${PROJECT_SOURCE_DIR}/tests"
                            "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(test_support PUBLIC "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
-add_dependencies(test_support tenure_cpu_driver tenure_stand_in)
+add_dependencies(test_support tenure tenure_cpu_driver tenure_stand_in)
 
 option(TENURE_COVERAGE "Count the branches that the library takes, for gcov" OFF)
 if(TENURE_COVERAGE)
