@@ -208,6 +208,19 @@ def test_a_line_that_keeps_growing_is_found(save, temporaries, ending, monkeypat
     assert lines(found["leaks"]) == ([] if ending == "freed before exit" else [(5, 200)])
 
 
+@pytest.mark.parametrize("owner", ["cuBLAS", "XLA", "libtorch", "CUDA driver"])
+def test_what_a_closed_library_keeps_is_a_leak_only_if_it_grows(save, owner):
+    trace = Writer()
+    trace.allocate(1000, 1, owner=owner)
+    for line, other in enumerate(["program", "libmine.so", "torch"], 2):
+        trace.allocate(500 - line, line, owner=other)
+    steps(trace, 20, lambda _: trace.allocate(10, 5, owner=owner))
+    found = facts(save(trace.end()))
+    assert lines(found["leaks"]) == [(2, 498), (3, 497), (4, 496), (5, 200)]
+    assert (found["leaks"][-1]["why"], lines(found["growing"])) == ("kept growing", [(5, 200)])
+    assert found["heaps"][0]["exit"]["libraries"][owner] == 1200
+
+
 @pytest.mark.parametrize("shape", ["warm-up", "weights", "weights, then kernels", "2", "7", "33"])
 def test_start_up_and_sawtooths_are_not_growth(save, shape):
     trace, kept = Writer(), []
@@ -317,6 +330,39 @@ def test_addresses_are_looked_up_only_in_the_same_binary(save, tmp_path):
     assert facts(paths)["leaks"][0]["at"] == {"file": str(source), "line": 2, "function": "leaky"}
     os.utime(binary, (0, 0))
     assert facts(paths)["leaks"][0]["at"]["file"] == f"{binary}+0x0"
+
+
+@pytest.mark.parametrize("inner", ["libcudart_static_0a1b", "cudaMalloc", "__cudaLaunchKernel"])
+def test_the_runtime_and_its_header_within_a_program_are_not_the_users_line(save, tmp_path, inner):
+    compiler, binary = shlex.split(os.getenv("CC", "cc")), tmp_path / "program"
+    (tmp_path / "runtime.c").write_text(f"void {inner}(void) {{}}")
+    (tmp_path / "main.c").write_text(
+        'int main(void) {}\n#line 9 "/opt/cuda/include/cuda_runtime.h"\nvoid wrapper(void) {}'
+    )
+    subprocess.run([*compiler, "-c", "runtime.c"], cwd=tmp_path, check=True)
+    subprocess.run([*compiler, "-g", "main.c", "runtime.o", "-o", binary], cwd=tmp_path, check=True)
+    listed = subprocess.check_output(["nm", "--defined-only", binary], text=True).split()
+    addresses = dict(zip(listed[2::3], listed[::3], strict=True))
+    stamp, trace = f"{binary.stat().st_size}:{int(binary.stat().st_mtime)}", Writer()
+    names = "main", "wrapper", inner
+    trace.allocate(8, *((bytes(binary), int(addresses[name], 16), stamp, 2) for name in names))
+    assert facts(save(trace.end()))["leaks"][0]["at"]["function"] == "main"
+
+
+def test_memory_at_made_up_addresses_is_drawn_and_written_exactly(save, tmp_path):
+    trace, first = Writer(), (1 << 56) + 1
+    trace.allocate(MIB, 1, owner="program")
+    pages = trace.allocate(3, 2, owner="program", address=first)
+    trace.allocate(5, 3, owner="CUDA driver", address=first + 3)
+    trace.free(pages)
+    paths = save(trace.end())
+    pooled, made_up = page(paths)["heaps"][0]["map"]
+    assert (pooled["bytes"], made_up["start"]) == (MIB, hex(first))
+    assert [block[:2] for block in made_up["blocks"]] == [[0, 3], [3, 5]]
+    run(paths, csv=str(tmp_path / "log.csv"))
+    assert f",free,{first:#x},3," in (tmp_path / "log.csv").read_text()
+    for played in paths[0], tmp_path / "log.csv":
+        assert json.loads(tenure("replay", "--json", played).stdout)["peak_live_bytes"] == MIB + 8
 
 
 def test_a_later_place_replaces_an_address(save):

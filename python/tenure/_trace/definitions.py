@@ -136,9 +136,10 @@ class Definitions:
         for (binary, stamp), numbers in wanted.items():
             addresses = [self._places[number][1] for number in numbers]
             answers = look_up(binary, stamp, addresses, deadline - time.monotonic())
-            for number, (source, line, name) in zip(numbers, answers, strict=False):
-                place = Place(source if line else self.frames[number].place.file, line, name)
-                self.frames[number] = Frame(place, False)
+            for number, symbol in zip(numbers, answers, strict=False):
+                source = symbol.file if symbol.line else self.frames[number].place.file
+                place = Place(source, symbol.line, symbol.function)
+                self.frames[number] = Frame(place, symbol.in_library)
 
         for frame, caller in self.stacks[1:]:
             in_library = self.frames[frame].in_library

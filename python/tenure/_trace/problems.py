@@ -15,6 +15,12 @@ from tenure._trace.process import BLOCKS, BYTES, WHOLE, Line, Process
 from tenure._trace.records import LIVE_BLOCKS, LIVE_BYTES, Column, Kind
 
 NEVER_FREED, KEPT_GROWING = "never freed", "kept growing"
+# The stand-in's names for callers that keep handles, workspaces and caches until the process ends,
+# which the user cannot free. Such memory is a leak only if it keeps growing.
+_CLOSED_LIBRARIES = {
+    *("cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR", "NCCL", "NPP"),
+    *("nvJPEG", "TensorRT", "XLA", "libtorch", "CUDA driver"),
+}
 
 
 @dataclass
@@ -125,7 +131,8 @@ def leaks_and_growth(processes: list[Process]) -> tuple[list[Leak], list[Holding
 
 
 def _never_freed(index: int, process: Process) -> Iterator[Share]:
-    yield from shares(index, process, process.at_end)
+    left = shares(index, process, process.at_end)
+    yield from (share for share in left if share.line.library not in _CLOSED_LIBRARIES)
     for level, value in process.levels.items():
         if level.kind == Kind.KERNEL and level.which == LIVE_BYTES and value:
             blocks = process.levels.get(level._replace(which=LIVE_BLOCKS), 0)
