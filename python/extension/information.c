@@ -10,9 +10,11 @@ static PyObject *driver_info(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ar
     WITHOUT_GIL(status = tenure_get_driver_info(&info));
     if (status != TENURE_OK)
         return error_raise(status);
-    return Py_BuildValue("{ss sN si si sO}", "name", info.name, "library", core_text(info.library),
-                         "version", info.version, "device_count", info.device_count,
-                         "context_fences", info.context_fences ? Py_True : Py_False);
+    return Py_BuildValue("{ss sN si si sO sO}", "name", info.name, "library",
+                         core_text(info.library), "version", info.version, "device_count",
+                         info.device_count, "context_fences",
+                         info.context_fences ? Py_True : Py_False, "intercepting",
+                         info.intercepting ? Py_True : Py_False);
 }
 
 static PyObject *device_info(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -79,6 +79,7 @@ class DriverInfo(TypedDict):
     version: int
     device_count: int
     context_fences: bool
+    intercepting: bool
 
 class DeviceInfo(TypedDict):
     name: str

@@ -91,6 +91,15 @@ def describe_option(name: str) -> "_core.Option":
     return options[name]
 
 
+def device_limit(device: int) -> int:
+    """In bytes. A percentage has no number of its own, since it depends on the device."""
+    option = describe_option("device_limit")
+    percent, is_share, _ = option["value"].partition("%")
+    if not is_share:
+        return option["number"]
+    return int(_core.device_info(device)["total_bytes"] * float(percent) / 100)
+
+
 def _is_traced() -> bool:
     return bool(get_option("trace_file")) or get_option("check") != "off"
 

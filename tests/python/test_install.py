@@ -103,11 +103,13 @@ tenure.install()
 added = sorted(set(sys.modules) - before)
 print(*(name for name in added if name.split(".")[0] not in sys.stdlib_module_names))
 """
-    assert python(code).stdout.split() == [
+    assert python(code, under=["env", "TENURE_INTERCEPT=off"]).stdout.split() == [
         "tenure",
         "tenure._adapters",
         "tenure._adapters.import_hooks",
         "tenure._adapters.install",
+        "tenure._adapters.jax",
+        "tenure._stand_in",
     ]
 
 

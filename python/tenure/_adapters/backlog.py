@@ -74,6 +74,9 @@ class _Receipt:
 def free_bytes(device: int, drivers_count: int) -> int:
     """What an allocation could get: the pool's idle bytes too, up to its limit."""
     counts = _core.stats(_core.DEVICE, device)
-    limit = _pool.describe_option("device_limit")["number"]
-    free = drivers_count + counts["cached_bytes"] + counts["waiting_bytes"]
-    return min(free, max(limit - counts["live_bytes"], 0))
+    idle = counts["cached_bytes"] + counts["waiting_bytes"]
+    if _core.driver_info()["intercepting"]:
+        # The stand-in has counted idle memory as free, but for what tenants keep for themselves.
+        tenants = (_core.tenant_info(each, _core.DEVICE, device) for each in _pool.OWNERS.values())
+        idle = min(idle, sum(each["reserved_bytes"] - each["used_bytes"] for each in tenants))
+    return min(drivers_count + idle, max(_pool.device_limit(device) - counts["live_bytes"], 0))

@@ -5,6 +5,8 @@ import os
 import sys
 import warnings
 
+from tenure import _stand_in
+from tenure._adapters import jax
 from tenure._adapters.import_hooks import after_import
 
 # Python runs the sitecustomize.py in it at start-up, once it is on the path.
@@ -30,9 +32,17 @@ class InstallWarning(RuntimeWarning):
 def install() -> None:
     """Puts Numba, CuPy, PyCUDA and PyTorch on the pool, here and in Python child processes.
 
-    It imports none of them. Those that are imported later are adapted then.
+    It imports none of them. Those that are imported later are adapted then. Where the stand-in for
+    the driver is wanted, children get it, and so does this process if it has not loaded the driver.
     """
     os.environ["PYTHONPATH"] = with_startup_folder(os.getenv("PYTHONPATH", ""))
+    _place_stand_in()
+    if "jax" not in _watched:
+        _watched.add("jax")
+        jax.forget_parents_selection()
+        after_import("jax", jax.select_allocator)
+    if sys.modules.get("jax"):
+        jax.select_allocator()
     for library in _LIBRARIES:
         if library not in _watched:
             _watched.add(library)
@@ -42,6 +52,19 @@ def install() -> None:
 def with_startup_folder(python_path: str) -> str:
     others = [each for each in python_path.split(os.pathsep) if each != STARTUP_FOLDER]
     return os.pathsep.join([STARTUP_FOLDER, *others] if python_path else [STARTUP_FOLDER])
+
+
+def _place_stand_in() -> None:
+    try:
+        if _stand_in.mode_of(os.environ) == "off":
+            _stand_in.take_off_path(os.environ)
+        elif not _stand_in.is_on_path(os.environ) and _stand_in.choice(os.environ)[0]:
+            _stand_in.load(_stand_in.put_on_path(os.environ))
+    except _stand_in.NoDriverError:
+        pass
+    except (_stand_in.StandInError, OSError) as error:
+        message = f"The stand-in for the driver is not used: {error}"
+        warnings.warn(message, InstallWarning, stacklevel=3)
 
 
 def _watch(library: str) -> None:

@@ -5,7 +5,7 @@ import functools
 import os
 from typing import Any
 
-from tenure import _core
+from tenure import _core, _stand_in
 from tenure._adapters.torch_build import BuildError, build
 from tenure._pool import OWNERS, cache_emptiers
 from tenure._tracing import exit_clean_ups
@@ -49,12 +49,18 @@ def _load(torch: Any) -> ctypes.CDLL:
 
 
 def _install(torch: Any) -> str | None:
-    if not torch.version.cuda or not _has_driver():
+    # PyTorch needs the CUDA runtime, which does not start on the CPU driver.
+    if not torch.version.cuda or _stand_in.is_simulated(os.environ) or not _has_driver():
         return None
     try:
         library = _load(torch)
     except BuildError as error:
         cache_emptiers.append(functools.partial(_empty_stock_cache, torch))
+        if _stand_in.serves_this_process():
+            return (
+                f"keeps its own allocator: {error}. Tenure's limit and reports cover that "
+                "allocator's segments, but not single tensors"
+            )
         return f"is not on Tenure's pool: {error}. Its cache is emptied when Tenure runs short"
     library.tenure_torch_install(ctypes.c_uint64(OWNERS["torch"]))
     cache_emptiers.append(functools.partial(_empty_private_pools, torch, library))

@@ -15,7 +15,7 @@ def main() -> int:
     arguments = _parse(sys.argv[1:])
     try:
         if arguments.command == "run":
-            return run(arguments.program, arguments.output, arguments.check)
+            return run(arguments.program, arguments.output, arguments.check, arguments.limit)
         if arguments.command == "report":
             # It imports NumPy, which the other commands start faster without.
             from tenure._cli.report import report
@@ -68,7 +68,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
     run_parser = add_command(
         "run",
         "run a program, then summarize its memory on stderr",
-        "%(prog)s [-o FILE] [--check] PROGRAM [ARGUMENT...]",
+        "%(prog)s [--limit SIZE|PERCENT] [-o FILE] [--check] PROGRAM [ARGUMENT...]",
+    )
+    run_parser.add_argument(
+        "--limit",
+        metavar="SIZE|PERCENT",
+        help="the most memory that each process may hold on each GPU, such as 8GiB or 50%%",
     )
     run_parser.add_argument(
         "-o", "--output", metavar="FILE", help="record a trace, for `tenure report`"

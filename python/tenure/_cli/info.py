@@ -1,8 +1,9 @@
 """`tenure info`: the driver, the GPUs, what they support, and the options in force."""
 
+import os
 import sys
 
-from tenure import _core
+from tenure import _core, _stand_in
 from tenure._cli.output import format_bytes, format_table
 
 
@@ -17,13 +18,27 @@ def info() -> None:
             print(f"\n{options}")
             raise
         print(f"{'No driver' if error.status == 'TENURE_NO_DRIVER' else 'No GPU'}: {error}")
+        print(f"Stand-in: {_stand_in_use()}")
     else:
         major, minor = divmod(driver["version"], 1000)
         fences = "yes" if driver["context_fences"] else "no, so unknown-stream reuse blocks"
         print(f"Driver: {driver['name']}, CUDA {major}.{minor // 10}, from {driver['library']}")
         print(f"Context-wide fences: {fences}")
+        print(f"Stand-in: {_stand_in_use()}")
         print(f"\n{_devices(driver['device_count'])}")
     print(f"\n{options}")
+
+
+def _stand_in_use() -> str:
+    """What `tenure run` would do."""
+    variables = dict(os.environ)
+    try:
+        wanted, reason = _stand_in.choice(variables)
+        if wanted:
+            return f"used, since {reason}, from {_stand_in.put_on_path(variables)}"
+    except (_stand_in.NoDriverError, _stand_in.StandInError, OSError) as error:
+        reason = str(error)
+    return f"not used, since {reason}"
 
 
 def _devices(count: int) -> str:

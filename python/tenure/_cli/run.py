@@ -1,4 +1,4 @@
-"""`tenure run`: stands in for a program while it runs, then summarizes its memory."""
+"""`tenure run`: starts a program on Tenure, passes signals on to it, then summarizes its memory."""
 
 import contextlib
 import errno
@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+from tenure import _core, _stand_in
 from tenure._adapters.install import with_startup_folder
 from tenure._cli import recording
 from tenure._cli.output import CommandError, say
@@ -35,7 +36,12 @@ _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def run(program: list[str], output: str | None, check: bool) -> int:
+def run(program: list[str], output: str | None, check: bool, limit: str | None) -> int:
+    environment = _callers_environment()
+    if limit is not None:
+        _check_limit(limit)
+        environment["TENURE_DEVICE_LIMIT"] = limit
+    _place_stand_in(environment, limited=limit is not None)
     trace = None if output is None else recording.prepare(output)
     # From here on a signal is only ever taken by sigwaitinfo(), so none can cut the clean-up short.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -44,15 +50,13 @@ def run(program: list[str], output: str | None, check: bool) -> int:
     with tempfile.TemporaryDirectory(prefix="tenure-", ignore_cleanup_errors=True) as folder:
         summary_file = Path(folder, "summary").absolute()
         summary_file.touch()
-        environment = _callers_environment()
-        environment[os.fsencode(_SUMMARY_VARIABLE)] = bytes(summary_file)
+        environment[_SUMMARY_VARIABLE] = str(summary_file)
         if check:
-            environment[b"TENURE_CHECK"] = b"on"
+            environment["TENURE_CHECK"] = "on"
             trace = trace or summary_file.with_name("trace")
         if trace:
-            environment[b"TENURE_TRACE_FILE"] = bytes(trace)
-        python_path = os.fsdecode(environment.get(b"PYTHONPATH", b""))
-        environment[b"PYTHONPATH"] = os.fsencode(with_startup_folder(python_path))
+            environment["TENURE_TRACE_FILE"] = str(trace)
+        environment["PYTHONPATH"] = with_startup_folder(environment.get("PYTHONPATH", ""))
         status = _wait(_start(program, environment, callers_mask))
         # Whatever happens to the summary, the status stays the program's.
         with contextlib.suppress(OSError):
@@ -64,6 +68,35 @@ def run(program: list[str], output: str | None, check: bool) -> int:
     if status < 0:
         die_by(-status)
     return status
+
+
+def _check_limit(limit: str) -> None:
+    try:
+        _core.set_option("device_limit", limit)
+    except _core.Error as error:
+        raise CommandError(f"--limit: {error}", 2) from None
+
+
+def _place_stand_in(environment: dict[str, str], limited: bool) -> None:
+    try:
+        wanted, _ = _stand_in.choice(environment, limited)
+    except _stand_in.StandInError as error:
+        raise CommandError(str(error), 2) from None
+    if not wanted:
+        _stand_in.take_off_path(environment)
+        return
+    # An inner run, or a Python on another machine, must choose the same without seeing --limit.
+    if not _stand_in.choice(environment)[0]:
+        environment[_stand_in.MODE_VARIABLE] = "on"
+    try:
+        _stand_in.put_on_path(environment)
+    except _stand_in.NoDriverError:
+        pass
+    except (_stand_in.StandInError, OSError) as error:
+        if limited:
+            raise CommandError(f"--limit needs the stand-in for the driver, but {error}") from None
+        say(f"the stand-in for the driver is not used: {error}")
+        environment[_stand_in.MODE_VARIABLE] = "off"
 
 
 def _tell_of_traces(traces: list[Path], output: str | None, check: bool) -> None:
@@ -89,17 +122,17 @@ def die_by(number: int) -> NoReturn:
     os._exit(128 + number)
 
 
-def _callers_environment() -> dict[bytes, bytes]:
+def _callers_environment() -> dict[str, str]:
     """The environment as it was before Python started, which sets LC_CTYPE in the C locale."""
     try:
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
     except OSError:
-        return dict(os.environb)
-    pairs = (entry.partition(b"=") for entry in entries)
+        return dict(os.environ)
+    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
     return {name: value for name, equals, value in pairs if name and equals}
 
 
-def _start(program: list[str], environment: dict[bytes, bytes], mask: set[int]) -> int:
+def _start(program: list[str], environment: dict[str, str], mask: set[int]) -> int:
     name = program[0]
     try:
         return os.posix_spawnp(

@@ -10,16 +10,32 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <sstream>
 
 namespace tenure_torch {
 namespace {
 
-uint64_t device_limit() {
+/* A percentage has no number, since it depends on the device. */
+uint64_t bytes_of(const tenure_option_info &limit, int device) {
+    if (!std::strchr(limit.value, '%'))
+        return limit.number;
+    /* Unlike strtod(), this reads a decimal point in every locale. */
+    std::istringstream text(limit.value);
+    text.imbue(std::locale::classic());
+    double percent = 0;
+    text >> percent;
+    tenure_device_info info = {};
+    info.size = sizeof info;
+    check(tenure_get_device_info(device, &info));
+    return static_cast<uint64_t>(static_cast<double>(info.total_bytes) * percent / 100);
+}
+
+uint64_t device_limit(int device) {
     tenure_option_info option = {};
     option.size = sizeof option;
     for (size_t index = 0; tenure_get_option(index, &option) == TENURE_OK; index++)
         if (std::strcmp(option.name, "device_limit") == 0)
-            return option.number;
+            return bytes_of(option, device);
     return UINT64_MAX;
 }
 
@@ -182,7 +198,7 @@ class Allocator final : public Forwarding {
         uint64_t live = stats_of(TENURE_DEVICE, device).live_bytes;
         uint64_t room =
             std::min({getMemoryInfo(device).first + own.reserved_bytes - own.used_bytes,
-                      std::max(device_limit(), live) - live,
+                      std::max(device_limit(device), live) - live,
                       std::max(allowed_bytes(device), own.used_bytes) - own.used_bytes});
         *largest = std::max<size_t>(*largest, room);
     }

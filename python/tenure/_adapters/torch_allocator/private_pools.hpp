@@ -83,6 +83,11 @@ class PrivatePools {
         size_t start, end;
     };
 
+    struct Segment {
+        size_t end;
+        uint64_t generation;
+    };
+
     /* Called under that allocator's lock, where Tenure must not run Python's finalizers. */
     void note(const caching::TraceEntry &entry) {
         using Entry = caching::TraceEntry;
@@ -99,21 +104,25 @@ class PrivatePools {
         tenure_alloc_options options = {};
         options.size = sizeof options;
         options.owner = owner;
+        uint64_t generation;
+        options.generation = &generation;
         if (start < end && tenure_adopt(reinterpret_cast<void *>(start), end - start, TENURE_DEVICE,
                                         nullptr, nullptr, &options) == TENURE_OK)
-            segments_[start] = end;
+            segments_[start] = {end, generation};
     }
 
-    /* An expandable segment gives back parts of what it has mapped. */
+    /* An expandable segment gives back parts of what it has mapped. Under the stand-in for the
+     * driver, a segment that has been freed was the pool's, so its address may be in use again. */
     void give_up(size_t start, size_t end) {
         for (auto after = segments_.lower_bound(end);
-             after != segments_.begin() && std::prev(after)->second > start;
+             after != segments_.begin() && std::prev(after)->second.end > start;
              after = segments_.lower_bound(end)) {
-            auto [first, last] = *std::prev(after);
+            auto [first, segment] = *std::prev(after);
             segments_.erase(first);
-            tenure_free(reinterpret_cast<void *>(first), TENURE_STREAM_UNKNOWN);
+            tenure_free_exact(reinterpret_cast<void *>(first), segment.generation,
+                              TENURE_STREAM_UNKNOWN);
             adopt(first, start);
-            adopt(end, last);
+            adopt(end, segment.end);
         }
     }
 
@@ -122,7 +131,7 @@ class PrivatePools {
     std::vector<Route> routes_;
     std::vector<Change> changes_;
     bool reporting_ = false;
-    std::map<size_t, size_t> segments_; /* belongs to the thread that is reporting */
+    std::map<size_t, Segment> segments_; /* belongs to the thread that is reporting */
 };
 
 } // namespace tenure_torch
