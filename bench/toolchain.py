@@ -45,6 +45,10 @@ class Toolchain:
     def heap(self) -> Path:
         return self.programs / "heap"
 
+    @property
+    def stand_in(self) -> Path:
+        return self.programs / "stand_in"
+
     def adapter(self, name: str) -> Path:
         return self.programs / f"{name}.so"
 
@@ -58,17 +62,11 @@ class Toolchain:
         self._compile(self.worker, sources, self._driver_headers(), ["-ldl"])
 
     def build_heap(self, library: Path) -> None:
-        """The only part that has kernels, and so needs nvcc."""
         sources = sorted(_BENCH.glob("heap/*.cu"))
-        if _is_current(self.heap, sources):
-            return
-        command = [os.environ.get("CUDACXX", "nvcc"), "-std=c++17", "-O3", f"-I{_INCLUDE}"]
-        command += [
-            "-gencode=arch=compute_90,code=sm_90",
-            "-gencode=arch=compute_75,code=compute_75",
-        ]
-        command += [*map(str, sources), "-o", str(self.heap), f"-L{library.parent}", "-ltenure"]
-        self._run(command, self.heap, [])
+        self._compile_kernels(self.heap, sources, [f"-L{library.parent}", "-ltenure"])
+
+    def build_stand_in(self) -> None:
+        self._compile_kernels(self.stand_in, [_BENCH / "stand_in.cu"], ["-ldl"])
 
     def build_adapter(self, name: str) -> None:
         needs = {
@@ -136,6 +134,17 @@ class Toolchain:
         for library in needs.installed_libraries:
             command += ["-Wl,--no-as-needed", f"-L{library.parent}", f"-l:{library.name}"]
         self._run(command, output, needs.libraries)
+
+    def _compile_kernels(self, output: Path, sources: list[Path], link: list[str]) -> None:
+        """The only programs that need nvcc."""
+        if _is_current(output, sources):
+            return
+        command = [os.environ.get("CUDACXX", "nvcc"), "-std=c++17", "-O3", f"-I{_INCLUDE}"]
+        command += [
+            "-gencode=arch=compute_90,code=sm_90",
+            "-gencode=arch=compute_75,code=compute_75",
+        ]
+        self._run([*command, *map(str, sources), "-o", str(output), *link], output, [])
 
     def _run(self, command: list[str], output: Path, libraries: list[Path]) -> None:
         print(f"compiling {output}", file=sys.stderr)

@@ -67,6 +67,11 @@ class Times:
         """Tenure's over stock's, each within its round."""
         return statistics.median(b / a for a, b in zip(self.stock, self.ours, strict=True))
 
+    @property
+    def difference(self) -> float:
+        """Tenure's less stock's, each within its round."""
+        return statistics.median(b - a for a, b in zip(self.stock, self.ours, strict=True))
+
 
 @dataclass(frozen=True)
 class Pair:
