@@ -1,6 +1,7 @@
 """Runs each test that takes the `driver` fixture in a process of its own, once on each driver.
 
-The CPU driver is loaded as libcuda.so.1, so the frameworks use it too, as far as they can.
+The CPU driver is loaded as libcuda.so.1, so the frameworks use it too, as far as they can. So is
+the stand-in, with the CPU driver behind it.
 """
 
 import ctypes
@@ -18,6 +19,8 @@ from pathlib import Path
 import pytest
 from support import PATIENCE, ROOT
 
+from tenure import _stand_in
+
 SIMULATED = ROOT / "build" / "cpu_driver" / "libcuda.so.1"
 
 _forks = multiprocessing.get_context("forkserver")
@@ -33,7 +36,8 @@ def has_gpu():
 def run(item):
     arguments = {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
     receiver, sender = _forks.Pipe(duplex=False)
-    job = item.module.__name__, item.originalname, item.funcargs["driver"], arguments, sender
+    driver = item.callspec.params["driver"]
+    job = item.module.__name__, item.originalname, driver, arguments, sender
     child = _forks.Process(target=_in_child, args=job)
     child.start()
     sender.close()
@@ -57,6 +61,9 @@ def _in_child(module, name, driver, arguments, sender):
     if driver == "cpu":
         os.environ["LD_LIBRARY_PATH"] = f"{SIMULATED.parent}:{os.getenv('LD_LIBRARY_PATH', '')}"
         simulated = ctypes.CDLL(SIMULATED)
+    elif driver == "stand-in":
+        os.environ["TENURE_DRIVER"] = "cpu"
+        simulated = ctypes.CDLL(f"{_stand_in.put_on_path(os.environ)}/libcuda.so.1")
     unraisable = []
     sys.unraisablehook = unraisable.append
     warnings.filterwarnings("error", module=r"tenure\b")

@@ -14,6 +14,8 @@ DATA = Path(__file__).with_name("data")
 PROGRAMS = Path(__file__).with_name("programs")
 PACKAGE = Path(_core.__file__).parent
 LIBRARY = PACKAGE / "lib" / "libtenure.so.0"
+CPU_DRIVER = PACKAGE / "lib" / "libtenure_cpu_driver.so"
+STAND_IN = PACKAGE / "lib" / "libtenure_stand_in.so"
 TENURE = Path(sys.executable).with_name("tenure")
 
 # name: (events, peak live bytes)
@@ -67,9 +69,24 @@ def recorded(folder, *arguments, variables=None):
     return ended, json.loads(report.stdout)
 
 
+def line_of(source, comment):
+    endings = f"# {comment}", f"/* {comment} */"
+    (number,) = (
+        n for n, line in enumerate(source.read_text().splitlines(), 1) if line.endswith(endings)
+    )
+    return number
+
+
 def compile_c(source, folder, *options):
     program = folder / source.stem
     command = [*shlex.split(os.getenv("CC", "cc")), "-g", f"-I{ROOT / 'include'}", *options, source]
     link = [LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}", "-ldl"]
     subprocess.run([*command, *link, "-o", program], check=True, timeout=PATIENCE)
     return program
+
+
+def compile_library(source, folder, *options):
+    """As a libcuda.so.1."""
+    command = [*shlex.split(os.getenv("CC", "cc")), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run([*command, *options, source, "-o", folder / "libcuda.so.1"], check=True)
+    return folder / "libcuda.so.1"

@@ -12,6 +12,7 @@ import pytest
 from cuda_calls import MIB, live
 
 import tenure
+from tenure import _core
 
 pytestmark = pytest.mark.usefixtures("driver")
 KINDS = ["device", "host", "pinned", "managed", "shared"]
@@ -276,9 +277,10 @@ def test_a_finalizer_runs_later_and_under_the_context_of_its_memory():
     del buffer, finalizer
     with tenure.defer_cleanup(), tenure.defer_cleanup():
         tenure.trim()
-    assert (contexts, live()) == ([], 0)
+    # Through the stand-in, the block beneath is Tenure's too until the finalizer frees it.
+    assert (contexts, live()) == ([], 4096 * _core.driver_info()["intercepting"])
     tenure.trim()
-    assert (contexts, watcher()) == ([home], None)
+    assert (contexts, watcher(), live()) == ([home], None, 0)
 
 
 def test_a_refused_adoption_leaves_the_memory_with_its_owner():

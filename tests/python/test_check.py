@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import PATIENCE, PROGRAMS, ROOT, compile_c, recorded
+from support import PATIENCE, PROGRAMS, ROOT, compile_c, line_of, recorded
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -16,14 +16,6 @@ LIBRARIES = {
     "cpu": ("tenure", "numba.cuda", "tenure.cuda_core"),
     "gpu": ("torch", "cupy", "numba.cuda"),
 }
-
-
-def line_of(source, comment):
-    endings = f"# {comment}", f"/* {comment} */"
-    (number,) = (
-        n for n, line in enumerate(source.read_text().splitlines(), 1) if line.endswith(endings)
-    )
-    return number
 
 
 def check_faults(source, command, folder, *arguments):

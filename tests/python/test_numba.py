@@ -71,7 +71,7 @@ def test_installing_too_late_says_so(package):
     cuda.device_array(1)
     with pytest.warns(tenure.InstallWarning, match="has made a context already"):
         tenure.install()
-    assert (cuda.device_array(1).size, tenure.stats().allocations) == (1, 0)
+    assert (cuda.device_array(1).size, tenure.stats(owner="numba").allocations) == (1, 0)
 
 
 def test_running_out_is_numbas_own_error(package):

@@ -94,4 +94,15 @@ def _adapt(library: str) -> None:
         _adapted.add(library)
         trouble = f"is not on Tenure's pool: this version of it cannot be adapted ({error})"
     if trouble:
-        warnings.warn(f"{name} {trouble}", InstallWarning, stacklevel=2)
+        warnings.warn(f"{name} {_given_the_stand_in(trouble)}", InstallWarning, stacklevel=2)
+
+
+def _given_the_stand_in(trouble: str) -> str:
+    """Through the stand-in, even a library that could not be adapted is on the pool."""
+    cause = trouble.removeprefix("is not on Tenure's pool: ")
+    if cause == trouble or not _stand_in.serves_this_process():
+        return trouble
+    return (
+        f"keeps its own allocator: {cause}. Tenure's limit and reports cover what that allocator "
+        "takes from the driver, but do not see the arrays within it"
+    )

@@ -56,11 +56,6 @@ def _install(torch: Any) -> str | None:
         library = _load(torch)
     except BuildError as error:
         cache_emptiers.append(functools.partial(_empty_stock_cache, torch))
-        if _stand_in.serves_this_process():
-            return (
-                f"keeps its own allocator: {error}. Tenure's limit and reports cover that "
-                "allocator's segments, but not single tensors"
-            )
         return f"is not on Tenure's pool: {error}. Its cache is emptied when Tenure runs short"
     library.tenure_torch_install(ctypes.c_uint64(OWNERS["torch"]))
     cache_emptiers.append(functools.partial(_empty_private_pools, torch, library))

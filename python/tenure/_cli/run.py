@@ -90,8 +90,9 @@ def _place_stand_in(environment: dict[str, str], limited: bool) -> None:
         environment[_stand_in.MODE_VARIABLE] = "on"
     try:
         _stand_in.put_on_path(environment)
-    except _stand_in.NoDriverError:
-        pass
+    except _stand_in.NoDriverError as error:
+        if limited:
+            say(f"--limit will not cover the program's own calls to CUDA, since {error}")
     except (_stand_in.StandInError, OSError) as error:
         if limited:
             raise CommandError(f"--limit needs the stand-in for the driver, but {error}") from None

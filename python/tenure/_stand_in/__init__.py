@@ -1,11 +1,14 @@
 """Decides whether a program gets the stand-in for libcuda.so.1, and puts it on the loader's path.
 
-Every Python child imports this at start-up. So it imports little, and the rest only when needed.
+Every Python child imports this at start-up. So these modules avoid contextlib, subprocess and
+importlib.util, each of which takes longer to import than all of their work.
 """
 
 from __future__ import annotations
 
 import os
+
+import tenure
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -125,10 +128,8 @@ def _has_stand_in(folder: str) -> bool:
 
 
 def _packaged(name: str) -> str:
-    """An editable install has the libraries apart from the Python files, beside the core."""
-    from importlib.util import find_spec
-
-    core = find_spec("tenure._core")
-    if not core or not core.origin:
-        raise StandInError("the package has been installed without its compiled part")
-    return os.path.join(os.path.dirname(os.path.abspath(core.origin)), "lib", name)
+    """An editable install has two folders: one of Python files, and one of what is compiled."""
+    for package in tenure.__path__:
+        if os.path.exists(path := os.path.join(os.path.abspath(package), "lib", name)):
+            return path
+    raise StandInError(f"the package has no {name}; install it again")

@@ -4,13 +4,17 @@ Daemons and later children keep it on their path, so it is never removed. Progra
 from it, so nobody else may be able to write to it, or to create it on a machine where it is not.
 """
 
-import contextlib
+from __future__ import annotations
+
 import os
 import stat
 import zlib
-from collections.abc import Mapping
 
 from tenure._stand_in import DRIVER_LINK, DRIVER_NAME, FOLDER_PREFIX, StandInError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 # In LD_LIBRARY_PATH two of these separate entries and one begins a variable, with no way to escape.
 _SPECIAL = ":;$"
@@ -33,7 +37,10 @@ def make(stand_in: str, driver: str, variables: Mapping[str, str]) -> str:
         try:
             if any(each in folder for each in _SPECIAL):
                 raise _UnfitError(f"the loader cannot take a path with any of {_SPECIAL}")
-            _make_folder(folder) if place == package else _make_private_folder(folder)
+            if place == package:
+                os.makedirs(folder, 0o755, exist_ok=True)
+            else:
+                _make_private_folder(folder)
             _link(folder, links)
         except _UnfitError as error:
             causes.append(f"{place}: {error}")
@@ -60,23 +67,18 @@ def _make_private_folder(folder: str) -> None:
     """/tmp does not do as a parent: on another machine, anyone could make this folder in it."""
     if (parent := os.path.dirname(folder)) != folder:
         _make_private_folder(parent)
-        _make_folder(folder, 0o700)
+        os.makedirs(folder, 0o700, exist_ok=True)
     status = os.lstat(folder)
     if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise _UnfitError(f"other users can write to {folder}")
-
-
-def _make_folder(folder: str, mode: int = 0o755) -> None:
-    if not os.path.isdir(folder):
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(folder, mode)
 
 
 def _link(folder: str, links: dict[str, str]) -> None:
     """Each link appears whole, and processes that start together all make the same ones."""
     for name, target in links.items():
         path = os.path.join(folder, name)
-        with contextlib.suppress(FileExistsError):
+        try:
             os.symlink(target, path)
-        if os.readlink(path) != target:
-            raise _UnfitError(f"{path} does not lead to {target}")
+        except FileExistsError:
+            if os.readlink(path) != target:
+                raise _UnfitError(f"{path} does not lead to {target}") from None

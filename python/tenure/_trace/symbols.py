@@ -11,7 +11,7 @@ _SOURCE_LINE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 # addr2line repeats each address on a line of its own, before its answers.
 _ADDRESS_LINE = re.compile(rb"^0x[0-9a-f]+\n", re.MULTILINE)
 # nvcc links the runtime into the program. Its functions have these names, and no lines.
-_RUNTIME_FUNCTION = re.compile(r"libcudart_static_|(__)?cuda[A-Z]")
+_RUNTIME_FUNCTION = re.compile(r"libcudart_static_|__cudart|(__)?cuda[A-Z]")
 # Headers whose code is compiled into the program, such as Thrust and the cudaMalloc template.
 _LIBRARY_SOURCE = re.compile(
     r"^/(lib/|lib64/|usr/lib|usr/include/|usr/local/cuda|usr/local/lib)"

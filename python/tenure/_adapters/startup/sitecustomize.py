@@ -4,7 +4,6 @@ Any Python may start this file, also one that is too old for the rest of the pac
 """
 
 import importlib.machinery
-import importlib.util
 import os
 import sys
 
@@ -12,7 +11,9 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
 def _run(spec: importlib.machinery.ModuleSpec) -> None:
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    from importlib.util import module_from_spec  # it takes longer than all the rest
+
+    sys.modules[spec.name] = module = module_from_spec(spec)
     if spec.loader:
         spec.loader.exec_module(module)
 
@@ -20,8 +21,9 @@ def _run(spec: importlib.machinery.ModuleSpec) -> None:
 def _install() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         return
-    # The command may be installed in another environment than the program.
-    if not importlib.util.find_spec("tenure"):
+    try:
+        importlib.import_module("tenure")
+    except ModuleNotFoundError:  # the command is installed in another environment than the program
         packages = os.path.dirname(os.path.dirname(os.path.dirname(_FOLDER)))
         spec = importlib.machinery.PathFinder.find_spec("tenure", [packages])
         if not spec:
