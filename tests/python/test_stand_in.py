@@ -120,11 +120,13 @@ def test_its_own_pages_are_in_every_form_of_the_report(linked, tmp_path):
     _, found = recorded(tmp_path, linked, "pages", variables=environment())
     peak = found["heaps"][0]["peak"]
     assert (peak["live_bytes"], place(peak["lines"][0]["at"])) == (11 << 20, marked("pages"))
+    assert [place(each["at"]) for each in found["leaks"]] == [marked("leaked pages")]
     trace, page, log = (tmp_path / name for name in ("trace", "page.html", "log.csv"))
-    assert tenure("report", "--fail-on-leak", "--html", page, "--csv", log, trace).returncode == 0
+    assert tenure("report", "--html", page, "--csv", log, trace).returncode == 0
     assert re.search(r"0x1[0-9a-f]{14}", page.read_text())
+    # No pool has served the pages, so they are not played.
     first, second = (json.loads(tenure("replay", "--json", each).stdout) for each in (trace, log))
-    assert first["peak_live_bytes"] == second["peak_live_bytes"] >= 3 << 20
+    assert first["peak_live_bytes"] == second["peak_live_bytes"] == 3 << 20
 
 
 def test_each_child_process_has_the_limit(opening, linked):

@@ -125,9 +125,15 @@ def leaks_and_growth(processes: list[Process]) -> tuple[list[Leak], list[Holding
     leaks = [
         Leak(**vars(holding), why=why)
         for why, own in leaked.items()
-        for holding in holdings(share for share in own if not share.line.only_counted)
+        for holding in holdings(share for share in own if _can_leak(share.line))
     ]
     return sorted(leaks, key=lambda leak: -leak.bytes), holdings(growing)
+
+
+def _can_leak(line: Line) -> bool:
+    """Whoever adopts a block without a deleter frees it out of sight. The stand-in sees the frees of
+    what it only counts, and names its owner "program" or after a library's file."""
+    return not line.only_counted or line.library == "program" or ".so" in line.library
 
 
 def _never_freed(index: int, process: Process) -> Iterator[Share]:

@@ -85,6 +85,7 @@ static void make_pages(void) {
     NEED(!DRIVER(cuMemCreate)(&pages, 8 * MIB, &properties, 0)); /* pages */
     round_trip();
     NEED(!DRIVER(cuMemRelease)(pages));
+    NEED(!DRIVER(cuMemCreate)(&pages, 2 * MIB, &properties, 0)); /* leaked pages */
 }
 
 static void die(void) {
