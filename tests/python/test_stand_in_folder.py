@@ -1,13 +1,14 @@
 """Which driver the stand-in gets, and where the folder of links to the two is made."""
 
-import ctypes.util
 import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import CPU_DRIVER, PROGRAMS, STAND_IN, TENURE, compile_library, tenure
+from support import CPU_DRIVER, PROGRAMS, STAND_IN, TENURE, compile_library, environment, tenure
 
 from tenure._stand_in import StandInError, folder
 
@@ -83,7 +84,9 @@ def test_a_stub_or_an_old_driver_gets_none(installed, tmp_path, options, cause):
 
 
 def test_with_no_driver_there_is_no_folder(private):
-    if ctypes.util.find_library("cuda"):
+    loading = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]
+    variables = environment(LD_LIBRARY_PATH=None)
+    if subprocess.run(loading, env=variables, capture_output=True).returncode == 0:
         pytest.skip("this machine has a driver")
     variables = {"TENURE_DRIVER": None, "LD_LIBRARY_PATH": None, "XDG_RUNTIME_DIR": str(private)}
     ended = tenure("run", "--limit", "1GiB", *SHOW_PATH, **variables)

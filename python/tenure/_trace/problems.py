@@ -131,8 +131,8 @@ def leaks_and_growth(processes: list[Process]) -> tuple[list[Leak], list[Holding
 
 
 def _can_leak(line: Line) -> bool:
-    """Whoever adopts a block without a deleter frees it out of sight. The stand-in sees the frees of
-    what it only counts, and names its owner "program" or after a library's file."""
+    """Whoever adopts a block without a deleter frees it out of sight. But the stand-in sees the
+    end of what it only counts, whose owner it names "program" or after a library's file."""
     return not line.only_counted or line.library == "program" or ".so" in line.library
 
 
