@@ -5,7 +5,7 @@ import functools
 import os
 from typing import Any
 
-from tenure import _core
+from tenure import _core, _stand_in
 from tenure._adapters.torch_build import BuildError, build
 from tenure._pool import OWNERS, cache_emptiers
 from tenure._tracing import exit_clean_ups
@@ -49,7 +49,8 @@ def _load(torch: Any) -> ctypes.CDLL:
 
 
 def _install(torch: Any) -> str | None:
-    if not torch.version.cuda or not _has_driver():
+    # PyTorch needs the CUDA runtime, which does not start on the CPU driver.
+    if not torch.version.cuda or _stand_in.is_simulated(os.environ) or not _has_driver():
         return None
     try:
         library = _load(torch)
