@@ -28,6 +28,9 @@
     CALL(context_create, cuCtxCreate, 3020, "_v2")                                                 \
     CALL(context_destroy, cuCtxDestroy, 4000, "_v2")                                               \
     CALL(context_detach, cuCtxDetach, 2000, "")                                                    \
+    CALL(green_create, cuGreenCtxCreate, 12040, "")                                                \
+    CALL(green_destroy, cuGreenCtxDestroy, 12040, "")                                              \
+    CALL(context_of_green, cuCtxFromGreenCtx, 12040, "")                                           \
     CALL(context_current, cuCtxGetCurrent, 4000, "")                                               \
     CALL(context_set_current, cuCtxSetCurrent, 4000, "")                                           \
     CALL(context_push, cuCtxPushCurrent, 4000, "_v2")                                              \

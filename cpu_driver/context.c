@@ -179,6 +179,7 @@ static CUresult create(CUcontext *result, unsigned flags, CUdevice device) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     context->device = device;
     context->flags = flags;
+    context->parent = NULL;
     if (stream_open_legacy(context) != CUDA_SUCCESS) {
         handle_close(&contexts, context);
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -233,6 +234,37 @@ CUresult cu_context_destroy(CUcontext context) {
 CUresult cu_context_detach(CUcontext context) {
     ENTER(context_detach);
     return context && context == top() ? destroy(context) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+/* Its resources are not modelled, and its primary context must be active already. */
+CUresult cu_green_create(CUgreenCtx *result, CUdevResourceDesc resources, CUdevice device,
+                         unsigned flags) {
+    ENTER(green_create);
+    (void)resources;
+    if (!result || flags != CU_GREEN_CTX_DEFAULT_STREAM)
+        return CUDA_ERROR_INVALID_VALUE;
+    TRY(device_check(device));
+    TRY(context_check(&primaries[device]));
+    CUcontext context;
+    TRY(create(&context, 0, device));
+    depth--;
+    context->parent = &primaries[device];
+    *result = (CUgreenCtx)context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cu_green_destroy(CUgreenCtx green) {
+    ENTER(green_destroy);
+    return destroy((CUcontext)green);
+}
+
+CUresult cu_context_of_green(CUcontext *result, CUgreenCtx green) {
+    ENTER(context_of_green);
+    TRY(context_check((CUcontext)green));
+    if (!result)
+        return CUDA_ERROR_INVALID_VALUE;
+    *result = (CUcontext)green;
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_context_current(CUcontext *context) {

@@ -12,6 +12,7 @@ struct CUctx_st {
     struct handle handle;
     CUdevice device;
     bool primary;
+    CUcontext parent; /* of a green context: the primary one, which owns its memory */
     atomic_uint flags;
     _Atomic CUresult fault;       /* the error of its first failed kernel, which sticks */
     atomic_int blocking_captures; /* blocking streams that are capturing */
@@ -27,6 +28,10 @@ CUresult context_get(CUcontext *context);
 CUresult context_check(CUcontext context);
 /* For the calls that work with no current context, but not under a dead one. */
 CUresult context_refuse_dead(void);
+
+static inline CUcontext context_owner(CUcontext context) {
+    return context->parent ? context->parent : context;
+}
 
 bool context_reaches(CUcontext context, CUcontext owner);
 

@@ -29,7 +29,7 @@ static CUresult add_block(char **start, size_t bytes, enum region_kind kind, uns
     struct region block = {.bytes = bytes,
                            .kind = kind,
                            .device = context->device,
-                           .context = context,
+                           .context = context_owner(context),
                            .flags = flags};
     TRY(kind == REGION_CLASSIC ? region_add_on_device(&block, footprint(bytes))
                                : add_on_host(&block));
@@ -203,7 +203,7 @@ CUresult cu_host_register(void *start, size_t bytes, unsigned flags) {
                                           .bytes = bytes,
                                           .kind = REGION_REGISTERED,
                                           .device = context->device,
-                                          .context = context,
+                                          .context = context_owner(context),
                                           .flags = flags});
     return CUDA_SUCCESS;
 }

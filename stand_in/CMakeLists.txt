@@ -12,4 +12,4 @@ target_link_libraries(tenure_stand_in PRIVATE cuda_headers Threads::Threads ${CM
 set_target_properties(tenure_stand_in PROPERTIES C_VISIBILITY_PRESET hidden NO_SONAME ON
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
 target_link_options(tenure_stand_in PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic
-                    LINKER:-z,nodelete)
+                    LINKER:-z,nodelete LINKER:--disable-new-dtags)

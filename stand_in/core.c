@@ -61,3 +61,11 @@ const struct hooks *core_attach(void) {
                       core ? "is of an earlier release than the command" : "cannot be loaded");
     return hooks;
 }
+
+/* Some libraries ask for libcuda.so. Where the folder is not on the library path, that would give
+ * them the driver itself. Finding the link once, by this library's own run path, makes the loader
+ * remember the name. */
+__attribute__((constructor)) static void take_second_name(void) {
+    if (!dlopen("libcuda.so", RTLD_LAZY | RTLD_NOLOAD))
+        dlerror();
+}

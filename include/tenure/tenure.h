@@ -450,6 +450,10 @@ tenure_status tenure_get_stats(tenure_kind kind, int device, tenure_stats *stats
 /* The same for one owner's blocks. Idle memory has no owner, so those fields are zero. */
 tenure_status tenure_get_owner_stats(tenure_owner owner, tenure_kind kind, int device,
                                      tenure_stats *stats);
+/* The sum over all owners with that name, which is how to ask for a library that the stand-in
+ * serves, such as "cuBLAS". A name that no owner has gives zeros. */
+tenure_status tenure_get_named_stats(const char *name, tenure_kind kind, int device,
+                                     tenure_stats *stats);
 /* Lowers every peak to the present value. */
 tenure_status tenure_reset_peaks(void);
 

@@ -80,6 +80,19 @@ static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *arguments) {
                          FIELD(reserved_bytes), FIELD(peak_reserved_bytes), FIELD(allocations));
 }
 
+static PyObject *live_bytes_of(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name;
+    int kind;
+    if (!PyArg_ParseTuple(arguments, "si", &name, &kind))
+        return NULL;
+    tenure_stats counts = {.size = sizeof counts};
+    tenure_status status;
+    WITHOUT_GIL(status =
+                    tenure_get_named_stats(name, (tenure_kind)kind, TENURE_ALL_DEVICES, &counts));
+    return status == TENURE_OK ? PyLong_FromUnsignedLongLong(counts.live_bytes)
+                               : error_raise(status);
+}
+
 static PyObject *tenant_info(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int kind, device;
     number owner;
@@ -131,6 +144,7 @@ PyMethodDef information_functions[] = {
     {"get_option", get_option, METH_VARARGS, "Describes the option that has this index."},
     {"set_option", set_option, METH_VARARGS, "Sets an option by name, over its variable."},
     {"stats", stats, METH_VARARGS, "The counts of one kind of memory on one device."},
+    {"live_bytes_of", live_bytes_of, METH_VARARGS, "Of one kind, for the owners with a name."},
     {"tenant_info", tenant_info, METH_VARARGS, "Some fields of a tenure_tenant_info."},
     {"query", query, METH_VARARGS, "What an address is. `block` is zero unless it is live."},
     {0},

@@ -83,8 +83,15 @@ def _watch(
 
 
 def _live() -> "dict[Counted, int]":
+    from tenure import _core
+    from tenure._stand_in.libraries import CLOSED_LIBRARIES
+
     gc.collect()
-    return {kind: tenure.stats(kind).live_bytes for kind in _KINDS}
+    return {
+        kind: tenure.stats(kind).live_bytes
+        - sum(_core.live_bytes_of(name, getattr(_core, kind.upper())) for name in CLOSED_LIBRARIES)
+        for kind in _KINDS
+    }
 
 
 def _bytes(limit: int | str) -> int:

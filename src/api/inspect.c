@@ -18,14 +18,15 @@ static void add_stats(tenure_stats *sum, tenure_stats part) {
     sum->allocations += part.allocations;
 }
 
-static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device,
-                                tenure_stats *stats) {
+static tenure_status check_stats(tenure_kind kind, int device, const tenure_stats *stats) {
     if (kind < TENURE_DEVICE || kind > TENURE_KERNEL)
         return refuse_kind(kind);
     tenure_status status = sized_check(stats, tenure_stats);
-    if (status ||
-        ((kind == TENURE_DEVICE || kind == TENURE_KERNEL) && (status = check_device(device))))
-        return status;
+    return status || (kind != TENURE_DEVICE && kind != TENURE_KERNEL) ? status
+                                                                      : check_device(device);
+}
+
+static tenure_stats sum_stats(tenure_owner owner, tenure_kind kind, int device) {
     tenure_stats sum = {0};
     for (struct account *account = account_first(); account; account = account_next(account)) {
         if (!account_is_of(account, kind, device))
@@ -39,6 +40,15 @@ static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device
             add_stats(&sum, heap_stats(heap, SINCE_THE_RESET));
         }
     }
+    return sum;
+}
+
+static tenure_status read_stats(tenure_owner owner, tenure_kind kind, int device,
+                                tenure_stats *stats) {
+    tenure_status status = check_stats(kind, device, stats);
+    if (status)
+        return status;
+    tenure_stats sum = sum_stats(owner, kind, device);
     sized_write(stats, &sum);
     return TENURE_OK;
 }
@@ -51,6 +61,18 @@ tenure_status tenure_get_owner_stats(tenure_owner owner, tenure_kind kind, int d
                                      tenure_stats *stats) {
     tenure_status status = owner_check(owner);
     return status ? status : read_stats(owner, kind, device, stats);
+}
+
+tenure_status tenure_get_named_stats(const char *name, tenure_kind kind, int device,
+                                     tenure_stats *stats) {
+    tenure_status status = name ? check_stats(kind, device, stats) : fail_null("name");
+    if (status)
+        return status;
+    tenure_stats sum = {0};
+    for (tenure_owner owner = 0; (owner = owner_next_named(name, owner));)
+        add_stats(&sum, sum_stats(owner, kind, device));
+    sized_write(stats, &sum);
+    return TENURE_OK;
 }
 
 tenure_status tenure_reset_peaks(void) {

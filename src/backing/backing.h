@@ -13,6 +13,9 @@
 /* A slab can only be given back whole, so smaller blocks share slabs of a modest size. */
 #define LARGEST_SHARED_SLAB (32 * MIB)
 
+/* Of every device block that the driver hands out, and of textures and their rows. */
+#define DRIVERS_ALIGNMENT ((size_t)512)
+
 #define ANY_NODE (-1)
 
 struct backing {

@@ -9,6 +9,7 @@ static struct backing slabs_of(const struct slab_calls *calls, size_t capacity) 
                             .device = NO_DEVICE,
                             .granule = SMALLEST_PAGE,
                             .largest_page = LARGEST_SHARED_SLAB,
+
                             .capacity = capacity};
 }
 
@@ -89,6 +90,7 @@ void classic_slabs_init(struct backing *backing, int device, const tenure_device
     static const struct slab_calls calls = {DIES_WITH_CONTEXT, create_classic, destroy_on_device};
     *backing = slabs_of(&calls, info->total_bytes);
     backing->device = device;
+    backing->slab_alignment = DRIVERS_ALIGNMENT;
     backing->free_bytes = device_free_bytes;
 }
 

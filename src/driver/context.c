@@ -222,8 +222,10 @@ void context_close(struct context *context) {
         back_off(&round);
 }
 
-bool context_reopen(struct context *context) {
-    bool dead = context_is_dead(context);
+bool context_reopen(struct context *context, bool surely_dead) {
+    if (surely_dead)
+        atomic_store(&context->dead, true);
+    bool dead = surely_dead || context_is_dead(context);
     atomic_fetch_sub(&context->closings, 1);
     return dead;
 }

@@ -60,8 +60,8 @@ static inline bool context_was_found_dead(const struct context *context) {
 /* Comes before a call of the program's that may end the context, and keeps threads that have it not
  * current from entering it until context_reopen(). It waits a while for those that are inside. */
 void context_close(struct context *context);
-/* Says whether it has died meanwhile. */
-bool context_reopen(struct context *context);
+/* Says whether it has died meanwhile, which the caller may know already. */
+bool context_reopen(struct context *context, bool surely_dead);
 
 /* For a green context that has been destroyed, which its marker does not show. */
 void context_declare_dead(struct context *context);

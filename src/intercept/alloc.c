@@ -2,6 +2,7 @@
  */
 #include "intercept/alloc.h"
 
+#include "growth/source.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/counted.h"
@@ -40,9 +41,21 @@ static struct call call_from(const void *caller, tenure_kind kind, size_t bytes)
                                     .context = servable ? current : home_context()}};
 }
 
+/* In a pool of slabs, that would take one more page for each block, and count against the limit. */
+static bool starts_on_a_page(const struct call *call) {
+    struct account *account;
+    const struct backing *backing;
+    int device = call->manner.context->device;
+    if (call->kind == TENURE_PINNED || call->bytes <= DRIVERS_PAGE / 2)
+        return false;
+    return call->kind == TENURE_MANAGED ||
+           (!account_open(call->kind, device, &account) &&
+            !source_open(account, 0, device, &backing) && backing->pages);
+}
+
 static tenure_status serve(struct call *call) {
     struct request request = request_as_driver(call->bytes);
-    if (call->kind != TENURE_PINNED && call->bytes > DRIVERS_PAGE / 2)
+    if (starts_on_a_page(call))
         request.alignment = DRIVERS_PAGE;
     tenure_status status = alloc_for(call->manner, call->kind, TENURE_STREAM_UNKNOWN, &request);
     if (status)

@@ -2,12 +2,10 @@
 #ifndef TENURE_INTERCEPT_ALLOC_H
 #define TENURE_INTERCEPT_ALLOC_H
 
+#include "backing/backing.h"
 #include "intercept/client.h"
 #include "observe/observe.h"
 #include "order/deferred.h"
-
-/* Of every block that the driver hands out, and of textures and their rows. */
-#define DRIVERS_ALIGNMENT ((size_t)512)
 
 static inline struct request request_as_driver(size_t bytes) {
     struct request request = request_for(bytes);

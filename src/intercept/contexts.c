@@ -94,8 +94,10 @@ static struct context *close_context(struct context *context) {
     return context;
 }
 
-static CUresult reopen(struct context *context, CUresult result) {
-    if (context && context_reopen(context))
+enum end { MAY_END_IT, ENDS_IT };
+
+static CUresult reopen(struct context *context, enum end end, CUresult result) {
+    if (context && context_reopen(context, end == ENDS_IT && !result))
         bury(context);
     return result;
 }
@@ -109,7 +111,12 @@ static struct context *record_of(CUcontext handle) {
 
 CUresult hook_context_destroy(context_destroy_call *pass_on, CUcontext context) {
     struct context *record = close_context(record_of(context));
-    return reopen(record, pass_on(context));
+    return reopen(record, ENDS_IT, pass_on(context));
+}
+
+CUresult hook_context_detach(context_detach_call *pass_on, CUcontext context) {
+    struct context *record = close_context(record_of(context));
+    return reopen(record, MAY_END_IT, pass_on(context));
 }
 
 /* The end of a context is taken to finish its fences, so its work is waited for. */
@@ -128,7 +135,7 @@ CUresult hook_green_destroy(green_destroy_call *pass_on, CUgreenCtx context) {
     CUresult result = pass_on(context);
     if (record && !result)
         context_declare_dead(record);
-    if (record && context_reopen(record))
+    if (record && context_reopen(record, !result))
         watch_end_context(record);
     return result;
 }
@@ -151,7 +158,7 @@ CUresult hook_primary_release(primary_release_call *pass_on, CUdevice device) {
     struct context *record = live_primary(number);
     if (seen <= 1) {
         record = close_context(record);
-        return reopen(record, pass_on(device));
+        return reopen(record, MAY_END_IT, pass_on(device));
     }
     CUresult result = pass_on(device);
     if (record && context_is_dead(record))
@@ -163,7 +170,7 @@ CUresult hook_primary_reset(primary_reset_call *pass_on, CUdevice device) {
     int number;
     struct context *record =
         device_of_handle(device, &number) == TENURE_OK ? close_context(live_primary(number)) : NULL;
-    return reopen(record, pass_on(device));
+    return reopen(record, ENDS_IT, pass_on(device));
 }
 
 /* The driver's call does not reach mapped pages. Their access is never taken away again. */

@@ -43,7 +43,8 @@ void counted_add_block(struct manner manner, tenure_kind kind, int device, uintp
                           .context = manner.context,
                           .home = manner.context,
                           .release = kind == TENURE_PINNED ? release_on_host : release_on_device,
-                          .argument = (void *)address},
+                          .argument = (void *)address,
+                          .foreign = true},
         address, bytes);
 }
 

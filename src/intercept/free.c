@@ -35,9 +35,7 @@ static CUresult wait_in(struct context *context) {
     return result;
 }
 
-/* Waits for the contexts of one device, as the driver does. `covered` says whether no other work
- * can reach the block. Only a fault in the block's own context is an error. */
-static CUresult wait_for_device(const struct known *block, bool *covered) {
+CUresult free_wait(const struct known *block, bool *covered) {
     int device = block->account->device;
     uint64_t reach = device_reach(device);
     if (device == NO_DEVICE)
@@ -68,7 +66,7 @@ CUresult free_after_device(const struct known *block, uintptr_t address) {
     bool covered = false;
     if (!known_is_ordered(block)) {
         bool known = result == CUDA_ERROR_INVALID_CONTEXT || context_current(&current) == TENURE_OK;
-        if ((result = wait_for_device(block, &covered)))
+        if ((result = free_wait(block, &covered)))
             return result;
         covered &= known;
     }

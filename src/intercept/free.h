@@ -4,7 +4,11 @@
 
 #include "intercept/known.h"
 
-/* Waits for the block's device as cuMemFree would, and frees the block. No lock is held. */
+/* Waits for the contexts of the block's device, as cuMemFree would. `covered` says whether no other
+ * work can reach the block. Only a fault in its own context is an error. No lock is held. */
+CUresult free_wait(const struct known *block, bool *covered);
+
+/* Does that, and frees the block. */
 CUresult free_after_device(const struct known *block, uintptr_t address);
 
 /* Passes on the free of a block that was passed on, and keeps its count right. */

@@ -122,6 +122,7 @@
          (CUcontext *context, CUctxCreateParams *parameters, unsigned flags, CUdevice device), \
          (context, parameters, flags, device)) \
     HOOK(context_destroy, cuCtxDestroy_v2, (CUcontext context), (context)) \
+    HOOK(context_detach, cuCtxDetach, (CUcontext context), (context)) \
     HOOK(green_destroy, cuGreenCtxDestroy, (CUgreenCtx context), (context)) \
     HOOK(primary_retain, cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), \
          (context, device)) \
@@ -162,7 +163,6 @@
     HOOK(context_create, cuCtxCreate, (CUcontext *context, unsigned flags, CUdevice device), \
          (context, flags, device)) \
     HOOK(context_destroy, cuCtxDestroy, (CUcontext context), (context)) \
-    HOOK(context_destroy, cuCtxDetach, (CUcontext context), (context)) \
     HOOK(primary_release, cuDevicePrimaryCtxRelease, (CUdevice device), (device)) \
     HOOK(primary_reset, cuDevicePrimaryCtxReset, (CUdevice device), (device))
 /* clang-format on */

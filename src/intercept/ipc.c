@@ -163,7 +163,7 @@ CUresult hook_ipc_close(ipc_close_call *pass_on, CUdeviceptr block) {
         *link = opened->next;
     lock_release(&opened_lock);
     if (!last)
-        return opened ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+        return opened ? free_wait(&known, &(bool){false}) : CUDA_ERROR_INVALID_VALUE;
     free(opened);
     return close_import(&known);
 }

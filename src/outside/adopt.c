@@ -287,7 +287,7 @@ static void describe(struct adopted *adopted, const struct adoption *adoption) {
     adopted->release = adoption->release;
     adopted->argument = adoption->argument;
     adopted->nesting = adoption->nesting;
-    adopted->range.adopted = !adoption->release;
+    adopted->range.adopted = !adoption->release || adoption->foreign;
     adopted->range.imported = adoption->imported;
     if (adoption->imported)
         lose(adopted);

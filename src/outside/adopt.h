@@ -17,6 +17,7 @@ struct adoption {
     void (*release)(void *argument, bool alive);
     void *argument;
     bool imported;
+    bool foreign;  /* it is another allocator's, though `release` gives it back */
     bool nested;   /* see ledger/range.h */
     bool untraced; /* a trace has its memory already */
     /* A fence on it keeps the block beneath from reuse. A successful adoption takes it over. */

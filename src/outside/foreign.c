@@ -39,10 +39,13 @@ static tenure_status find_origin(const struct request *request, struct adoption 
     /* Device memory without a context is a page or a pool's, which the stand-in has counted. */
     if (kind == TENURE_DEVICE && !start.context && !adoption->nested && watch_is_on())
         adoption->nested = adoption->untraced = true;
-    /* A registration of Tenure's own says nothing of where the memory came from. */
-    if (start.context && !registration_touches(request->address, 1))
+    /* A nested block has the home of the one beneath, unless that has outlived it. A registration
+     * of Tenure's own says nothing of where the memory came from. */
+    if (adoption->home && context_is_dead(adoption->home))
+        adoption->home = NULL;
+    if (!adoption->home && start.context && !registration_touches(request->address, 1))
         status = context_of_handle(start.context, &adoption->home);
-    else if (kind == TENURE_DEVICE)
+    else if (!adoption->home && kind == TENURE_DEVICE)
         status = stream_choose_context(NULL, first.device, &adoption->home);
     if (!(adoption->context = adoption->home) && !status && driver_is_in_use())
         status = context_current(&adoption->context);
@@ -60,6 +63,7 @@ static tenure_status nest_in(struct block *block, const struct request *request,
         return fail_bookkeeping();
     fences_merge(&block->fences, fences);
     adoption->nested = true;
+    adoption->home = context_at(block->context);
     adoption->untraced = request->bytes != block_bytes(block);
     return TENURE_OK;
 }

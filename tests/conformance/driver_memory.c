@@ -168,6 +168,7 @@ TEST(drivers_own_blocks_are_aligned_to_256_bytes) {
         CHECK_CUDA(cuda.managed_alloc(&managed, 64 * KIB + 1, CU_MEM_ATTACH_GLOBAL));
         CHECK_CUDA(cuda.host_alloc(&pinned, 64 * KIB + 1, CU_MEMHOSTALLOC_WRITECOMBINED));
         CHECK_EQUAL((classic | managed | device_address(pinned)) % 256, 0);
+        CHECK_EQUAL(classic % 512, 0); /* as a texture needs */
     }
 }
 

@@ -3,6 +3,7 @@
 #include "faults/sweep.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -51,6 +52,11 @@ TEST(tenants_survive_every_fault) {
     sweep(tenants);
 }
 
+TEST(calls_through_the_stand_in_survive_every_fault) {
+    CHECK_EQUAL(setenv("TENURE_TEST_STAND_IN", "1", 1), 0);
+    sweep(stand_in);
+}
+
 TEST(workloads_survive_every_fault) {
     sweep(workloads);
 }
@@ -81,7 +87,7 @@ static bool lists(const char *names, const char *name) {
 static bool is_swept(const char *function) {
     const struct operation *tables[] = {allocations,   frees,    upkeep,    streams,
                                         registrations, sharing,  transfers, heaps,
-                                        clones,        observed, tenants};
+                                        clones,        observed, tenants,   stand_in};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct operation *each = tables[i]; each->name; each++)
             if (lists(each->functions, function))

@@ -19,7 +19,9 @@ enum traits {
     /* An import's pages are unmapped once, where a pool's are tried again. */
     CLOSES_AN_IMPORT = 1 << 5,
     /* The trace keeps a note for each address that was tried, and for work that was waited for. */
-    TAKES_NOTES = 1 << 6
+    TAKES_NOTES = 1 << 6,
+    /* It is a call to the driver: it leaves no message, and may be passed on instead of served. */
+    IS_THE_DRIVERS = 1 << 7 | TAKES_NOTES
 };
 
 struct operation {
@@ -38,6 +40,6 @@ struct operation {
     { #call " after " #set_up, functions, set_up, call, clean_up, traits }
 
 extern const struct operation allocations[], frees[], upkeep[], streams[], registrations[],
-    sharing[], transfers[], heaps[], clones[], observed[], tenants[], workloads[];
+    sharing[], transfers[], heaps[], clones[], observed[], tenants[], stand_in[], workloads[];
 
 #endif

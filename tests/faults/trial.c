@@ -187,9 +187,12 @@ void trial_run(void *argument) {
     struct outcome outcome = call_under_fault(trial);
     check_context_is(context, &outcome);
     if (outcome.status) {
-        if (operation->traits & NEVER_FAILS || !names_the_cause(outcome.status, trial->fault))
+        bool explains = (operation->traits & IS_THE_DRIVERS) != IS_THE_DRIVERS;
+        if (operation->traits & NEVER_FAILS ||
+            (explains && !names_the_cause(outcome.status, trial->fault)))
             FAIL("the call gave %s", tenure_status_name(outcome.status));
-        CHECK(*tenure_last_error() && !strstr(tenure_last_error(), "`label` is NULL"));
+        CHECK(!explains ||
+              (*tenure_last_error() && !strstr(tenure_last_error(), "`label` is NULL")));
         check_nothing_changed(trial);
         CHECK_OK(operation->call());
     }

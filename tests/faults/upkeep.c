@@ -136,6 +136,14 @@ static tenure_status get_owner_stats(void) {
     return status;
 }
 
+static tenure_status get_named_stats(void) {
+    tenure_stats stats = {.size = sizeof stats};
+    tenure_status status =
+        tenure_get_named_stats("nobody's", TENURE_DEVICE, TENURE_ALL_DEVICES, &stats);
+    CHECK_EQUAL(stats.live_bytes, 0);
+    return status;
+}
+
 static void free_nothing(tenure_kind kind, int device, size_t bytes, void *argument) {
     (void)kind, (void)device, (void)bytes, (void)argument;
 }
@@ -190,6 +198,8 @@ const struct operation upkeep[] = {
     OPERATION("tenure_query", a_pinned_block_after_a_reset, query_own, use_and_free_all, 0),
     OPERATION("tenure_owner_create", NULL, create_owner, destroy_owner, 0),
     OPERATION("tenure_get_stats", an_owned_slab, get_stats, destroy_owner, 0),
+    OPERATION("tenure_get_named_stats", an_owned_slab, get_named_stats, destroy_owner,
+              NEEDS_NOTHING),
     OPERATION("tenure_get_owner_stats", an_owned_slab, get_owner_stats, destroy_owner, 0),
     OPERATION("tenure_add_pressure_handler", NULL, add_handler, remove_one_handler, 0),
     OPERATION("tenure_get_driver_info", NULL, get_driver_info, NULL, 0),

@@ -35,7 +35,7 @@ def exports(library):
 def test_the_library_exports_exactly_the_headers_functions(library):
     declared = re.findall(r"^(?!static|typedef)\w[\w ]*[ *](tenure_\w+)\(", HEADER, re.MULTILINE)
     assert "tenure_alloc" in declared
-    assert exports(library) == set(declared)
+    assert exports(library) == {*declared, "tenure_attach_stand_in"}
 
 
 @each_library

@@ -85,6 +85,13 @@ void *find_driver_call(const char *name, int version) {
     return result == CUDA_SUCCESS ? function : NULL;
 }
 
+void *find_per_thread_call(const char *name, int version) {
+    void *function = NULL;
+    CHECK_CUDA(get_proc_address(name, &function, version,
+                                CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, NULL));
+    return function;
+}
+
 static void load_calls(void) {
     void *library = on_cpu_driver() ? open_cpu_library() : dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)

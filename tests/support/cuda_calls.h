@@ -42,6 +42,8 @@ void load_driver(void);
 void open_driver(void);
 /* NULL if the driver lacks the call. */
 void *find_driver_call(const char *name, int version);
+/* The form in which a null stream is the thread's own. */
+void *find_per_thread_call(const char *name, int version);
 const char *result_name(CUresult result);
 
 /* Each opens the driver, and skips the case if it is not as required. */

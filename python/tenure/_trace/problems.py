@@ -9,18 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tenure._stand_in.libraries import CLOSED_LIBRARIES
 from tenure._trace.definitions import Place
 from tenure._trace.growth import growing_lines
 from tenure._trace.process import BLOCKS, BYTES, WHOLE, Line, Process
 from tenure._trace.records import LIVE_BLOCKS, LIVE_BYTES, Column, Kind
 
 NEVER_FREED, KEPT_GROWING = "never freed", "kept growing"
-# The stand-in's names for callers that keep handles, workspaces and caches until the process ends,
-# which the user cannot free. Such memory is a leak only if it keeps growing.
-_CLOSED_LIBRARIES = {
-    *("cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR", "NCCL", "NPP"),
-    *("nvJPEG", "TensorRT", "XLA", "libtorch", "CUDA driver"),
-}
 
 
 @dataclass
@@ -138,7 +133,7 @@ def _can_leak(line: Line) -> bool:
 
 def _never_freed(index: int, process: Process) -> Iterator[Share]:
     left = shares(index, process, process.at_end)
-    yield from (share for share in left if share.line.library not in _CLOSED_LIBRARIES)
+    yield from (share for share in left if share.line.library not in CLOSED_LIBRARIES)
     for level, value in process.levels.items():
         if level.kind == Kind.KERNEL and level.which == LIVE_BYTES and value:
             blocks = process.levels.get(level._replace(which=LIVE_BLOCKS), 0)

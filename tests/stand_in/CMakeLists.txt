@@ -1,0 +1,28 @@
+# Programs that call the driver, with the stand-in in between. They ask Tenure only what it has seen.
+set(through TENURE_TEST_STAND_IN=1)
+
+add_library(stand_in_support STATIC unchanged.c)
+target_link_libraries(stand_in_support PUBLIC host_support)
+
+foreach(program serving pools passing_on one_heap watching crowd)
+  tenure_add_test(${program} LIBRARIES stand_in_support ENVIRONMENT ${through})
+endforeach()
+foreach(program serving one_heap crowd)
+  tenure_add_runs(${program} VARIANT classic DRIVERS cpu
+                  ENVIRONMENT ${through} TENURE_DEVICE_BACKING=classic)
+endforeach()
+foreach(program serving watching crowd)
+  tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu
+                  ENVIRONMENT ${through} TENURE_CPU_VERSION=12000)
+endforeach()
+tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
+
+# Libraries that allocate: one directly, and one through a shared runtime.
+foreach(name cublas cudart cufft)
+  add_library(named_${name} SHARED named_library.c)
+  set_target_properties(named_${name} PROPERTIES OUTPUT_NAME ${name}_for_tests
+                        LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  target_compile_definitions(named_${name} PRIVATE FUNCTION=through_${name})
+endforeach()
+tenure_add_test(attribution LIBRARIES stand_in_support named_cublas named_cudart named_cufft
+                ENVIRONMENT ${through})

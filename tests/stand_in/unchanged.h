@@ -1,0 +1,35 @@
+/* What a program that knows nothing of Tenure does, with its results checked. */
+#ifndef TENURE_TESTS_UNCHANGED_H
+#define TENURE_TESTS_UNCHANGED_H
+
+#include "host/host.h"
+
+CUdeviceptr new_plain(size_t bytes);
+CUdeviceptr new_ordered(size_t bytes, CUstream stream);
+void *new_pinned(size_t bytes, unsigned flags);
+CUdeviceptr new_managed(size_t bytes);
+CUmemGenericAllocationHandle new_page(size_t bytes);
+CUmemAllocationProp page_on(int device);
+CUmemoryPool default_pool(void);
+CUmemoryPool new_pool(void);
+uint64_t pool_count(CUmemoryPool pool, CUmemPool_attribute attribute);
+size_t free_bytes_now(void);
+
+/* Of device memory, on all devices. */
+uint64_t live_bytes_of(const char *library);
+
+static inline uint64_t live_on_card(void) {
+    return stats_of(TENURE_DEVICE, 0).live_bytes;
+}
+
+static inline uint64_t reserved_on_card(void) {
+    return stats_of(TENURE_DEVICE, 0).reserved_bytes;
+}
+
+/* Whether it lies in one of Tenure's pools. */
+bool is_served(CUdeviceptr address);
+
+/* What the stand-in keeps of freed device memory at most. */
+size_t share_kept(void);
+
+#endif
