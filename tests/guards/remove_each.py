@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
-FOLDERS = ("bench", "cmake", "cpu_driver", "examples", "include", "src", "tests")
+FOLDERS = ("bench", "cmake", "cpu_driver", "examples", "include", "src", "stand_in", "tests")
 # A test takes a fraction of a second, and its gates open by themselves after ten.
 TEST_SECONDS = 30
 # Without it, every edit would have the whole library compiled again when it is linked.
@@ -28,7 +28,7 @@ class Guard(NamedTuple):
     file: str  # under src/
     code: str  # occurs once in the file, however its lines are broken
     replacement: str
-    test: str  # PROGRAM.CASE
+    test: str  # PROGRAM.CASE in tests/guards, or stand_in/PROGRAM.CASE
     symptom: str = "data corrupted"  # part of the failing test's output
 
 
@@ -285,11 +285,55 @@ GUARDS = (
         "shared_plots.parallel_branch_with_a_reused_handle_gets_other_memory",
         "temporaries[1] is false",
     ),
+    # Under the stand-in, a free covers every context that can reach its block.
+    Guard(
+        "intercept/free.c",
+        "else if (result) *covered = false;",
+        "",
+        "stand_in/serving.block_that_a_peer_is_using_is_not_handed_out",
+    ),
+    # A stream's promise ends with it.
+    Guard(
+        "intercept/streams.c",
+        "promise_end_all(stream);",
+        "",
+        "stand_in/watching.heir_to_a_streams_handle_does_not_inherit_its_blocks",
+    ),
+    # No capture begins, and no context ends, between a check and the call that relies on it.
+    *(
+        Guard(
+            "order/watch.c",
+            "atomic_load(&holders) && clock_milliseconds() < end",
+            "false",
+            f"stand_in/watching.capture_does_not_begin_under_{call}",
+            "CAPTURE",
+        )
+        for call in ("a_frees_wait", "a_fence_on_the_context", "a_poll_of_the_legacy_stream")
+    ),
+    Guard(
+        "driver/context.c",
+        "atomic_load(&context->visitors) && clock_milliseconds() < end",
+        "false",
+        "stand_in/watching.context_does_not_end_while_another_thread_polls_its_stream",
+        "violation",
+    ),
+    # An address is not reused while an adoption of it stands.
+    Guard(
+        "outside/foreign.c",
+        "fences_merge(&block->fences, fences);",
+        "",
+        "stand_in/one_heap.address_is_not_reused_while_it_is_still_adopted",
+        "tensor != (void *)segment",
+    ),
 )
 
 
 class GuardError(Exception):
     """Why one guard has not been shown to have a test."""
+
+
+def target_of(test: str) -> str:
+    return f"test_{test.rpartition('/')[2].split('.')[0]}"
 
 
 class Copy:
@@ -320,10 +364,12 @@ class Copy:
         self.run_cmake("--build", "build", "--parallel", jobs, "--target", *targets)
 
     def run_test(self, test: str) -> subprocess.CompletedProcess[str]:
-        program, case = test.split(".")
-        command = [str(self.folder / "build/tests/guards" / f"test_{program}"), case]
+        folder = test.rpartition("/")[0] or "guards"
+        command = [str(self.folder / "build/tests" / folder / target_of(test)), test.split(".")[1]]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TENURE_")}
         environment["TENURE_DRIVER"] = "cpu"
+        if folder == "stand_in":
+            environment["TENURE_TEST_STAND_IN"] = "1"
         try:
             return subprocess.run(
                 command, env=environment, capture_output=True, text=True, timeout=TEST_SECONDS
@@ -376,7 +422,7 @@ def main() -> int:
         copy = Copy(Path(folder), os.path.abspath(cmake))
         try:
             copy.configure(options)
-            copy.build(*sorted({f"test_{guard.test.split('.')[0]}" for guard in GUARDS}))
+            copy.build(*sorted({target_of(guard.test) for guard in GUARDS}))
         except GuardError as error:
             print(error)
             return 1

@@ -1,5 +1,8 @@
 /* The driver's calls and Tenure's take each other's blocks. */
+#include "heap/crossing.h"
 #include "stand_in/unchanged.h"
+
+#include <string.h>
 
 TEST(either_free_takes_either_block) {
     use_device(0);
@@ -107,11 +110,13 @@ TEST(adopted_pages_of_the_programs_are_counted_once) {
 }
 
 TEST(kernels_block_can_be_freed_through_the_driver) {
-    use_device(0);
-    if (tenure_heap_resize(NULL, 0, 4 * MIB) == TENURE_UNSUPPORTED)
+    if (strcmp(option_named("device_backing").value, "classic") == 0)
         skip("needs mapped pages");
-    void *block = new_block_with(KIB, TENURE_DEVICE, TENURE_KERNEL_FREE, NULL);
-    CHECK_CUDA(cuda.memory_free((uintptr_t)block));
+    tenure_heap heap = use_heap(4 * MIB);
+    CUdeviceptr first = (uintptr_t)block_from_kernel(heap, KIB);
+    CUdeviceptr second = (uintptr_t)block_from_kernel(heap, KIB);
+    CHECK_CUDA(cuda.memory_free(first));
+    CHECK_CUDA(cuda.free_async(second, NULL));
     CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
-    CHECK_EQUAL(live_on_card(), 0);
+    check_heap_is_empty(heap);
 }
