@@ -48,14 +48,14 @@ TEST(loop_reuses_its_memory) {
     use_device(0);
     uint64_t after_one_round = 0;
     for (int round = 0; round < 20; round++) {
-        CUdeviceptr blocks[] = {new_plain(5 * MIB + 1), new_plain(100), new_plain(64 * MIB),
+        CUdeviceptr blocks[] = {new_plain(5 * MIB + 1), new_plain(100), new_plain(16 * MIB),
                                 new_plain(MIB)};
         for (size_t i = 0; i < COUNT_OF(blocks); i++)
             CHECK_CUDA(cuda.memory_free(blocks[i]));
         after_one_round = round ? after_one_round : reserved_on_card();
     }
     CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).peak_reserved_bytes, after_one_round);
-    CHECK(after_one_round <= 80 * MIB);
+    CHECK(after_one_round <= 32 * MIB);
 }
 
 TEST(free_waits_for_every_stream_and_context_of_the_device) {
