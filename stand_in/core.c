@@ -10,6 +10,8 @@
 
 #define CORE_NAME "libtenure.so.0"
 
+enum { FIRST_WITH_64_BITS = 3020 }; /* a version of the driver's calls */
+
 _Atomic(const struct hooks *) attached_hooks;
 static _Atomic bool given_up;
 
@@ -38,28 +40,42 @@ static bool driver_is_initialised(void) {
     return count_devices && count_devices(&count) == CUDA_SUCCESS;
 }
 
+/* Otherwise linked callers would be served, while the runtime's calls went past unseen. */
+static bool answers_can_be_swapped(void) {
+    CUresult (*find)(const char *, void **, int, cuuint64_t) =
+        dlsym(tenure_stand_in_driver(), "cuGetProcAddress");
+    void *found = NULL;
+    return find && !find("cuMemFree", &found, FIRST_WITH_64_BITS, 0) &&
+           found == dlsym(tenure_stand_in_driver(), "cuMemFree_v2");
+}
+
 /* The driver refuses a forked child's calls, and has the right errors for them. */
 static void after_fork_in_child(void) {
     attached_hooks = NULL;
     given_up = true;
 }
 
+static const struct hooks *give_up(const char *cause) {
+    if (!atomic_exchange(&given_up, true) && cause)
+        (void)fprintf(stderr, "tenure: the program's calls go straight to the driver: %s\n", cause);
+    return NULL;
+}
+
 const struct hooks *core_attach(void) {
     if (given_up || !driver_is_initialised())
         return NULL;
+    if (!answers_can_be_swapped())
+        return give_up("it hands out functions that it does not export");
     void *core = open_core();
-    attach_call *attach = core ? dlsym(core, "tenure_attach_stand_in") : NULL;
-    const struct hooks *hooks = attach && !pthread_atfork(NULL, NULL, after_fork_in_child)
-                                    ? attach(HOOKS_LAYOUT, tenure_stand_in_driver())
-                                    : NULL;
-    if (hooks)
-        attached_hooks = hooks;
-    else if (!atomic_exchange(&given_up, true) && !attach)
-        (void)fprintf(stderr,
-                      "tenure: the program's calls go straight to the driver, since " CORE_NAME
-                      " %s\n",
-                      core ? "is of an earlier release than the command" : "cannot be loaded");
-    return hooks;
+    if (!core)
+        return give_up(CORE_NAME " cannot be loaded");
+    attach_call *attach = dlsym(core, "tenure_attach_stand_in");
+    if (!attach)
+        return give_up(CORE_NAME " is of an earlier release than the command");
+    if (pthread_atfork(NULL, NULL, after_fork_in_child))
+        return give_up("the host has no memory left");
+    const struct hooks *hooks = attach(HOOKS_LAYOUT, tenure_stand_in_driver());
+    return hooks ? attached_hooks = hooks : give_up(NULL);
 }
 
 /* Some libraries ask for libcuda.so. Where the folder is not on the library path, that would give

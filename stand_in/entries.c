@@ -49,6 +49,10 @@ VARIANTS(DEFINE_HOOK, DEFINE_ASKING)
 DEFINE(current_synchronize, entry_cuCtxSynchronize, "cuCtxSynchronize", ENTRY_cuCtxSynchronize,
        (void), (), pass_on)
 
+/* Numba, for one, prefers a name with _v2 wherever it finds one, and a 12.0 driver lacks these two.
+ * Little rests on their hooks, so they are handed out only by cuGetProcAddress. */
+__asm__(".hidden cuCtxSynchronize_v2\n.hidden cuMemAdvise_v2");
+
 typedef CUresult find_call(const char *name, void **function, int version, cuuint64_t flags);
 typedef CUresult find_call_v2(const char *name, void **function, int version, cuuint64_t flags,
                               CUdriverProcAddressQueryResult *status);

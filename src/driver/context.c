@@ -42,8 +42,9 @@ static CUresult read_buffer_id(void *marker, unsigned long long *id) {
 static enum liveness ask_marker(struct context *context) {
     if (context_was_found_dead(context))
         return DEAD;
+    /* The marker of one that is ending may go before its work has. */
     void *marker = load_acquire(&context->marker);
-    if (!marker)
+    if (!marker || atomic_load(&context->closings))
         return UNSURE;
     unsigned long long id = 0;
     CUresult result = read_buffer_id(marker, &id);
@@ -225,9 +226,13 @@ void context_close(struct context *context) {
 bool context_reopen(struct context *context, bool surely_dead) {
     if (surely_dead)
         atomic_store(&context->dead, true);
-    bool dead = surely_dead || context_is_dead(context);
     atomic_fetch_sub(&context->closings, 1);
-    return dead;
+    return surely_dead || context_is_dead(context);
+}
+
+void context_await_reopening(const struct context *context) {
+    for (unsigned round = 0; atomic_load(&context->closings) && driver_is_ready();)
+        back_off(&round);
 }
 
 /* The marker stays registered in the primary context, and so must stay mapped. */
@@ -240,8 +245,7 @@ void context_declare_dead(struct context *context) {
 
 static bool visit(struct context *context) {
     atomic_fetch_add(&context->visitors, 1);
-    if (!atomic_load(&context->closings) && ask_marker(context) == ALIVE &&
-        !cuda.context_push(context->handle))
+    if (ask_marker(context) == ALIVE && !cuda.context_push(context->handle))
         return true;
     atomic_fetch_sub(&context->visitors, 1);
     return false;

@@ -21,8 +21,13 @@ struct context {
      * without touching the handle. */
     _Atomic(void *) marker;
     unsigned long long marker_id;
-    _Atomic unsigned waits;       /* see driver/quiesce.c */
-    _Atomic bool short_of_memory; /* at the last try for a marker */
+    _Atomic uint64_t enabled_peers; /* the devices that the program itself has enabled */
+    struct {
+        _Atomic unsigned holders, beginners;
+        _Atomic uint64_t last_hold; /* in milliseconds */
+    } captures;                     /* belongs to order/watch.c */
+    _Atomic unsigned waits;         /* see driver/quiesce.c */
+    _Atomic bool short_of_memory;   /* at the last try for a marker */
     _Atomic(struct context *) next;
 };
 
@@ -62,6 +67,10 @@ static inline bool context_was_found_dead(const struct context *context) {
 void context_close(struct context *context);
 /* Says whether it has died meanwhile, which the caller may know already. */
 bool context_reopen(struct context *context, bool surely_dead);
+
+/* Waits until it is known whether a context that is being closed has died. It is for a caller that
+ * has been given an address of that context's by the driver. */
+void context_await_reopening(const struct context *context);
 
 /* For a green context that has been destroyed, which its marker does not show. */
 void context_declare_dead(struct context *context);

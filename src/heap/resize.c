@@ -37,7 +37,7 @@ static tenure_status wait_for_device(struct heap *heap) {
         struct context_scope scope;
         if (!context_enter(each, &scope))
             return context_fail(each);
-        CUresult result = watch_synchronize(each);
+        CUresult result = watch_synchronize(each, each);
         context_leave(&scope);
         status = driver_check(result, "cuCtxSynchronize");
     }

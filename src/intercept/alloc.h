@@ -5,7 +5,7 @@
 #include "backing/backing.h"
 #include "intercept/client.h"
 #include "observe/observe.h"
-#include "order/deferred.h"
+#include "order/watch.h"
 
 static inline struct request request_as_driver(size_t bytes) {
     struct request request = request_for(bytes);

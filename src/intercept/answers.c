@@ -5,6 +5,7 @@
 #include "intercept/attach.h"
 #include "intercept/counted.h"
 #include "intercept/default_pool.h"
+#include "order/stream.h"
 
 #include <string.h>
 

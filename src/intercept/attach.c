@@ -3,6 +3,7 @@
 #include "base/options.h"
 #include "order/watch.h"
 #include "trace/machine_code.h"
+#include "trace/sites.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +30,7 @@ const struct hooks *attach(const char *layout, const void *driver) {
                       error_message());
         return NULL;
     }
+    sites_load_unwinder(); /* later callers may hold locks that a loading library needs */
     machine_code_note_stand_in((uintptr_t)layout);
     watch_start();
     return &hooks;

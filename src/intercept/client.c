@@ -1,7 +1,5 @@
 #include "intercept/client.h"
 
-#include "observe/observe.h"
-
 #include <stdlib.h>
 
 const char the_driver[] = "CUDA driver";
@@ -78,7 +76,8 @@ static tenure_owner take_one_of(const struct context *context) {
     return client ? client->owner : 0;
 }
 
-void clients_end_context(const struct context *context) {
+void clients_end_context(const struct context *context,
+                         tenure_status (*free_block)(uintptr_t, uint64_t generation, CUstream)) {
     for (tenure_owner owner; (owner = take_one_of(context));)
-        owner_empty(owner, true, TENURE_STREAM_UNKNOWN, observe_free_if_live);
+        owner_empty(owner, true, TENURE_STREAM_UNKNOWN, free_block);
 }

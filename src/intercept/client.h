@@ -33,7 +33,8 @@ const struct client *client_with(tenure_owner owner);
 const struct client *client_first(void);
 const struct client *client_next(const struct client *client);
 
-/* Frees the blocks of a context that has ended. No lock is held. */
-void clients_end_context(const struct context *context);
+/* Has the blocks of a context that has ended freed, on the unknown stream. No lock is held. */
+void clients_end_context(const struct context *context,
+                         tenure_status (*free_block)(uintptr_t, uint64_t generation, CUstream));
 
 #endif

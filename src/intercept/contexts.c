@@ -2,14 +2,14 @@
 #include "intercept/contexts.h"
 
 #include "driver/quiesce.h"
-#include "growth/grow.h"
 #include "intercept/attach.h"
-#include "intercept/client.h"
+#include "intercept/counted.h"
 #include "intercept/pledge.h"
 #include "intercept/registered.h"
 #include "intercept/surplus.h"
-#include "order/deferred.h"
+#include "observe/observe.h"
 #include "order/watch.h"
+#include "reuse/burial.h"
 
 /* The program's references to each primary context, as far as they have been seen. */
 static _Atomic int references[MAX_DEVICES];
@@ -63,7 +63,11 @@ CUresult hook_context_create_with(context_create_with_call *pass_on, CUcontext *
 }
 
 CUresult hook_primary_retain(primary_retain_call *pass_on, CUcontext *context, CUdevice device) {
-    CUresult result = pass_on(context, device);
+    struct pledge pledge = pledge_on(device);
+    CUresult result;
+    do
+        result = pass_on(context, device);
+    while (pledge_retry(&pledge, result));
     struct context *record;
     int number;
     if (!result && device_of_handle(device, &number) == TENURE_OK) {
@@ -73,16 +77,37 @@ CUresult hook_primary_retain(primary_retain_call *pass_on, CUcontext *context, C
     return result;
 }
 
+static tenure_status free_with_context(uintptr_t address, uint64_t generation, CUstream stream) {
+    if (counted_remove(address))
+        return TENURE_OK;
+    struct known known = known_at(address);
+    tenure_status status = observe_free_if_live(address, generation, stream);
+    if (!status && known.is == IN_A_BLOCK)
+        surplus_add(known.account, known.bytes);
+    return status;
+}
+
+static bool any_context_lives(void) {
+    struct context *each = context_first();
+    while (each && context_is_dead(each))
+        each = context_next(each);
+    return each;
+}
+
+/* Freeing a slab would wait for the work of the context that it belongs to. */
 static void bury(struct context *context) {
     watch_end_context(context);
     registered_end_context(context);
     inside_driver_call = true;
-    clients_end_context(context);
+    clients_end_context(context, free_with_context);
     inside_driver_call = false;
-    for (struct account *each = account_first(); each; each = account_next(each))
+    enum need need = any_context_lives() ? PAGES_ONLY : ALL_THAT_IS_READY;
+    for (struct account *each = account_first(); each; each = account_next(each)) {
+        slabs_bury_the_dead(each);
         if (account_is_of(each, TENURE_DEVICE, context->device) || each->kind == TENURE_PINNED ||
             each->kind == TENURE_MANAGED)
-            surplus_release(each, SIZE_MAX);
+            surplus_release(each, SIZE_MAX, need);
+    }
 }
 
 /* Other threads' allocations look at every context's streams, and must not while one ends. Nothing
@@ -127,7 +152,7 @@ CUresult hook_green_destroy(green_destroy_call *pass_on, CUgreenCtx context) {
                                  : NULL;
     struct context_scope scope;
     if (record && context_enter(record, &scope)) {
-        if (watch_synchronize(NULL) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        if (watch_synchronize(record, NULL) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
             quiesce(UINT64_C(1) << record->device);
         context_leave(&scope);
     }
@@ -137,6 +162,10 @@ CUresult hook_green_destroy(green_destroy_call *pass_on, CUgreenCtx context) {
         context_declare_dead(record);
     if (record && context_reopen(record, !result))
         watch_end_context(record);
+    /* It has held a reference to its primary context, which may have been the last. */
+    for (struct context *each = context_first(); each; each = context_next(each))
+        if (each->primary && !context_was_found_dead(each) && context_is_dead(each))
+            bury(each);
     return result;
 }
 
@@ -171,21 +200,4 @@ CUresult hook_primary_reset(primary_reset_call *pass_on, CUdevice device) {
     struct context *record =
         device_of_handle(device, &number) == TENURE_OK ? close_context(live_primary(number)) : NULL;
     return reopen(record, ENDS_IT, pass_on(device));
-}
-
-/* The driver's call does not reach mapped pages. Their access is never taken away again. */
-CUresult hook_enable_peer(enable_peer_call *pass_on, CUcontext peer, unsigned flags) {
-    CUresult result = pass_on(peer, flags);
-    if (result && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
-        return result;
-    struct context *current, *other;
-    tenure_status status = context_current(&current);
-    if (!status && current && !(status = context_of_handle(peer, &other)) &&
-        !(device_reach(other->device) >> current->device & 1))
-        status = grow_add_peer(other->device, current->device);
-    if (!status)
-        return result;
-    if (!result && cuda.context_disable_peer)
-        cuda.context_disable_peer(peer);
-    return result_for(status);
 }

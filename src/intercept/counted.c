@@ -56,16 +56,17 @@ uintptr_t counted_add(struct manner manner, int device, size_t bytes) {
     return add(manner, adoption, address, bytes) ? address : 0;
 }
 
-void counted_remove(uintptr_t address) {
+bool counted_remove(uintptr_t address) {
     struct range *range;
     const struct block *block = address ? ledger_lock_block_beneath(address, &range) : NULL;
     if (!block)
-        return;
+        return false;
     uint64_t generation = block_generation(block);
-    bool counted = adopt_holds(range) && client_with(owner_of(block));
+    bool counted = adopt_holds(range) && !range->imported && owner_is_stand_ins(block->owner);
     if (counted)
         adopt_keep_memory(range);
     lock_release(&range->account->lock);
     if (counted)
         observe_free_after_wait(address, generation);
+    return counted;
 }

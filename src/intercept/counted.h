@@ -19,7 +19,8 @@ void counted_add_block(struct manner manner, tenure_kind kind, int device, uintp
 /* Returns its made-up address, or zero. It has none if it has no bytes. */
 uintptr_t counted_add(struct manner manner, int device, size_t bytes);
 
-/* Ends the count of either sort, unless its context's end has done so. */
-void counted_remove(uintptr_t address);
+/* Ends the count of either sort, and says whether there was one: its context's end may have come
+ * first. */
+bool counted_remove(uintptr_t address);
 
 #endif

@@ -13,6 +13,9 @@ struct counts {
     uint64_t used, used_high, reserved, reserved_high;
 };
 
+/* A stream that reuses its own blocks seldom has so many times more freed than all have live. */
+enum { PILE_OVER_LIVE = 2 };
+
 STATIC_LOCK(counts_lock, LOCK_DEFAULT_POOLS)
 static struct counts counts_of[MAX_DEVICES];
 
@@ -56,6 +59,17 @@ uint64_t default_pools_restricted(void) {
     return load_relaxed(&restricted);
 }
 
+SLOW_PATH void default_pool_after_growth(struct account *account) {
+    if (!account)
+        return;
+    lock_acquire(&account->lock);
+    uint64_t live = account_read(account).live_bytes;
+    uint64_t pile = surplus_idle_bytes(account).behind_work;
+    lock_release(&account->lock);
+    if (pile > larger(surplus_share(account), PILE_OVER_LIVE * live))
+        atomic_fetch_or(&restricted, UINT64_C(1) << account->device);
+}
+
 /* Returns the device's counts, up to date, with the lock held. */
 static struct counts *lock_counts(int device) {
     struct account *account = account_at(account_number(TENURE_DEVICE, device));
@@ -90,13 +104,13 @@ void default_pools_obey_thresholds(void) {
     const struct client *client = client_first();
     while (client && !client->manner.ordered)
         client = client_next(client);
-    for (struct account *each = account_first(); client && each && each->kind == TENURE_DEVICE;
+    for (struct account *each = account_first(); each && each->kind == TENURE_DEVICE;
          each = account_next(each)) {
         uint64_t threshold = load_relaxed(&thresholds[each->device]);
-        size_t bytes =
-            threshold < load_relaxed(&each->capacity) ? shrink(each->device, threshold) : 0;
-        if (bytes)
-            surplus_add(each, bytes);
+        size_t bytes = client && threshold < load_relaxed(&each->capacity)
+                           ? shrink(each->device, threshold)
+                           : 0;
+        surplus_after_wait(each, bytes);
     }
 }
 
@@ -156,7 +170,7 @@ CUresult hook_pool_trim(pool_trim_call *pass_on, CUmemoryPool pool, size_t kept)
     struct account *account =
         device == NO_DEVICE ? NULL : account_at(account_number(TENURE_DEVICE, device));
     if (account)
-        surplus_release(account, shrink(device, kept));
+        surplus_release(account, shrink(device, kept), ALL_THAT_IS_READY);
     gauges_read();
     return result;
 }

@@ -5,8 +5,8 @@
 #include "intercept/attach.h"
 #include "intercept/counted.h"
 #include "intercept/surplus.h"
+#include "intercept/waits.h"
 #include "observe/observe.h"
-#include "order/deferred.h"
 #include "order/watch.h"
 #include "pool/pool.h"
 
@@ -30,7 +30,11 @@ static CUresult wait_in(struct context *context) {
     struct context_scope scope;
     if (!context_enter(context, &scope))
         return CUDA_ERROR_INVALID_CONTEXT;
-    CUresult result = watch_synchronize(NULL);
+    struct wait wait;
+    wait_begin(&wait, context);
+    CUresult result = watch_synchronize(context, NULL);
+    if (!result)
+        wait_end(&wait);
     context_leave(&scope);
     return result;
 }
@@ -63,7 +67,7 @@ CUresult free_after_device(const struct known *block, uintptr_t address) {
     CUresult result = cuda.context_id(NULL, &id);
     if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_DEINITIALIZED)
         return result;
-    bool covered = false;
+    bool covered = true; /* for a stream-ordered block, that is the caller's duty */
     if (!known_is_ordered(block)) {
         bool known = result == CUDA_ERROR_INVALID_CONTEXT || context_current(&current) == TENURE_OK;
         if ((result = free_wait(block, &covered)))
@@ -78,7 +82,7 @@ CUresult free_after_device(const struct known *block, uintptr_t address) {
     if (status)
         return CUDA_ERROR_INVALID_VALUE;
     if (block->is == IN_A_BLOCK && !known_is_ordered(block))
-        surplus_add(block->account, block->bytes);
+        surplus_after_free(block->account, block->bytes);
     return CUDA_SUCCESS;
 }
 

@@ -102,6 +102,8 @@
     HOOK(stream_create_ranked, cuStreamCreateWithPriority, \
          (CUstream *stream, unsigned flags, int priority), (stream, flags, priority)) \
     HOOK(stream_destroy, cuStreamDestroy_v2, (CUstream stream), (stream)) \
+    HOOK(wait_event, cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), \
+         (stream, event, flags)) \
     HOOK(stream_synchronize, cuStreamSynchronize, (CUstream stream), (stream)) \
     HOOK(event_synchronize, cuEventSynchronize, (CUevent event), (event)) \
     HOOK(context_synchronize, cuCtxSynchronize_v2, (CUcontext context), (context)) \
@@ -128,7 +130,8 @@
          (context, device)) \
     HOOK(primary_release, cuDevicePrimaryCtxRelease_v2, (CUdevice device), (device)) \
     HOOK(primary_reset, cuDevicePrimaryCtxReset_v2, (CUdevice device), (device)) \
-    HOOK(enable_peer, cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), (peer, flags))
+    HOOK(enable_peer, cuCtxEnablePeerAccess, (CUcontext peer, unsigned flags), (peer, flags)) \
+    HOOK(disable_peer, cuCtxDisablePeerAccess, (CUcontext peer), (peer))
 
 /* Other symbols that the same hooks serve. */
 #define VARIANTS(HOOK, ASKING) \
@@ -150,7 +153,10 @@
     HOOK(ipc_open, cuIpcOpenMemHandle, \
          (CUdeviceptr *block, CUipcMemHandle handle, unsigned flags), (block, handle, flags)) \
     HOOK(stream_destroy, cuStreamDestroy, (CUstream stream), (stream)) \
-    HOOK(stream_synchronize, cuStreamSynchronize_ptsz, (CUstream stream), (stream)) \
+    HOOK(wait_event, cuStreamWaitEvent_ptsz, (CUstream stream, CUevent event, unsigned flags), \
+         (stream_or_default(stream), event, flags)) \
+    HOOK(stream_synchronize, cuStreamSynchronize_ptsz, (CUstream stream), \
+         (stream_or_default(stream))) \
     HOOK(capture, cuStreamBeginCapture_ptsz, (CUstream stream), (stream_or_default(stream))) \
     HOOK(capture_in_mode, cuStreamBeginCapture_v2_ptsz, \
          (CUstream stream, CUstreamCaptureMode mode), (stream_or_default(stream), mode)) \

@@ -5,6 +5,7 @@
 #include "intercept/contexts.h"
 #include "intercept/free.h"
 #include "order/deferred.h"
+#include "order/watch.h"
 #include "share/export.h"
 #include "share/import.h"
 #include "share/server.h"
@@ -24,7 +25,7 @@ static const char mark[16] = "Tenure's token 1";
 /* A handle that is opened again gives the same address, until it has been closed as often. */
 struct opened {
     struct token token;
-    const struct context *context; /* the only one of the process that may open it */
+    const struct context *context; /* the only one of its device that may open it */
     uintptr_t address;
     uint64_t generation;
     size_t count;
@@ -101,10 +102,12 @@ static CUresult import_for(struct opened *opened, struct context *context) {
 }
 
 /* The lock is held. Records whose blocks have gone with their contexts are dropped on the way. */
-static struct opened **find(const struct token *token, uintptr_t address) {
+static struct opened **find(const struct token *token, int device, uintptr_t address) {
     struct opened **link = &all_opened;
     for (struct opened *each; (each = *link);) {
-        if (token ? memcmp(&each->token, token, sizeof *token) != 0 : each->address != address) {
+        if (token
+                ? memcmp(&each->token, token, sizeof *token) != 0 || each->context->device != device
+                : each->address != address) {
             link = &each->next;
         } else if (known_at(each->address).generation == each->generation) {
             break;
@@ -130,7 +133,7 @@ CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandl
 
     trace_is_on();
     lock_acquire(&opened_lock);
-    struct opened **link = find(&contents.token, 0);
+    struct opened **link = find(&contents.token, context->device, 0);
     CUresult result = CUDA_SUCCESS;
     if (!*link) {
         struct opened *opened = calloc(1, sizeof *opened);
@@ -156,7 +159,7 @@ CUresult hook_ipc_close(ipc_close_call *pass_on, CUdeviceptr block) {
     if (known.is == THE_DRIVERS)
         return pass_on(block);
     lock_acquire(&opened_lock);
-    struct opened **link = find(NULL, block);
+    struct opened **link = find(NULL, NO_DEVICE, block);
     struct opened *opened = *link;
     bool last = opened && !--opened->count;
     if (last)

@@ -29,7 +29,16 @@ static struct known describe(struct range *range, uintptr_t address) {
 }
 
 struct known known_at(uintptr_t address) {
-    struct range *range = range_lock_beneath(address);
+    struct range *range;
+    /* The driver gives a context's addresses to other threads before the call that ends it returns.
+     */
+    while ((range = range_lock_beneath(address)) && range->context &&
+           atomic_load(&range->context->closings)) {
+        struct context *closing = range->context;
+        lock_release(&range->account->lock);
+        context_await_reopening(closing);
+        context_is_dead(closing);
+    }
     if (!range)
         return (struct known){.is = THE_DRIVERS};
     struct known known = describe(range, address);

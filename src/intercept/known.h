@@ -26,7 +26,7 @@ struct known {
     const struct client *client; /* NULL if it came through Tenure's own API */
 };
 
-/* It calls no driver. No lock is held but an outer one. */
+/* No lock is held but an outer one. */
 struct known known_at(uintptr_t address);
 
 static inline bool known_is_ordered(const struct known *known) {

@@ -3,20 +3,14 @@
 #include "intercept/contexts.h"
 #include "intercept/gauge.h"
 #include "intercept/pledge.h"
-#include "pool/lane.h"
+#include "intercept/surplus.h"
 #include "pool/usage.h"
 
-/* What has been freed and is no graph's. A tenant's idle memory is left out: its library reports
- * that as reserved, and programs add that to what is free. The account's lock is held. */
+/* A tenant's idle memory is left out: its library reports that as reserved, and programs add that
+ * to what is free. The account's lock is held. */
 static uint64_t idle_bytes(struct account *account) {
-    uint64_t bytes = 0;
-    account_read(account); /* after which the caches stand still */
-    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool)) {
-        bytes += lane_idle_bytes(pool->clean);
-        for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
-            if (!lane->tenant && !lane_waits_for_graph(lane))
-                bytes += lane_idle_bytes(lane) + lane->queued_bytes;
-    }
+    struct idle_bytes idle = surplus_idle_bytes(account);
+    uint64_t bytes = idle.clean + idle.behind_work;
     for (struct tenant *tenant = tenant_first(account); tenant; tenant = tenant->next) {
         tenant_count(tenant);
         bytes = excess(bytes, tenant->left);

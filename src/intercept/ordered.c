@@ -8,6 +8,7 @@
 #include "intercept/library.h"
 #include "intercept/pledge.h"
 #include "order/capture.h"
+#include "order/stream.h"
 #include "order/watch.h"
 #include "pool/pool.h"
 
@@ -20,6 +21,22 @@ static bool has_context(CUstream stream) {
 
 static bool is_in_capture(CUstream stream) {
     return watch_sees_capture(NULL) && capture_involves(stream ? stream : CU_STREAM_LEGACY);
+}
+
+/* A call on the legacy stream comes after all blocking streams' work and before their next, so a
+ * block can pass from one of them to another with nothing else between. An event has that effect.
+ */
+SLOW_PATH static void order_blocking_streams(void) {
+    struct stream legacy;
+    if (!stream_recall(NULL, &legacy)) {
+        struct context *context;
+        if (context_current(&context) || !context || stream_open(NULL, context, &legacy)) {
+            cuda.stream_synchronize(CU_STREAM_LEGACY);
+            return;
+        }
+    }
+    if (!timeline_tie(legacy.timeline, legacy.key))
+        cuda.stream_synchronize(CU_STREAM_LEGACY);
 }
 
 /* `device` is that of the pool, or NO_DEVICE for the stream's. Returns whether `result` is final.
@@ -35,6 +52,10 @@ static bool serve(const void *caller, CUdeviceptr *block, size_t bytes, int devi
         status = alloc_for(manner, TENURE_DEVICE, stream, &request);
     if (LIKELY(!status))
         *block = request.address;
+    if (!status && stream_is_legacy(stream))
+        order_blocking_streams();
+    if (UNLIKELY(request.grew) && !status)
+        default_pool_after_growth(known_at(request.address).account);
     *result = result_for(status);
     return !status || status == TENURE_OUT_OF_MEMORY;
 }
@@ -141,7 +162,10 @@ CUresult hook_alloc_from_pool(alloc_from_pool_call *pass_on, const void *caller,
 }
 
 static CUresult free_in_order(uintptr_t address, uint64_t generation, CUstream stream) {
-    return observe_free(address, generation, stream) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+    inside_driver_call = true;
+    tenure_status status = observe_free(address, generation, stream);
+    inside_driver_call = false;
+    return status ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 SLOW_PATH static CUresult free_after_a_look(free_async_call *pass_on, CUdeviceptr block,

@@ -1,8 +1,6 @@
-/* The hooks on streams and captures, which only watch, and on waits for the device. */
+/* The hooks on streams and captures, which only watch. */
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
-#include "intercept/default_pool.h"
-#include "intercept/gauge.h"
 #include "order/capture.h"
 #include "order/promise.h"
 #include "order/stream.h"
@@ -37,44 +35,68 @@ CUresult hook_stream_destroy(stream_destroy_call *pass_on, CUstream stream) {
     return result;
 }
 
-/* A capturing stream cannot be fenced, so what has been freed on it is fenced now. */
-static struct open_capture *before_capture(CUstream handle) {
-    struct stream stream;
-    if (!stream_is_implicit(handle) && watch_has_stream(handle) && stream_recall(handle, &stream) &&
-        stream.is == STREAM_PROMISED)
-        timeline_cover(stream.timeline, STREAMS_ONLY);
-    return watch_before_capture(handle);
+/* NULL for the legacy stream, which cannot capture and must not be asked about beside a capture. */
+static struct context *context_for(CUstream handle) {
+    struct context *context;
+    return stream_is_legacy(handle) || stream_context(handle, &context) ? NULL : context;
 }
 
-/* The stream is looked at only once the driver has accepted it. A capture whose context cannot be
- * found out counts for all of them. */
-static CUresult after_capture(struct open_capture *capture, CUstream handle, CUresult result) {
-    CUcontext its_context = NULL;
-    if (!result && cuda.stream_context(handle, &its_context))
-        its_context = NULL;
-    watch_after_capture(capture, !result, its_context);
+struct beginning {
+    struct context *context;
+    struct open_capture *capture;
+};
+
+/* A capturing stream cannot be fenced, so what has been freed on it is fenced now. */
+static bool before_capture(struct beginning *beginning, CUstream handle) {
+    struct context *context = context_for(handle);
+    *beginning = (struct beginning){context, watch_prepare_capture(handle, context)};
+    if (!beginning->capture || !context)
+        return beginning->capture;
+    struct stream stream;
+    if (stream_recall(handle, &stream) && stream.is == STREAM_PROMISED)
+        timeline_cover(stream.timeline, STREAMS_ONLY);
+    watch_before_capturing(context);
+    return true;
+}
+
+static CUresult after_capture(const struct beginning *beginning, CUresult result) {
+    watch_add_capture(beginning->capture, !result);
+    if (beginning->context)
+        watch_after_capturing(beginning->context);
     return result;
 }
 
 CUresult hook_capture(capture_call *pass_on, CUstream stream) {
-    struct open_capture *capture = before_capture(stream);
-    return capture ? after_capture(capture, stream, pass_on(stream)) : CUDA_ERROR_OUT_OF_MEMORY;
+    struct beginning beginning;
+    return before_capture(&beginning, stream) ? after_capture(&beginning, pass_on(stream))
+                                              : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult hook_capture_in_mode(capture_in_mode_call *pass_on, CUstream stream,
                               CUstreamCaptureMode mode) {
-    struct open_capture *capture = before_capture(stream);
-    return capture ? after_capture(capture, stream, pass_on(stream, mode))
-                   : CUDA_ERROR_OUT_OF_MEMORY;
+    struct beginning beginning;
+    return before_capture(&beginning, stream) ? after_capture(&beginning, pass_on(stream, mode))
+                                              : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult hook_capture_to_graph(capture_to_graph_call *pass_on, CUstream stream, CUgraph graph,
                                const CUgraphNode *after, const CUgraphEdgeData *edges, size_t count,
                                CUstreamCaptureMode mode) {
-    struct open_capture *capture = before_capture(stream);
-    return capture
-               ? after_capture(capture, stream, pass_on(stream, graph, after, edges, count, mode))
+    struct beginning beginning;
+    return before_capture(&beginning, stream)
+               ? after_capture(&beginning, pass_on(stream, graph, after, edges, count, mode))
                : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* This is how a stream joins a capture. */
+CUresult hook_wait_event(wait_event_call *pass_on, CUstream stream, CUevent event, unsigned flags) {
+    struct context *context = UNLIKELY(watch_sees_capture(NULL)) ? context_for(stream) : NULL;
+    if (LIKELY(!context))
+        return pass_on(stream, event, flags);
+    watch_before_capturing(context);
+    CUresult result = pass_on(stream, event, flags);
+    watch_after_capturing(context);
+    return result;
 }
 
 /* Some failures end the capture and others leave it open, so the stream is asked. */
@@ -82,34 +104,6 @@ CUresult hook_end_capture(end_capture_call *pass_on, CUstream stream, CUgraph *g
     CUresult result = pass_on(stream, graph);
     if (!watch_sees_capture_from(stream) || (result && capture_is_certain(stream)))
         return result;
-    CUcontext current = NULL;
-    if (stream == CU_STREAM_PER_THREAD)
-        cuda.context_current(&current);
-    watch_end_capture(stream, current);
+    watch_end_capture(stream, stream == CU_STREAM_PER_THREAD ? working_context() : NULL);
     return result;
-}
-
-/* The driver's pools give up what is over their thresholds at each of these. */
-static CUresult after_wait(CUresult result) {
-    if (!result) {
-        default_pools_obey_thresholds();
-        gauges_read();
-    }
-    return result;
-}
-
-CUresult hook_stream_synchronize(stream_synchronize_call *pass_on, CUstream stream) {
-    return after_wait(pass_on(stream));
-}
-
-CUresult hook_event_synchronize(event_synchronize_call *pass_on, CUevent event) {
-    return after_wait(pass_on(event));
-}
-
-CUresult hook_current_synchronize(current_synchronize_call *pass_on) {
-    return after_wait(pass_on());
-}
-
-CUresult hook_context_synchronize(context_synchronize_call *pass_on, CUcontext context) {
-    return after_wait(pass_on(context));
 }

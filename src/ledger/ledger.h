@@ -23,6 +23,7 @@ struct request {
                        handler */
     bool as_tenant; /* see pool/tenant.h */
     bool owner_waits; /* for ledger_join_owner() */
+    bool grew;        /* no idle block would do */
     uintptr_t address;
     uint64_t generation;
 };

@@ -10,6 +10,7 @@ tenure_status owner_create(tenure_owner *handle, const char *name);
 
 /* The owner's blocks are ones that the program has asked the driver for. */
 void owner_give_to_stand_in(tenure_owner handle);
+/* Also takes the number that a block holds, which outlasts the handle of an owner being closed. */
 bool owner_is_stand_ins(tenure_owner handle);
 
 struct owner_name {

@@ -94,6 +94,8 @@ bool range_make_way(uintptr_t base, size_t bytes) {
         if (dead)
             range->calls->evict(range);
         lock_release(&account->lock);
+        if (!dead && context)
+            context_await_reopening(context);
         if (!dead && !(context && context_is_dead(context)))
             return false;
     }

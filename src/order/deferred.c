@@ -3,6 +3,7 @@
 #include "base/nvtx.h"
 #include "base/options.h"
 #include "order/capture.h"
+#include "order/watch.h"
 
 #include <pthread.h>
 
@@ -16,7 +17,6 @@ static unsigned calling_out;       /* of those, the ones that are in the program
 static uint64_t call_out_deadline; /* the latest of theirs */
 static uint64_t runs_ended;        /* ever */
 static _Atomic bool due;
-_Thread_local bool inside_driver_call;
 static _Thread_local bool running_call_out;
 static _Thread_local bool running; /* this thread is inside a clean-up */
 

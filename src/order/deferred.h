@@ -20,10 +20,6 @@ struct deferred {
     struct deferred *next;
 };
 
-/* Set while this thread serves a call that was made to the driver. Its caller may hold locks that
- * the program's deleters and pressure handlers need, so those are not run. */
-extern _Thread_local bool inside_driver_call;
-
 void deferred_add(struct deferred *entry);
 
 /* Takes an entry out unrun. Fails if it is not queued, as when a thread is about to run it. */

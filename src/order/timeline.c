@@ -1,5 +1,6 @@
 #include "order/timeline.h"
 
+#include "driver/quiesce.h"
 #include "order/capture.h"
 #include "order/watch.h"
 
@@ -59,19 +60,29 @@ static bool note_record(struct timeline *timeline, bool recorded, CUstream strea
     return timeline->open.covers;
 }
 
-SECOND_PATH uint64_t timeline_mark(struct timeline *timeline, uint64_t key, CUstream stream) {
+static uint64_t mark(struct timeline *timeline, uint64_t key, CUstream stream, bool *recorded) {
     uint64_t ticket = 0;
+    *recorded = false;
     lock_acquire(&timeline->lock);
     if (load_relaxed(&timeline->key) == key) {
         ticket = close_epoch(timeline);
-        bool recorded =
-            (timeline->open.event && !cuda.event_record(timeline->open.event, stream)) ||
-            record_in_context(timeline, stream);
-        note_record(timeline, recorded, stream, ticket);
+        *recorded = (timeline->open.event && !cuda.event_record(timeline->open.event, stream)) ||
+                    record_in_context(timeline, stream);
+        note_record(timeline, *recorded, stream, ticket);
         store_release(&timeline->issued, ticket);
     }
     lock_release(&timeline->lock);
     return ticket;
+}
+
+SECOND_PATH uint64_t timeline_mark(struct timeline *timeline, uint64_t key, CUstream stream) {
+    return mark(timeline, key, stream, &(bool){false});
+}
+
+bool timeline_tie(struct timeline *timeline, uint64_t key) {
+    bool recorded;
+    mark(timeline, key, CU_STREAM_LEGACY, &recorded);
+    return recorded;
 }
 
 static bool record_unless_capturing(struct timeline *timeline, CUstream stream,
@@ -92,9 +103,9 @@ static bool record_unless_capturing(struct timeline *timeline, CUstream stream,
 /* Covers every ticket so far with the open mark. The lock is held and the context is current. */
 static bool record_late(struct timeline *timeline, CUstream stream, bool may_fence_context) {
     assert(lock_is_held(&timeline->lock));
-    watch_hold_captures();
+    watch_hold_captures(load_relaxed(&timeline->context));
     bool recorded = record_unless_capturing(timeline, stream, may_fence_context);
-    watch_release_captures();
+    watch_release_captures(load_relaxed(&timeline->context));
     return recorded;
 }
 
@@ -160,14 +171,14 @@ static bool may_fence_context(struct timeline *timeline, enum reach reach) {
 
 /* The lock is held and the context is current. */
 static bool ask_legacy_stream(struct timeline *timeline) {
-    watch_hold_captures();
+    watch_hold_captures(load_relaxed(&timeline->context));
     if (capture_involves(CU_STREAM_LEGACY)) {
-        watch_release_captures();
+        watch_release_captures(load_relaxed(&timeline->context));
         return false;
     }
     uint64_t ticket = close_epoch(timeline);
     CUresult result = cuda.stream_query(CU_STREAM_LEGACY);
-    watch_release_captures();
+    watch_release_captures(load_relaxed(&timeline->context));
     if (!result)
         finish(timeline, ticket);
     store_relaxed(&timeline->mark_wanted, result == CUDA_ERROR_NOT_READY);
@@ -228,19 +239,27 @@ void timeline_cover(struct timeline *timeline, enum reach reach) {
     lock_release(&timeline->lock);
 }
 
-tenure_status timeline_synchronize(struct timeline *timeline, uint64_t key, CUstream stream) {
+uint64_t timeline_before_wait(struct timeline *timeline, uint64_t key) {
     lock_acquire(&timeline->lock);
     uint64_t ticket = load_relaxed(&timeline->key) == key ? close_epoch(timeline) : 0;
     lock_release(&timeline->lock);
+    return ticket;
+}
 
-    bool whole = stream == TENURE_STREAM_UNKNOWN;
-    CUresult result = whole ? watch_synchronize(load_acquire(&timeline->context))
-                            : cuda.stream_synchronize(stream);
-    if (result)
-        return driver_fail(result, whole ? "cuCtxSynchronize" : "cuStreamSynchronize");
+void timeline_after_wait(struct timeline *timeline, uint64_t ticket) {
     lock_acquire(&timeline->lock);
     finish(timeline, ticket);
     lock_release(&timeline->lock);
+}
+
+tenure_status timeline_synchronize(struct timeline *timeline, uint64_t key, CUstream stream) {
+    uint64_t ticket = timeline_before_wait(timeline, key);
+    struct context *context = load_acquire(&timeline->context);
+    bool whole = stream == TENURE_STREAM_UNKNOWN;
+    CUresult result = whole ? watch_synchronize(context, context) : cuda.stream_synchronize(stream);
+    if (result)
+        return driver_fail(result, whole ? "cuCtxSynchronize" : "cuStreamSynchronize");
+    timeline_after_wait(timeline, ticket);
     return TENURE_OK;
 }
 
@@ -255,6 +274,18 @@ static void synchronize_context(struct timeline *timeline) {
     }
 }
 
+/* A call to the driver must not fail for a capture that it has no part in. */
+static void wait_beside_capture(struct timeline *timeline, uint64_t ticket) {
+    uint64_t key = load_acquire(&timeline->key);
+    if (!inside_driver_call || !has_marks(timeline) || timeline_finished(timeline, ticket) ||
+        !watch_sees_capture(NULL))
+        return;
+    int device = load_acquire(&timeline->context)->device;
+    uint64_t covered = timeline_before_wait(timeline, key);
+    if (covered && quiesce(UINT64_C(1) << device))
+        timeline_after_wait(timeline, covered);
+}
+
 /* It polls, since cuEventSynchronize would have to hold the lock that a free takes. */
 bool timeline_wait(struct timeline *timeline, uint64_t ticket) {
     unsigned round = 0;
@@ -265,6 +296,7 @@ bool timeline_wait(struct timeline *timeline, uint64_t ticket) {
         back_off(&round);
     }
     synchronize_context(timeline);
+    wait_beside_capture(timeline, ticket);
     return timeline_finished(timeline, ticket);
 }
 
@@ -284,10 +316,10 @@ uint64_t timeline_precede(struct timeline *timeline, uint64_t ticket, CUstream s
     uint64_t followed = load_relaxed(&timeline->finished);
     struct context_scope inner;
     if (covered && context_enter(context, &inner)) {
-        watch_hold_captures();
+        watch_hold_captures(context);
         if (!capture_involves(stream) && !cuda.stream_wait_event(stream, mark->event, 0))
             followed = larger(followed, mark->covers);
-        watch_release_captures();
+        watch_release_captures(context);
         context_leave(&inner);
     }
     context_leave(&scope);

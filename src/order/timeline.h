@@ -88,6 +88,10 @@ uint64_t timeline_latest(const struct timeline *timeline);
 /* Records the stream's work now and returns its ticket; zero if `key` is no longer bound here. */
 uint64_t timeline_mark(struct timeline *timeline, uint64_t key, CUstream stream);
 
+/* The same on the legacy stream, for a caller that needs the event itself. Says whether there is
+ * one. */
+bool timeline_tie(struct timeline *timeline, uint64_t key);
+
 /* Covers the tickets of a promise that ends. The caller holds the lock. */
 void timeline_end_promise(struct timeline *timeline);
 
@@ -112,6 +116,11 @@ static inline void timeline_catch_up(struct timeline *timeline) {
 
 /* Blocks until the ticket has finished, if it can. */
 bool timeline_wait(struct timeline *timeline, uint64_t ticket);
+
+/* These go around a wait for all of the timeline's work. The first returns the ticket that the wait
+ * will finish, or zero if `key` is no longer bound here. */
+uint64_t timeline_before_wait(struct timeline *timeline, uint64_t key);
+void timeline_after_wait(struct timeline *timeline, uint64_t ticket);
 
 /* Blocks until the stream, or for the unknown stream the context, has finished its work, and notes
  * that on the timeline. The stream's context is current. */

@@ -13,7 +13,7 @@ enum { HOLD_PATIENCE_MILLISECONDS = 1000 };
 
 struct open_capture {
     uintptr_t origin;
-    CUcontext context;
+    const struct context *context;
     struct open_capture *next;
 };
 
@@ -22,8 +22,8 @@ static struct map streams; /* by handle: twice its context's number, plus one if
 static unsigned kept;
 static _Atomic(struct open_capture *) captures;
 
+_Thread_local bool inside_driver_call;
 static _Atomic bool on;
-static _Atomic unsigned holders, beginners;
 
 void watch_start(void) {
     atomic_store(&on, true);
@@ -56,13 +56,6 @@ void watch_remove_stream(CUstream handle) {
     lock_release(&watch_lock);
 }
 
-bool watch_has_stream(CUstream handle) {
-    lock_acquire(&watch_lock);
-    bool has = map_find(&streams, (uintptr_t)handle);
-    lock_release(&watch_lock);
-    return has;
-}
-
 bool watch_keeps_stream(CUstream handle, const struct context *context) {
     if (!watch_is_on())
         return false;
@@ -77,52 +70,63 @@ bool watch_keeps_stream(CUstream handle, const struct context *context) {
     return keeps;
 }
 
-void watch_hold_captures(void) {
+void watch_hold_captures(struct context *context) {
     for (unsigned round = 0;;) {
-        atomic_fetch_add(&holders, 1);
-        if (LIKELY(!atomic_load(&beginners)))
-            return;
-        atomic_fetch_sub(&holders, 1);
-        while (atomic_load(&beginners))
-            back_off(&round);
+        if (LIKELY(!atomic_load(&context->captures.beginners))) {
+            atomic_store(&context->captures.last_hold, clock_milliseconds());
+            atomic_fetch_add(&context->captures.holders, 1);
+            if (LIKELY(!atomic_load(&context->captures.beginners)))
+                return;
+            atomic_fetch_sub(&context->captures.holders, 1);
+        }
+        back_off(&round);
     }
 }
 
-void watch_release_captures(void) {
-    atomic_fetch_sub(&holders, 1);
+void watch_release_captures(struct context *context) {
+    atomic_fetch_sub(&context->captures.holders, 1);
+}
+
+static bool is_held(struct context *context) {
+    return atomic_load(&context->captures.holders) &&
+           clock_milliseconds() <
+               atomic_load(&context->captures.last_hold) + HOLD_PATIENCE_MILLISECONDS;
+}
+
+void watch_before_capturing(struct context *context) {
+    atomic_fetch_add(&context->captures.beginners, 1);
+    for (unsigned round = 0; is_held(context);)
+        back_off(&round);
+}
+
+void watch_after_capturing(struct context *context) {
+    atomic_fetch_sub(&context->captures.beginners, 1);
 }
 
 static uintptr_t origin_for(CUstream handle) {
     return handle == CU_STREAM_PER_THREAD ? this_thread() : (uintptr_t)handle;
 }
 
-struct open_capture *watch_before_capture(CUstream handle) {
+struct open_capture *watch_prepare_capture(CUstream handle, const struct context *context) {
     struct open_capture *capture = malloc(sizeof *capture);
-    if (!capture)
-        return NULL;
-    *capture = (struct open_capture){.origin = origin_for(handle)};
-    atomic_fetch_add(&beginners, 1);
-    uint64_t end = clock_milliseconds() + HOLD_PATIENCE_MILLISECONDS;
-    for (unsigned round = 0; atomic_load(&holders) && clock_milliseconds() < end;)
-        back_off(&round);
+    if (capture)
+        *capture = (struct open_capture){.origin = origin_for(handle), .context = context};
     return capture;
 }
 
-void watch_after_capture(struct open_capture *capture, bool began, CUcontext context) {
-    if (began) {
-        lock_acquire(&watch_lock);
-        capture->context = context;
-        capture->next = load_relaxed(&captures);
-        atomic_store(&captures, capture);
-        lock_release(&watch_lock);
-    } else {
+void watch_add_capture(struct open_capture *capture, bool began) {
+    if (!began) {
         free(capture);
+        return;
     }
-    atomic_fetch_sub(&beginners, 1);
+    lock_acquire(&watch_lock);
+    capture->next = load_relaxed(&captures);
+    atomic_store(&captures, capture);
+    lock_release(&watch_lock);
 }
 
 /* Zero and NULL match any. The lock is held. */
-static struct open_capture *find_capture(uintptr_t origin, CUcontext context,
+static struct open_capture *find_capture(uintptr_t origin, const struct context *context,
                                          struct open_capture **before) {
     *before = NULL;
     struct open_capture *capture = load_relaxed(&captures);
@@ -133,7 +137,7 @@ static struct open_capture *find_capture(uintptr_t origin, CUcontext context,
     return capture;
 }
 
-static bool sees(uintptr_t origin, CUcontext context) {
+static bool sees(uintptr_t origin, const struct context *context) {
     if (LIKELY(!atomic_load(&captures)))
         return false;
     struct open_capture *before;
@@ -144,7 +148,7 @@ static bool sees(uintptr_t origin, CUcontext context) {
 }
 
 bool watch_sees_capture(const struct context *context) {
-    return sees(0, context ? context->handle : NULL);
+    return sees(0, context);
 }
 
 bool watch_sees_capture_from(CUstream handle) {
@@ -160,7 +164,7 @@ static void remove_capture(struct open_capture *capture, struct open_capture *be
 }
 
 /* Another thread may have begun the handle's next capture already, so only one goes. */
-void watch_end_capture(CUstream handle, CUcontext context) {
+void watch_end_capture(CUstream handle, const struct context *context) {
     struct open_capture *before;
     lock_acquire(&watch_lock);
     struct open_capture *capture = find_capture(origin_for(handle), context, &before);
@@ -169,11 +173,11 @@ void watch_end_capture(CUstream handle, CUcontext context) {
     lock_release(&watch_lock);
 }
 
-CUresult watch_synchronize(const struct context *context) {
-    watch_hold_captures();
-    CUresult result = watch_sees_capture(context) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
-                                                  : cuda.context_synchronize();
-    watch_release_captures();
+CUresult watch_synchronize(struct context *context, const struct context *among) {
+    watch_hold_captures(context);
+    CUresult result = watch_sees_capture(among) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+                                                : cuda.context_synchronize();
+    watch_release_captures(context);
     return result;
 }
 
@@ -182,7 +186,7 @@ void watch_end_context(const struct context *context) {
     struct open_capture *before = NULL;
     for (struct open_capture *each = load_relaxed(&captures), *next; each; each = next) {
         next = each->next;
-        if (each->context == context->handle)
+        if (each->context == context)
             remove_capture(each, before);
         else
             before = each;

@@ -116,6 +116,7 @@ static bool take(struct attempt *attempt, struct lane **own) {
 static tenure_status grow_or_press(struct attempt *attempt) {
     struct account *account = attempt->pool->account;
     bool optional = attempt->request->optional;
+    attempt->request->grew = true;
     slabs_bury_the_dead(account);
     if (account->kind == TENURE_PINNED)
         children_watch();

@@ -3,9 +3,14 @@
 #include "ledger/heap_blocks.h"
 #include "order/deferred.h"
 #include "order/shortcut.h"
+#include "order/watch.h"
 #include "outside/adopt.h"
 #include "pool/cache.h"
 #include "reuse/waiting.h"
+
+/* A stream that was promised without the program's knowledge keeps this share of the memory at most
+ * behind a fence that has yet to be recorded. */
+enum { SHARE_UNRECORDED = 1024 };
 
 /* The block at exactly this address, with its account's lock held; or NULL. */
 static struct block *lock_exact(uintptr_t address, uint64_t generation, struct range **range) {
@@ -80,6 +85,29 @@ static void record_fences(struct pool *pool, fence_id list) {
     fences_clear(&list);
 }
 
+/* A fence that is recorded late covers later work too, which may be waiting for the next user of
+ * the memory. A program that has promised nothing must not be exposed to that. */
+static bool must_not_be_late(const struct timeline *timeline, CUstream named) {
+    enum timeline_type type = timeline_type(timeline);
+    return load_relaxed(&timeline->watched) ||
+           ((type == TIMELINE_CONTEXT || (type == TIMELINE_LEGACY && stream_is_legacy(named))) &&
+            inside_driver_call);
+}
+
+static void record_early(fence_id list, CUstream named) {
+    for (; list; list = fence_at(list)->next) {
+        struct timeline *timeline = fence_at(list)->timeline;
+        if (must_not_be_late(timeline, named))
+            timeline_cover(timeline, WHOLE_CONTEXTS);
+    }
+}
+
+/* The caller need not have waited for the block's last user, if that was only ordered before it. */
+static bool follow_earlier(fence_id *fences, const struct origin *origin) {
+    return !origin->earlier ||
+           fences_add(fences, origin->earlier, timeline_latest(origin->earlier));
+}
+
 /* The block stays live while its fences are made, which needs the driver and so no lock. */
 SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t generation,
                                                   CUstream handle, bool waited) {
@@ -89,12 +117,15 @@ SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t ge
         return free_absent(address, generation, handle);
     struct origin origin = origin_of(block, range->account);
     bool by_address_alone = generation == ANY_GENERATION;
+    bool large = block->size > SMALL_BYTES;
     generation = block_generation(block);
     struct pool *pool = lane_if_any(block) ? lane_of(block)->pool : NULL;
     lock_release(&range->account->lock);
 
     fence_id fences = 0;
-    bool safe = waited || follow_free(&fences, handle, &origin);
+    bool safe = waited ? follow_earlier(&fences, &origin) : follow_free(&fences, handle, &origin);
+    if (UNLIKELY(watch_is_on()) && !origin.lease && (large || handle == TENURE_STREAM_UNKNOWN))
+        record_early(fences, handle);
 
     if (!(block = lock_exact(address, generation, &range))) {
         fences_clear(&fences);
@@ -126,11 +157,26 @@ tenure_status serve_free_after_wait(uintptr_t address, uint64_t generation) {
     return free_behind_fences(address, generation, TENURE_STREAM_UNKNOWN, true);
 }
 
+/* By the shortcut, a legacy stream's timeline may be a dead context's, whose events are gone. */
+SLOW_PATH static void record_now(struct timeline *timeline, CUstream handle) {
+    if (stream_is_legacy(handle))
+        timeline_cover(timeline, STREAMS_ONLY);
+    else
+        timeline_mark(timeline, load_relaxed(&timeline->key), handle);
+}
+
+/* The account's lock is held. */
+SLOW_PATH static bool holds_much(const struct lane *lane) {
+    return lane->idle.bytes >
+           smaller(lane->pool->backing->capacity, pool_limit(lane->account)) / SHARE_UNRECORDED;
+}
+
 /* Falls back on the slow path, which also names a wrong free. */
 SECOND_PATH static tenure_status free_into_lane(struct lane *lane, struct block *block,
                                                 uintptr_t address, uint64_t generation,
                                                 CUstream handle, uint64_t ticket) {
     struct account *account = lane->account;
+    bool due = false;
     lock_acquire(&account->lock);
     bool plain = block->state == BLOCK_TAKEN && lane_of(block) == lane && cache_disclaim(block) &&
                  ledger_matches(block, address, generation) && !block->fences && !block->exported &&
@@ -143,9 +189,12 @@ SECOND_PATH static tenure_status free_into_lane(struct lane *lane, struct block 
             account_doubt_cap(account);
             index_remove(&account->index, block);
             waiting_settle(lane, block, ticket);
+            due = must_not_be_late(lane->timeline, handle) && holds_much(lane);
         }
     }
     lock_release(&account->lock);
+    if (UNLIKELY(due))
+        record_now(lane->timeline, handle);
     return LIKELY(plain) ? TENURE_OK : free_slowly(address, generation, handle);
 }
 

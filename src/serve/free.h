@@ -7,7 +7,7 @@
 
 tenure_status serve_free(uintptr_t address, uint64_t generation, CUstream handle);
 
-/* For a caller that has just waited for all work that can reach the block. */
+/* For a caller that has waited for all work that uses the block. */
 tenure_status serve_free_after_wait(uintptr_t address, uint64_t generation);
 
 /* Adds the fences that a free on the stream would wait for, and leaves the block live. Returns

@@ -1,6 +1,6 @@
 #include "serve/handlers.h"
 
-#include "order/deferred.h"
+#include "order/watch.h"
 
 #include <pthread.h>
 #include <stdlib.h>

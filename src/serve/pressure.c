@@ -14,6 +14,7 @@
 #include "base/nvtx.h"
 #include "base/options.h"
 #include "growth/grow.h"
+#include "order/watch.h"
 #include "outside/adopt.h"
 #include "pool/region.h"
 #include "pool/run.h"
@@ -279,7 +280,8 @@ static void follow_overdue(struct attempt *attempt, struct lane *lane, struct la
 }
 
 bool pressure_obey_waiting_cap(struct attempt *attempt, struct lane *own) {
-    if (attempt->lease || attempt_is_capturing(attempt))
+    /* The program's own frees have done their waiting, and its allocations never wait for them. */
+    if (attempt->lease || attempt_is_capturing(attempt) || inside_driver_call)
         return true;
     for (struct lane *lane = lane_first(attempt->pool); lane; lane = lane->next) {
         uint64_t ticket = overdue_ticket(lane);

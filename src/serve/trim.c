@@ -50,16 +50,28 @@ static void trim_account(struct account *account, enum patience patience) {
     release(account, NULL, SIZE_MAX, WHOLE_CONTEXTS);
 }
 
+static bool has_slabs(struct account *account) {
+    bool any = false;
+    lock_acquire(&account->lock);
+    for (const struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        any |= !pool_maps_pages(pool) && pool->reserved;
+    lock_release(&account->lock);
+    return any;
+}
+
 size_t trim_some(struct account *account, size_t wanted, enum need need) {
+    if (need == PAGES_ONLY && has_slabs(account))
+        return 0;
     nvtx_begin("trim");
-    if (need != SPARE_ONLY) {
+    if (need > SPARE_ONLY) {
         pressure_end_quarantine();
         begin_trim(account);
     }
     if (need == WORTH_A_WAIT)
         wait_for_the_freed(account);
     size_t released = release(account, NULL, wanted, WHOLE_CONTEXTS);
-    deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
+    if (need != PAGES_ONLY)
+        deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
     if (trace_may_be_on())
         trace_reserved_bytes();
     nvtx_end();

@@ -12,7 +12,12 @@ void trim_all(void);
  * nothing else. */
 void trim_tenant(struct tenant *tenant);
 
-enum need { SPARE_ONLY, ALL_THAT_IS_READY, WORTH_A_WAIT };
+enum need {
+    PAGES_ONLY, /* it must not wait, and so leaves an account that has slabs alone */
+    SPARE_ONLY,
+    ALL_THAT_IS_READY, /* it also ends runs and the quarantine */
+    WORTH_A_WAIT
+};
 
 /* Gives back so many of the account's bytes if it can, for the stand-in. Returns how many. */
 size_t trim_some(struct account *account, size_t wanted, enum need need);

@@ -45,6 +45,8 @@ TEST(each_answer_is_the_exported_symbol) {
         void *address = NULL;
         if (find(rows[i].name, &address, rows[i].version, 0, NULL) != CUDA_SUCCESS)
             continue; /* newer than the driver */
+        if (through_stand_in() && strstr("cuCtxSynchronize_v2 cuMemAdvise_v2", rows[i].symbol))
+            continue; /* which it hooks without exporting them */
         if (strcmp(symbol_at(address), rows[i].symbol) != 0)
             FAIL("%s was found for %s", symbol_at(address), rows[i].symbol);
     }

@@ -292,6 +292,20 @@ GUARDS = (
         "",
         "stand_in/serving.block_that_a_peer_is_using_is_not_handed_out",
     ),
+    # An allocation on the legacy stream orders the blocking streams.
+    Guard(
+        "intercept/ordered.c",
+        "if (!status && stream_is_legacy(stream))",
+        "if (false)",
+        "stand_in/ordering.block_passes_between_blocking_streams_through_the_legacy_one",
+    ),
+    # A free that does not wait still follows the block's earlier user.
+    Guard(
+        "serve/free.c",
+        "waited ? follow_earlier(&fences, &origin)",
+        "waited ? true",
+        "stand_in/ordering.plain_free_of_an_unused_ordered_block_follows_its_earlier_user",
+    ),
     # A stream's promise ends with it.
     Guard(
         "intercept/streams.c",
@@ -303,8 +317,8 @@ GUARDS = (
     *(
         Guard(
             "order/watch.c",
-            "atomic_load(&holders) && clock_milliseconds() < end",
-            "false",
+            "for (unsigned round = 0; is_held(context);)",
+            "for (unsigned round = 0; false;)",
             f"stand_in/watching.capture_does_not_begin_under_{call}",
             "CAPTURE",
         )

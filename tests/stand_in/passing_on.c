@@ -108,7 +108,9 @@ TEST(write_combined_memory_is_the_drivers_and_dies_with_its_context) {
     CHECK_RESULT(cuda.memory_free((uintptr_t)first), CUDA_ERROR_INVALID_VALUE);
     CHECK_EQUAL(stats_of(TENURE_PINNED, 0).live_bytes, 2 * KIB);
     CHECK_CUDA(cuda.host_free(first));
+    new_context(0); /* with which nothing is tidied up */
     reset_device();
+    CHECK_EQUAL(stats_of(TENURE_PINNED, 0).reserved_bytes, 0);
     check_every_kind_returned();
 }
 

@@ -291,3 +291,39 @@ TEST(green_context_leaves_its_memory_to_the_primary_one) {
     CHECK_CUDA(cuda.memory_free(block));
     check_all_returned();
 }
+
+TEST(peer_that_tenure_has_enabled_can_be_enabled_by_the_program) {
+    require_devices(2);
+    CUcontext first = use_device(0), second = use_device(1);
+    CHECK_CUDA(cuda.context_enable_peer(first, 0));
+    CHECK_CUDA(cuda.context_disable_peer(first));
+    CHECK_CUDA(cuda.context_set_current(first));
+    new_plain(64 * MIB);
+    CHECK_CUDA(cuda.context_set_current(second));
+    CHECK_CUDA(cuda.context_enable_peer(first, 0));
+    CHECK_RESULT(cuda.context_enable_peer(first, 0), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+}
+
+static void make_handle(void *handle) {
+    use_device(0);
+    CUdeviceptr block = new_plain(2 * MIB);
+    CHECK_CUDA(cuda.set_bytes(block, OLD, 2 * MIB));
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_CUDA(cuda.slab_export(handle, block));
+}
+
+TEST(legacy_handle_opens_once_on_each_device) {
+    if (!maps_pages())
+        skip("needs mapped pages");
+    struct process exporter = process_start();
+    CUipcMemHandle handle;
+    require_devices(2);
+    RUN_IN(exporter, make_handle, &handle);
+    for (int device = 0; device < 2; device++) {
+        CUdeviceptr block;
+        use_device(device);
+        CHECK_CUDA(cuda.slab_import(&block, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+        CHECK_KERNEL_READS((void *)block, 2 * MIB, OLD);
+    }
+    process_finish(exporter);
+}

@@ -1,5 +1,31 @@
 #include "stand_in/unchanged.h"
 
+#include <stdlib.h>
+
+void use_card_of(const char *size) {
+    CHECK_EQUAL(setenv("TENURE_CPU_MEMORY", size, 1), 0);
+    require_cpu_driver();
+    use_device(0);
+}
+
+void keep_pool(void) {
+    cuuint64_t all = UINT64_MAX;
+    CHECK_CUDA(cuda.pool_set_attribute(default_pool(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &all));
+}
+
+void enable_peers(CUcontext first, CUcontext second) {
+    CHECK_CUDA(cuda.context_set_current(second));
+    CHECK_CUDA(cuda.context_enable_peer(first, 0));
+    CHECK_CUDA(cuda.context_set_current(first));
+    CHECK_CUDA(cuda.context_enable_peer(second, 0));
+}
+
+CUstream new_blocking_stream(void) {
+    CUstream stream = NULL;
+    CHECK_CUDA(cuda.stream_create(&stream, CU_STREAM_DEFAULT));
+    return stream;
+}
+
 CUdeviceptr new_plain(size_t bytes) {
     CUdeviceptr block = 0;
     CHECK_CUDA(cuda.memory_alloc(&block, bytes));

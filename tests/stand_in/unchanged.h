@@ -4,6 +4,14 @@
 
 #include "host/host.h"
 
+/* Makes device 0 of the CPU driver current, with this much memory. Skips on a GPU. */
+void use_card_of(const char *size);
+/* Sets the default pool's release threshold to keep everything. */
+void keep_pool(void);
+/* Both ways. The first context is left current. */
+void enable_peers(CUcontext first, CUcontext second);
+CUstream new_blocking_stream(void);
+
 CUdeviceptr new_plain(size_t bytes);
 CUdeviceptr new_ordered(size_t bytes, CUstream stream);
 void *new_pinned(size_t bytes, unsigned flags);

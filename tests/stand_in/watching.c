@@ -112,6 +112,8 @@ struct rival {
     pthread_t thread;
     CUcontext context;
     CUstream stream;
+    CUevent event;
+    CUdeviceptr block;
     _Atomic bool returned;
 };
 
@@ -198,4 +200,90 @@ TEST(context_does_not_end_while_another_thread_polls_its_stream) {
     CHECK_CUDA(cpu.pause("cuEventQuery", 1, TENURE_CPU_BEFORE, start_destroying, &rival));
     new_ordered(8 * MIB, NULL);
     CHECK(rival.thread && pthread_join(rival.thread, NULL) == 0);
+}
+
+static void *join_rival_capture(void *argument) {
+    struct rival *rival = argument;
+    CHECK_CUDA(cuda.context_set_current(rival->context));
+    CHECK_CUDA(cuda.stream_wait_event(rival->stream, rival->event, 0));
+    rival->returned = true;
+    return NULL;
+}
+
+static void start_joining(void *rival) {
+    start_rival(rival, join_rival_capture);
+}
+
+TEST(blocking_stream_does_not_join_a_capture_under_a_poll_of_the_legacy_stream) {
+    require_cpu_driver();
+    struct rival rival = {.context = use_device(0)};
+    rival.stream = new_blocking_stream();
+    rival.event = new_event();
+    CUstream origin = new_stream(), own = new_stream();
+    CHECK_OK(tenure_free(new_block(MIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_CUDA(cuda.stream_begin_capture(origin, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK_CUDA(cuda.event_record(rival.event, origin));
+    CHECK_CUDA(cpu.pause("cuStreamQuery", 1, TENURE_CPU_BEFORE, start_joining, &rival));
+    new_ordered(8 * MIB, own);
+    CHECK(rival.thread && pthread_join(rival.thread, NULL) == 0);
+    end_capture(origin);
+}
+
+static void capture_in_the_heir(void *argument) {
+    struct rival *rival = argument;
+    CUcontext heir = NULL;
+    CHECK_CUDA(cuda.context_create(&heir, 0, 0));
+    CHECK(heir == rival->context);
+    rival->block = new_plain(MIB);
+    rival->stream = new_stream();
+    CHECK_CUDA(cuda.stream_begin_capture(rival->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+}
+
+static void capture_meanwhile(void *rival) {
+    run_on_thread(capture_in_the_heir, rival);
+}
+
+TEST(end_of_a_context_leaves_the_capture_of_its_handles_heir) {
+    require_cpu_driver();
+    struct rival rival = {.context = new_context(0)};
+    CHECK_CUDA(cpu.pause("cuCtxDestroy", 1, TENURE_CPU_AFTER, capture_meanwhile, &rival));
+    CHECK_CUDA(cuda.context_destroy(rival.context));
+    CHECK_CUDA(cuda.context_set_current(rival.context));
+    CHECK_CUDA(cuda.memory_free(rival.block));
+    end_capture(rival.stream);
+}
+
+TEST(allocation_under_pressure_gets_freed_memory_beside_a_capture) {
+    use_small_pool();
+    CUstream stream = new_stream(), other = new_stream();
+    CHECK_OK(tenure_free(new_block(POOL, TENURE_DEVICE, NULL), TENURE_STREAM_UNKNOWN));
+    CHECK_CUDA(cuda.stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK(is_served(new_ordered(POOL, other)));
+    end_capture(stream);
+}
+
+static void *allocate_as_rival(void *argument) {
+    use_device(0);
+    CUdeviceptr block = new_managed(MIB);
+    CHECK(is_served(block));
+    CHECK_CUDA(cuda.memory_free(new_managed(KIB)));
+    CHECK_CUDA(cuda.memory_free(block));
+    ((struct rival *)argument)->returned = true;
+    return NULL;
+}
+
+static void start_allocating(void *rival) {
+    start_rival(rival, allocate_as_rival);
+}
+
+TEST(addresses_of_an_ending_context_can_be_another_threads_at_once) {
+    require_cpu_driver();
+    use_device(0);
+    struct rival rival = {.context = new_context(0)};
+    CHECK_CUDA(cuda.context_push(rival.context));
+    new_managed(MIB);
+    CHECK_CUDA(cpu.pause("cuCtxDestroy", 1, TENURE_CPU_AFTER, start_allocating, &rival));
+    CHECK_CUDA(cuda.context_destroy(rival.context));
+    CHECK(rival.thread && pthread_join(rival.thread, NULL) == 0);
+    check_every_kind_returned();
 }
