@@ -8,11 +8,11 @@ import importlib
 # The typing module takes longer to import than all that install() needs.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tenure._adapters.install import InstallWarning, install
     from tenure._arrays import Pin, pin, pinned_empty, shared_empty
     from tenure._buffer import Buffer, adopt
     from tenure._copy import copy
     from tenure._core import Error, InvalidArgumentError, OutOfMemoryError
+    from tenure._install import InstallWarning, install
     from tenure._pipeline import Chunk, Pipeline
     from tenure._pool import defer_cleanup, get_include, get_library, get_option, set_option, trim
     from tenure._stats import Peak, Stats, measure_peak, reset_peaks, stats
@@ -55,7 +55,7 @@ __all__ = [
 # Each name is looked for in these in turn, and only when it is used. So a process that never gets
 # to a GPU loads neither the core nor NumPy, and the first few names need no NumPy at all.
 _MODULES = (
-    "_adapters.install",
+    "_install",
     "_pool",
     "_stream",
     "_stats",

@@ -6,7 +6,7 @@ import pytest
 from cuda_calls import MIB
 
 import tenure
-from tenure._adapters.install import STARTUP_FOLDER
+from tenure._install import STARTUP_FOLDER
 
 pytestmark = [pytest.mark.usefixtures("driver"), pytest.mark.only_on("cpu")]
 kept = []

@@ -107,8 +107,8 @@ print(*(name for name in added if name.split(".")[0] not in sys.stdlib_module_na
         "tenure",
         "tenure._adapters",
         "tenure._adapters.import_hooks",
-        "tenure._adapters.install",
         "tenure._adapters.jax",
+        "tenure._install",
         "tenure._stand_in",
     ]
 
@@ -132,7 +132,7 @@ if __name__ == "__main__":
 
 def test_a_python_of_another_environment_is_installed_too(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
-    code = "import sys; print('tenure._adapters.install' in sys.modules)"
+    code = "import sys; print('tenure._install' in sys.modules)"
     assert tenure("run", tmp_path / "bare" / "bin" / "python", "-c", code).stdout == "True\n"
 
 

@@ -15,7 +15,7 @@ kept = []
 def test_clean():
     cycle = [tenure.Buffer(1 << 20)]
     cycle.append(cycle)
-    assert tenure._adapters.install._watched
+    assert tenure._install._watched
 
 @pytest.mark.tenure
 def test_leak():
@@ -44,7 +44,7 @@ UNMARKED = """
 import sys
 
 def test_nothing_is_loaded():
-    assert not {"numpy", "tenure._core", "tenure._adapters.install"} & set(sys.modules)
+    assert not {"numpy", "tenure._core", "tenure._install"} & set(sys.modules)
 """
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from tenure import _core, _stand_in
-from tenure._adapters.install import with_startup_folder
 from tenure._cli import recording
 from tenure._cli.output import CommandError, say
 from tenure._cli.summary import print_summary
+from tenure._install import with_startup_folder
 
 _SUMMARY_VARIABLE = "TENURE_SUMMARY_FILE"
 

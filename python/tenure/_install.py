@@ -10,7 +10,7 @@ from tenure._adapters import jax
 from tenure._adapters.import_hooks import after_import
 
 # Python runs the sitecustomize.py in it at start-up, once it is on the path.
-STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_adapters", "startup")
 
 # The module that must be complete before a library can be adapted: its adapter, and its name.
 _LIBRARIES = {
