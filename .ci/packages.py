@@ -19,7 +19,7 @@ buffer, back = tenure.Buffer(32), numpy.empty(4)
 tenure.copy(buffer, numpy.arange(4.0))
 tenure.copy(back, buffer)
 assert back.tolist() == [0, 1, 2, 3]
-assert "tenure._adapters.install" in sys.modules
+assert "tenure._install" in sys.modules
 from tenure._adapters.torch_build import _source_files
 assert [path.name for path in _source_files()] == sys.argv[2:], _source_files()
 library = tenure.get_library()
