@@ -108,6 +108,29 @@ def test_rows_that_are_not_events_are_counted(write):
     assert (log.earlier_frees, log.failed_allocations, log.zero_size_rows) == (1, 2, 5)
 
 
+def test_the_layout_of_2019_is_read(write):
+    header = "Event Type,Device ID,Address,Stream,Size (bytes),Free Memory,Elapsed,Location\n"
+    events = [("Alloc", "0x10", 700), ("Alloc", "0", 1 << 50), ("Free", "0x10", 0)]
+    rows = [f"{action},0,{at},0,{size},0,9e-06,app.cu:1\n" for action, at, size in events]
+    log = read_log(write("".join([header, *rows[:2], header, rows[2]])))
+    assert (live_bytes(log), log.failed_allocations) == ([700, 0], 1)
+
+
+def test_the_layout_of_2020_is_read(write):
+    rows = [f"10:00:00:000100,{action},0x10,8,0\n" for action in ("allocate", "free")]
+    assert live_bytes(read_log(write("Time,Action,Pointer,Size,Stream\n" + "".join(rows)))) == [8, 0]
+
+
+def test_an_old_heading_beside_the_present_one_is_ignored(write):
+    text = "Address,Action,Pointer,Size,Stream,Event Type\nnode1,allocate,0x10,8,0,gpu\n"
+    assert live_bytes(read_log(write(text))) == [8]
+
+
+def test_deallocate_is_a_free(write):
+    log = read_log(write(log_text(row("allocate", "0x10", 8), row("deallocate", "0x10", 8))))
+    assert live_bytes(log) == [8, 0]
+
+
 def test_a_failure_row_may_be_separated_by_spaces(write):
     text = log_text(row("allocate failure", "0x0", 9), row("allocate", "0x10", 8))
     log = read_log(write(text.replace(",", "  ")))

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from tenure._trace.table import SAVE_AS_TEXT, LineError, Table, bare
 
 _COLUMNS = ("action", "pointer", "size", "stream")
+# RMM's logs of 2019 have these headings, and call an allocation "Alloc".
+_OLD_HEADINGS = {"action": "event type", "pointer": "address"}
 _FAILURE = re.compile(r"allocate[\s_-]*failure")
 _NULL_SPELLINGS = ("(nil)", "nil", "null", "nullptr")
 _ADDRESS = re.compile(r"(?:0x)?[0-9a-f]{1,20}")
@@ -60,7 +62,7 @@ class Log:
 def read_log(path: str | os.PathLike[str]) -> Log:
     """Reads a log, plain or gzip. Raises OSError, or LineError for a fault in its contents."""
     with open(path, "rb") as file:
-        table = Table(file, _COLUMNS)
+        table = Table(file, _COLUMNS, _OLD_HEADINGS)
         # Without a Thread column the stream stands in, which makes all of 0x2 one thread's.
         has_threads = "thread" in table.columns
         names = (*_COLUMNS, "thread" if has_threads else "stream")
@@ -91,11 +93,13 @@ class LogBuilder:
         self, line: int, action: str, pointer: str, size: str, stream: str, thread: str
     ) -> None:
         verb = action if action in ("allocate", "free") else bare(action)
-        if verb == "allocate":
+        if verb == "alloc" and _address("pointer", pointer) == 0 and self._size(size):
+            self.log.failed_allocations += 1  # those logs have no action for a failure
+        elif verb in ("allocate", "alloc"):
             self.allocate(
                 line, _address("pointer", pointer), self._size(size), self._stream(stream, thread)
             )
-        elif verb == "free":
+        elif verb in ("free", "deallocate"):
             stated = self._size(size) if size.strip() else 0
             self.free(line, _address("pointer", pointer), stated, self._stream(stream, thread))
         elif _FAILURE.fullmatch(verb):

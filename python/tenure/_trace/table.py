@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import itemgetter
 
 from tenure._trace.packed import GZIP_MAGIC, BombError, unpacked
@@ -43,12 +43,19 @@ def bare(cell: str) -> str:
 
 
 class Table:
-    """The rows below the first line that names all the required columns."""
+    """The rows below the first line that names all the required columns.
 
-    def __init__(self, file: io.BufferedReader, required: Sequence[str]) -> None:
+    `other_names` gives a column's second heading, which counts where the first is missing.
+    """
+
+    def __init__(
+        self, file: io.BufferedReader, required: Sequence[str], other_names: Mapping[str, str]
+    ) -> None:
         self._line = 0
+        self._other_names = other_names
         self._lines = self._read_lines(file)
-        self.separator, self.columns = self._find_header(required)
+        self.separator, self._headings = self._find_header(required)
+        self.columns = self._columns_under(self._headings)
 
     def rows(self, names: Sequence[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
         """Yields each row's line number and its cells in two or more named columns."""
@@ -58,7 +65,8 @@ class Table:
         positions = [self.columns.index(name) for name in names]
         pick = itemgetter(*positions)
         width, narrowest = len(self.columns), max(positions) + 1
-        first, first_name = positions[0], names[0]
+        first = positions[0]
+        first_name = self._headings[first]
         line = last_row = self._line
         lines = self._lines
         if self.separator == " ":
@@ -77,12 +85,16 @@ class Table:
                     if len(row) < narrowest or any(map(bare, row[width:])):
                         raise LineError(line, f"expected {width} fields, but found {len(row)}")
                 # Files that were joined repeat their header.
-                if first_name in row[first].lower() and _column_names(row) == self.columns:
+                if first_name in row[first].lower() and _column_names(row) == self._headings:
                     continue
                 last_row = line
                 yield line, pick(row)
         except csv.Error as error:
             raise LineError(line + 1, f"a quote is not closed ({error})") from None
+
+    def _columns_under(self, headings: list[str]) -> list[str]:
+        meant = {other: name for name, other in self._other_names.items() if name not in headings}
+        return [meant.get(heading, heading) for heading in headings]
 
     def _find_header(self, required: Sequence[str]) -> tuple[str, list[str]]:
         nearest_line, fewest_missing = 1, list(required)
@@ -90,11 +102,12 @@ class Table:
         for text in self._lines:
             for separator in _SEPARATORS:
                 row = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-                columns = _column_names(row)
+                headings = _column_names(row)
+                columns = self._columns_under(headings)
                 missing = [name for name in required if name not in columns]
                 # A title may name the columns too, but in a sentence.
                 if not missing and not (separator == " " and re.search("[,;:]", text)):
-                    return separator, columns
+                    return separator, headings
                 if missing and len(missing) < len(fewest_missing):
                     nearest_line, fewest_missing = self._line, missing
             characters += len(text)
