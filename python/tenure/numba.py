@@ -21,6 +21,7 @@ __all__ = ["MemoryManager"]
 
 _OWNER = _pool.OWNERS["numba"]
 _backlog = Backlog(_OWNER)
+_NEEDS_NUMBA_CUDA = "its built-in CUDA target is not supported. Run `pip install numba-cuda`"
 
 
 class _Deallocations:
@@ -174,6 +175,8 @@ class MemoryManager:
 @functools.cache
 def _extend(driver: ModuleType) -> SimpleNamespace:
     """Mends what a plugin has no hook for, and returns Tenure's subclasses of Numba's classes."""
+    if _is_built_into_numba(driver):
+        raise ImportError(f"Numba cannot use Tenure: {_NEEDS_NUMBA_CUDA}")
     numba: Any = driver
     numba.BaseCUDAMemoryManager.register(MemoryManager)
     to_pointer = numba.binding.CUdeviceptr
@@ -262,7 +265,16 @@ def _handle_with(driver: Any, content: bytes) -> Any:
     return handle
 
 
+def _is_built_into_numba(driver: ModuleType) -> bool:
+    """numba-cuda's modules take the same names, from a folder of its own."""
+    if driver.__name__ != "numba.cuda.cudadrv.driver":
+        return False
+    return not str(driver.__file__).endswith("/numba_cuda/numba/cuda/cudadrv/driver.py")
+
+
 def _install(driver: Any) -> str | None:
+    if _is_built_into_numba(driver):
+        return f"is not on Tenure's pool: {_NEEDS_NUMBA_CUDA}"
     chosen = driver._memory_manager
     if chosen is MemoryManager:
         return None
