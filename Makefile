@@ -25,7 +25,7 @@ MAKEFLAGS += --no-print-directory
 
 COMMAND := build/wheel/installed
 COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python src stand_in -type f \
-	\( -name '*.[ch]' -o -name '*.cmake' -o -name '*.map' -o -name CMakeLists.txt \))
+	\( -name '*.[ch]' -o -name '*.cmake' -o -name '*.map' -o -name '*.pth' -o -name CMakeLists.txt \))
 C_FILES = $(shell find bench cpu_driver examples include python src stand_in tests -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' \))
 

@@ -8,6 +8,8 @@ target_link_libraries(_core PRIVATE tenure ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES C_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
 
 install(TARGETS _core LIBRARY DESTINATION tenure COMPONENT wheel)
+# Python reads it at start-up. Its name sorts after that of an editable install's own .pth file.
+install(FILES tenure.pth DESTINATION . COMPONENT wheel)
 # The core looks for the CPU driver in its own folder, and the stand-in for the core.
 install(TARGETS tenure tenure_cpu_driver tenure_stand_in LIBRARY DESTINATION tenure/lib
         COMPONENT wheel NAMELINK_SKIP)

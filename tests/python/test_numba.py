@@ -162,6 +162,7 @@ def test_ipc_handles_open_in_another_process(package):
     handle = cuda.current_context().get_ipc_handle(array.gpu_data).handle
     # The receiver of a pickled handle need not have Tenure installed.
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].partition(os.pathsep)[2]
+    del os.environ["TENURE_INSTALL"]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.apply(read_pickled, [pickle.dumps(array[3:6].get_ipc_handle())]) == [3, 4, 5]
         # Where this is missing, Numba cannot open raw handles at all.
