@@ -1,5 +1,7 @@
 """Puts each supported library on the pool as it is imported, here and in child processes."""
 
+from __future__ import annotations
+
 import importlib
 import os
 import sys
@@ -7,10 +9,16 @@ import warnings
 
 from tenure import _stand_in
 from tenure._adapters import jax
-from tenure._adapters.import_hooks import after_import
+from tenure._adapters.import_hooks import after_import, go_first
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import MutableMapping
 
 # Python runs the sitecustomize.py in it at start-up, once it is on the path.
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_adapters", "startup")
+# tenure.pth reads it, at the start of every Python in whose environment the package is installed.
+STARTUP_VARIABLE = "TENURE_INSTALL"
 
 # The module that must be complete before a library can be adapted: its adapter, and its name.
 _LIBRARIES = {
@@ -20,6 +28,8 @@ _LIBRARIES = {
     "pycuda.driver": ("tenure.pycuda", "PyCUDA"),
     "torch": ("tenure._adapters.torch", "PyTorch"),
 }
+# How an adapter's answer begins when it has left the library as it was.
+_LEFT_OUT = "is not on Tenure's pool: "
 _watched: set[str] = set()
 _complete: set[str] = set()
 _adapted: set[str] = set()
@@ -35,7 +45,7 @@ def install() -> None:
     It imports none of them. Those that are imported later are adapted then. Where the stand-in for
     the driver is wanted, children get it, and so does this process if it has not loaded the driver.
     """
-    os.environ["PYTHONPATH"] = with_startup_folder(os.getenv("PYTHONPATH", ""))
+    pass_to_children(os.environ)
     _place_stand_in()
     if "jax" not in _watched:
         _watched.add("jax")
@@ -47,11 +57,19 @@ def install() -> None:
         if library not in _watched:
             _watched.add(library)
             _watch(library)
+    go_first()
 
 
-def with_startup_folder(python_path: str) -> str:
-    others = [each for each in python_path.split(os.pathsep) if each != STARTUP_FOLDER]
-    return os.pathsep.join([STARTUP_FOLDER, *others] if python_path else [STARTUP_FOLDER])
+def pass_to_children(variables: MutableMapping[str, str]) -> None:
+    """Has every Python that starts with these variables call install().
+
+    The variable works where a launcher replaces PYTHONPATH or has a sitecustomize of its own. The
+    folder works for a Python of another environment, which has no tenure.pth.
+    """
+    variables[STARTUP_VARIABLE] = "1"
+    path = variables.get("PYTHONPATH")
+    others = [each for each in path.split(os.pathsep) if each != STARTUP_FOLDER] if path else []
+    variables["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *others])
 
 
 def _place_stand_in() -> None:
@@ -89,17 +107,29 @@ def _adapt(library: str) -> None:
             return
         _adapted.add(library)
         trouble = adapt(sys.modules[library])
+        if not trouble or not trouble.startswith(_LEFT_OUT):
+            _watch_for_replacement(library, name)
     # The script worked without Tenure, and must go on working with a release that is not known.
     except (AttributeError, ImportError, TypeError) as error:
         _adapted.add(library)
-        trouble = f"is not on Tenure's pool: this version of it cannot be adapted ({error})"
+        trouble = f"{_LEFT_OUT}this version of it cannot be adapted ({error})"
     if trouble:
         warnings.warn(f"{name} {_given_the_stand_in(trouble)}", InstallWarning, stacklevel=2)
 
 
+def _watch_for_replacement(library: str, name: str) -> None:
+    from tenure._adapters import replacement
+
+    def warn(call: str, level: int) -> None:
+        trouble = f"{_LEFT_OUT}{call}() has given it another allocator"
+        warnings.warn(f"{name} {_given_the_stand_in(trouble)}", InstallWarning, level + 1)
+
+    replacement.watch(library, warn)
+
+
 def _given_the_stand_in(trouble: str) -> str:
     """Through the stand-in, even a library that could not be adapted is on the pool."""
-    cause = trouble.removeprefix("is not on Tenure's pool: ")
+    cause = trouble.removeprefix(_LEFT_OUT)
     if cause == trouble or not _stand_in.serves_this_process():
         return trouble
     return (

@@ -162,6 +162,21 @@ def test_what_cannot_be_put_on_the_pool_is_said_once(python, before, allocator, 
     assert warning in ended.stderr
 
 
+@pytest.mark.parametrize(
+    "order", ["tenure.install(); import cupy", "import cupy; tenure.install()"]
+)
+def test_another_allocator_for_cupy_is_told_of_at_its_line(python, order):
+    code = f"""import tenure; {order}
+cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+cupy.cuda.set_allocator(len)
+cupy.cuda.set_allocator(repr)
+print(cupy.cuda.allocator.__name__)
+"""
+    ended = python(code, under=["env", "TENURE_INTERCEPT=off"])
+    assert (ended.stdout, ended.stderr.count("InstallWarning")) == ("repr\n", 1)
+    assert "script.py:3: InstallWarning: CuPy is not on Tenure's pool: set_alloc" in ended.stderr
+
+
 def test_the_summary_has_the_peak_of_the_whole_run(python):
     code = "import tenure; tenure.Buffer(3 << 20); tenure.reset_peaks()"
     assert "device 0    3.0 MiB" in python(code, under=[TENURE, "run"]).stderr

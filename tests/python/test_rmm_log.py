@@ -118,7 +118,10 @@ def test_the_layout_of_2019_is_read(write):
 
 def test_the_layout_of_2020_is_read(write):
     rows = [f"10:00:00:000100,{action},0x10,8,0\n" for action in ("allocate", "free")]
-    assert live_bytes(read_log(write("Time,Action,Pointer,Size,Stream\n" + "".join(rows)))) == [8, 0]
+    assert live_bytes(read_log(write("Time,Action,Pointer,Size,Stream\n" + "".join(rows)))) == [
+        8,
+        0,
+    ]
 
 
 def test_an_old_heading_beside_the_present_one_is_ignored(write):

@@ -43,12 +43,13 @@ def test_arguments_are_the_programs(prefix):
     assert result.stdout == "<--help><--><><a b><--version>"
 
 
-def test_the_environment_gains_only_the_summary_file_and_the_python_path():
+def test_the_environment_gains_only_the_summary_file_and_what_installs_python():
     variables = {"PATH": os.environ["PATH"]}
     output = subprocess.run([TENURE, "run", "env"], env=variables, capture_output=True, text=True)
     names = {line.partition("=")[0] for line in output.stdout.splitlines()}
     # Where the command's path is long or has a space, pip starts it through a shell.
-    assert names - {"PWD", "SHLVL", "_"} == {"PATH", "PYTHONPATH", "TENURE_SUMMARY_FILE"}
+    gained = names - {"PATH", "PWD", "SHLVL", "_"}
+    assert gained == {"PYTHONPATH", "TENURE_INSTALL", "TENURE_SUMMARY_FILE"}
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV", "SIGINT", "SIGTERM", "SIGPIPE"])

@@ -22,6 +22,12 @@ def after_import(name: str, hook: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _finder)
 
 
+def go_first() -> None:
+    """A finder that has been put in front since, as by a later .pth file, would hide imports."""
+    if sys.meta_path[0] is not _finder:
+        sys.meta_path[:] = [_finder, *(each for each in sys.meta_path if each is not _finder)]
+
+
 class _Finder:
     def __init__(self) -> None:
         # Numba's finder asks all the others in turn, as this one does.

@@ -14,7 +14,7 @@ from tenure import _core, _stand_in
 from tenure._cli import recording
 from tenure._cli.output import CommandError, say
 from tenure._cli.summary import print_summary
-from tenure._install import with_startup_folder
+from tenure._install import pass_to_children
 
 _SUMMARY_VARIABLE = "TENURE_SUMMARY_FILE"
 
@@ -56,7 +56,7 @@ def run(program: list[str], output: str | None, check: bool, limit: str | None) 
             trace = trace or summary_file.with_name("trace")
         if trace:
             environment["TENURE_TRACE_FILE"] = str(trace)
-        environment["PYTHONPATH"] = with_startup_folder(environment.get("PYTHONPATH", ""))
+        pass_to_children(environment)
         status = _wait(_start(program, environment, callers_mask))
         # Whatever happens to the summary, the status stays the program's.
         with contextlib.suppress(OSError):

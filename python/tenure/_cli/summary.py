@@ -36,7 +36,10 @@ def print_summary(lines: bytes, killed_by: int | None) -> None:
     elif processes:
         say("the program allocated nothing through Tenure")
     elif killed_by is None and not damaged:
-        say("no summary: the program did not use Tenure, or did not end through exit()")
+        say(
+            "no summary: the program did not use Tenure, or did not end through exit(). If it is "
+            "Python under a launcher that changes PYTHONPATH, install Tenure in its environment"
+        )
 
     for process in processes:
         if process.wrong_frees:
