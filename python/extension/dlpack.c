@@ -2,6 +2,7 @@
 
 #include "callbacks.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 /* The layouts that DLPack 1.0 fixes, and that of the capsule from before it had versions. */
@@ -29,7 +30,8 @@ struct unversioned {
     void (*deleter)(struct unversioned *self);
 };
 
-enum { FLAG_COPIED = 1 << 1 };
+enum { MAJOR_VERSION = 1 };
+enum { FLAG_READ_ONLY = 1 << 0, FLAG_COPIED = 1 << 1 };
 static const char VERSIONED[] = "dltensor_versioned", UNVERSIONED[] = "dltensor";
 
 struct parcel {
@@ -92,7 +94,7 @@ PyObject *dlpack_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!parcel)
         return NULL;
     if (versioned)
-        parcel->versioned = (struct versioned){.major = 1,
+        parcel->versioned = (struct versioned){.major = MAJOR_VERSION,
                                                .holder = holder,
                                                .deleter = delete_versioned,
                                                .flags = copied ? FLAG_COPIED : 0,
@@ -106,4 +108,46 @@ PyObject *dlpack_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
     else
         free(parcel);
     return capsule;
+}
+
+static PyObject *tuple_of(const int64_t *values, int32_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int32_t i = 0; tuple && i < count; i++) {
+        PyObject *value = PyLong_FromLongLong(values[i]);
+        if (!value || PyTuple_SetItem(tuple, i, value) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *describe(const struct tensor *tensor, bool versioned, uint64_t flags) {
+    if (tensor->dimensions < 0 || (tensor->dimensions && !tensor->shape))
+        return PyErr_Format(PyExc_BufferError, "the DLPack capsule has no shape");
+    PyObject *shape = tuple_of(tensor->shape, tensor->dimensions);
+    if (!shape)
+        return NULL;
+    PyObject *strides =
+        tensor->strides ? tuple_of(tensor->strides, tensor->dimensions) : Py_NewRef(Py_None);
+    return Py_BuildValue("{sK sN sN s(iii) si sN sN sN}", "address",
+                         (number)(uintptr_t)tensor->data + tensor->byte_offset, "shape", shape,
+                         "strides", strides, "type", tensor->code, tensor->bits, tensor->lanes,
+                         "device_type", tensor->device_type, "versioned",
+                         PyBool_FromLong(versioned), "read_only",
+                         PyBool_FromLong((flags & FLAG_READ_ONLY) != 0), "copied",
+                         PyBool_FromLong((flags & FLAG_COPIED) != 0));
+}
+
+PyObject *dlpack_describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, UNVERSIONED)) {
+        const struct unversioned *old = PyCapsule_GetPointer(capsule, UNVERSIONED);
+        return describe(&old->tensor, false, 0);
+    }
+    if (!PyCapsule_IsValid(capsule, VERSIONED))
+        return PyErr_Format(PyExc_BufferError, "__dlpack__() gave %R, not an unused DLPack capsule",
+                            capsule);
+    const struct versioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
+    if (managed->major != MAJOR_VERSION)
+        return PyErr_Format(PyExc_BufferError, "the capsule is of DLPack %u, but Tenure reads %d",
+                            managed->major, MAJOR_VERSION);
+    return describe(&managed->tensor, true, managed->flags);
 }

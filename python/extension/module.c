@@ -12,6 +12,7 @@
 
 static PyMethodDef functions[] = {
     {"dlpack_capsule", dlpack_capsule, METH_VARARGS, "Describes an array in a DLPack capsule."},
+    {"dlpack_describe", dlpack_describe, METH_O, "Reads a DLPack capsule."},
     {"end_stacks", end_stacks, METH_NOARGS, "Marks the program's end in the trace."},
     {"follow_stacks", follow_stacks, METH_VARARGS, "Gives the trace Python's lines."},
     {"on_pressure", on_pressure, METH_O, "Adds a function that is asked to free memory."},

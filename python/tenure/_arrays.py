@@ -1,12 +1,12 @@
 """NumPy arrays in pinned and shared memory, and pinning those that exist."""
 
 import weakref
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from tenure import _core, _transport
+from tenure import _core, _dlpack, _transport
 from tenure._layout import (
     Array,
     Order,
@@ -40,15 +40,16 @@ def _empty(kind: int, shape: Shape, dtype: npt.DTypeLike, order: Order) -> Array
 class Pin:
     """Keeps an array page-locked, and alive, until it is closed or dropped. `pin` makes one."""
 
-    def __init__(self, array: Array, registration: _core.Registration) -> None:
+    def __init__(self, array: Array, registration: _core.Registration, base: object) -> None:
+        self._base = base
         self._array: Array | None = array
         self._registration = registration
         _open_pins[self] = extent_of(array)
 
     @property
-    def base(self) -> Array | None:
-        """The array; None once this is closed."""
-        return self._array
+    def base(self) -> Any:
+        """The array as it was given; None once this is closed."""
+        return self._base
 
     def close(self) -> None:
         """Waits for the device, unpins the array, and lets go of it."""
@@ -56,7 +57,7 @@ class Pin:
             _core.synchronize(_core.STREAM_UNKNOWN)
         _open_pins.pop(self, None)
         self._registration.end()
-        self._array = None
+        self._array = self._base = None
 
     def __enter__(self) -> Self:
         self._open_array()
@@ -99,20 +100,21 @@ def is_under_a_pin(address: int, nbytes: int) -> bool:
     return any(start <= address and address + nbytes <= start + size for start, size in extents)
 
 
-def pin(array: Array) -> Pin:
+def pin(array: _dlpack.CpuArray) -> Pin:
     """Page-locks an array where it is, from its lowest byte to its highest."""
-    if not isinstance(array, np.ndarray):
+    if not _dlpack.is_offered_by(array):
         raise TypeError(
-            f"only a NumPy array can be pinned in place, not {type(array).__name__}; "
-            "numpy.frombuffer() makes one of any buffer"
+            f"only a NumPy array or one that offers DLPack can be pinned in place, not "
+            f"{type(array).__name__}; numpy.frombuffer() makes one of any buffer"
         )
+    base, array = array, _dlpack.cpu_array(array, "the array to pin")
     check_plain(array.dtype)
     follow_numba_settings(True)
     start, nbytes = extent_of(array)
     try:
-        return Pin(array, _core.Registration(start, nbytes, False, array))
+        return Pin(array, _core.Registration(start, nbytes, False, array), base)
     except _core.Error:
         # Not tried first, since another view of the same memory may be a copy's target.
         if array.flags.writeable:
             raise
-    return Pin(array, _core.Registration(start, nbytes, True, array))
+    return Pin(array, _core.Registration(start, nbytes, True, array), base)

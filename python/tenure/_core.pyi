@@ -73,6 +73,16 @@ class AddressInfo(TypedDict):
     imported: bool
     pinned: bool
 
+class DLPackTensor(TypedDict):
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    type: tuple[int, int, int]
+    device_type: int
+    versioned: bool
+    read_only: bool
+    copied: bool
+
 class DriverInfo(TypedDict):
     name: str
     library: str
@@ -195,6 +205,7 @@ def dlpack_capsule(
     copied: bool,
     /,
 ) -> object: ...
+def dlpack_describe(capsule: object, /) -> DLPackTensor: ...
 def replay(
     sizes: array[int], slots: array[int], streams: array[int], slot_count: int, stream_count: int, /
 ) -> int: ...

@@ -8,6 +8,8 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 import numpy.typing as npt
 
+from tenure._element_types import read_type
+
 Array = npt.NDArray[Any]
 Order = Literal["C", "F"]
 Shape = SupportsIndex | Iterable[SupportsIndex]
@@ -22,7 +24,7 @@ def read_layout(shape: Shape, dtype: npt.DTypeLike) -> tuple[tuple[int, ...], np
         sizes = tuple(map(operator.index, shape))  # type: ignore[arg-type]
     if any(size < 0 for size in sizes):
         raise ValueError(f"the shape {sizes} has a negative size")
-    whole = np.dtype(dtype)
+    whole = read_type(dtype)
     check_plain(whole)
     if not whole.itemsize:
         raise TypeError(f"the type {whole} has no size; give it one, as in 'S8'")

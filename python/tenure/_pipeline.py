@@ -9,11 +9,15 @@ from typing import Self
 
 import numpy as np
 
-from tenure import _core
+from tenure import _core, _dlpack
+from tenure._dlpack import CpuArray
 from tenure._layout import Array, address_of, check_plain
 from tenure._memory import Memory, check_size
 from tenure._stream import AnyStream, handle_of
 from tenure._view import View
+
+# What was given and its array, by identity, so that an input can be an output too.
+_Taken = dict[int, tuple[CpuArray, Array]]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -56,8 +60,8 @@ class Pipeline:
 
     def __init__(
         self,
-        inputs: Sequence[Array] = (),
-        outputs: Sequence[Array] = (),
+        inputs: Sequence[CpuArray] = (),
+        outputs: Sequence[CpuArray] = (),
         *,
         halo: int | Sequence[int] = 0,
         budget: int | None = None,
@@ -182,14 +186,19 @@ def _positive_or_none(value: int | None, what: str) -> int:
     return value or 0
 
 
-def _checked(arrays: Sequence[Array], what: str) -> list[Array]:
-    if isinstance(arrays, np.ndarray):
+def _checked(arrays: Sequence[CpuArray], what: str, taken: _Taken) -> list[Array]:
+    if _dlpack.is_offered_by(arrays):
         raise TypeError(f"the {what}s are a list of arrays; put the one array in brackets")
-    found = list(arrays)
-    for index, array in enumerate(found):
+    found = []
+    for index, given in enumerate(arrays):
         name = f"{what} {index}"
-        if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
-            raise TypeError(f"{name} must be a plain NumPy array, not {type(array).__name__}")
+        if not _dlpack.is_offered_by(given) or isinstance(given, np.ma.MaskedArray):
+            raise TypeError(
+                f"{name} must offer DLPack or be a plain NumPy array, not {type(given).__name__}"
+            )
+        if id(given) not in taken:
+            taken[id(given)] = given, _dlpack.cpu_array(given, name)
+        found.append(array := taken[id(given)][1])
         check_plain(array.dtype)
         if not array.ndim:
             raise ValueError(f"{name} has no rows; pass it to the kernel as a scalar")
@@ -201,10 +210,12 @@ def _checked(arrays: Sequence[Array], what: str) -> list[Array]:
 
 
 def _gather(
-    inputs: Sequence[Array], outputs: Sequence[Array], halo: int | Sequence[int]
+    given_inputs: Sequence[CpuArray], given_outputs: Sequence[CpuArray], halo: int | Sequence[int]
 ) -> tuple[list[_Entry], int, list[int]]:
     """The inputs and then the other outputs; the number of inputs; and where each output is."""
-    inputs, outputs = _checked(inputs, "input"), _checked(outputs, "output")
+    taken: _Taken = {}
+    inputs = _checked(given_inputs, "input", taken)
+    outputs = _checked(given_outputs, "output", taken)
     if not inputs and not outputs:
         raise ValueError("a pipeline needs an input or an output")
     if len({len(array) for array in inputs + outputs}) > 1:

@@ -7,14 +7,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tenure import _core
+from tenure._dlpack import CPU, CUDA, CUDA_HOST, CUDA_MANAGED
+from tenure._element_types import name_of, to_dlpack
 from tenure._layout import Array, array_in, cuda_interface
 from tenure._memory import Memory
 from tenure._pool import Kind
 from tenure._stream import handle_of
 
-_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
-_DLPACK_DEVICES = {"device": _CUDA, "pinned": _CUDA_HOST, "managed": _CUDA_MANAGED}
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_DLPACK_DEVICES = {"device": CUDA, "pinned": CUDA_HOST, "managed": CUDA_MANAGED}
 _NO_ORDERING = -1
 
 
@@ -91,7 +91,7 @@ class View:
         return cuda_interface(self.address, self._shape, self._dtype, stream=stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_DEVICES.get(self.kind, _CPU), self.device or 0
+        return _DLPACK_DEVICES.get(self.kind, CPU), self.device or 0
 
     def __dlpack__(
         self,
@@ -101,7 +101,7 @@ class View:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        dtype = self._dlpack_type()
+        dtype = to_dlpack(self._dtype)
         place = (int(dl_device[0]), dl_device[1]) if dl_device else self.__dlpack_device__()
         view = self
         if copy or not self._is_reachable_from(place):
@@ -118,30 +118,24 @@ class View:
         raise TypeError("a view cannot be pickled, except by multiprocessing")
 
     def __repr__(self) -> str:
-        return f"<tenure.View of {self.kind} memory, shape {self._shape}, {self._dtype}>"
-
-    def _dlpack_type(self) -> tuple[int, int]:
-        dtype = self._dtype
-        if dtype.kind not in _DLPACK_CODES or not dtype.isnative or dtype.char in "gG":
-            raise BufferError(f"DLPack has no type for {dtype}")
-        return _DLPACK_CODES[dtype.kind], dtype.itemsize * 8
+        return f"<tenure.View of {self.kind} memory, shape {self._shape}, {name_of(self._dtype)}>"
 
     def _is_reachable_from(self, place: tuple[int, int]) -> bool:
         if place == self.__dlpack_device__():
             return True
-        shared_with = (_CPU,) if self._memory.write_combined else (_CPU, _CUDA)
+        shared_with = (CPU,) if self._memory.write_combined else (CPU, CUDA)
         return self.kind in ("pinned", "managed") and place[0] in shared_with
 
     def _copy_for(self, place: tuple[int, int]) -> "View":
         kinds = {
-            _CPU: _core.HOST,
-            _CUDA: _core.DEVICE,
-            _CUDA_HOST: _core.PINNED,
-            _CUDA_MANAGED: _core.MANAGED,
+            CPU: _core.HOST,
+            CUDA: _core.DEVICE,
+            CUDA_HOST: _core.PINNED,
+            CUDA_MANAGED: _core.MANAGED,
         }
         if place[0] not in kinds:
             raise BufferError(f"Tenure has no memory for the DLPack device {place}")
-        device = place[1] if place[0] == _CUDA else None
+        device = place[1] if place[0] == CUDA else None
         memory = Memory.allocate(kinds[place[0]], self.nbytes, device=device)
         self._memory.precede(_core.STREAM_LEGACY)
         _core.copy(memory.block.address, self.address, self.nbytes, _core.STREAM_LEGACY)
@@ -151,9 +145,9 @@ class View:
     def _hand_over(self, stream: int | None, device_type: int) -> None:
         """Orders the consumer after the known work. Without a stream it may be the CPU."""
         self._memory.expose()
-        if stream is None and device_type != _CUDA:
+        if stream is None and device_type != CUDA:
             self._memory.finish()
         elif stream != _NO_ORDERING:
-            if device_type == _CPU:
+            if device_type == CPU:
                 raise BufferError(f"the CPU has no streams, but the consumer named {stream}")
             self._memory.admit(handle_of(stream or _core.STREAM_LEGACY))
