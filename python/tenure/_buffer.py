@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tenure import _core, _transport
+from tenure._element_types import name_of, read_type
 from tenure._layout import Array, Shape, read_layout
 from tenure._memory import Memory, check_size
 from tenure._pool import Kind, follow_numba_settings, kind_number
@@ -86,7 +87,7 @@ class Buffer(_core.Lender):
         if shape is None:
             shape, spare = divmod(max(room, 0), read_layout(1, dtype)[2])
             if spare:
-                raise ValueError(f"{room} bytes are no whole number of {np.dtype(dtype)}")
+                raise ValueError(f"{room} bytes are no whole number of {name_of(read_type(dtype))}")
         shape, dtype, nbytes = read_layout(shape, dtype)
         if nbytes > room:
             raise ValueError(
