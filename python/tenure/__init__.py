@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tenure._pool import defer_cleanup, get_include, get_library, get_option, set_option, trim
     from tenure._stats import Peak, Stats, measure_peak, reset_peaks, stats
     from tenure._stream import Stream, synchronize
+    from tenure._tokens import export_token, import_token
     from tenure._view import View
 del TYPE_CHECKING
 
@@ -37,9 +38,11 @@ __all__ = [
     "adopt",
     "copy",
     "defer_cleanup",
+    "export_token",
     "get_include",
     "get_library",
     "get_option",
+    "import_token",
     "install",
     "measure_peak",
     "pin",
@@ -64,6 +67,7 @@ _MODULES = (
     "_arrays",
     "_copy",
     "_pipeline",
+    "_tokens",
 )
 _SUBMODULES = ("clone", "cuda_core", "cupy", "dask", "heap", "numba", "pycuda")
 _FROM_THE_CORE = ("Error", "InvalidArgumentError", "OutOfMemoryError")

@@ -78,22 +78,38 @@ def _post(kind: Kind, token: str, holder: object) -> Parcel:
     return Parcel(kind, token, _desks[0].socket.getsockname(), receipt)
 
 
-def send(memory: Memory) -> Parcel:
+def _check_kind(memory: Memory) -> None:
     if memory.kind not in ("device", "shared"):
         raise TypeError(
             f"{memory.kind} memory cannot go to another process; use device or shared memory"
         )
-    block = memory.block
-    if not block.nbytes:
-        return Parcel(memory.kind)
-    # Nothing orders the two processes' streams.
-    if memory.kind == "device" and block.stream == _core.STREAM_UNKNOWN:
+
+
+def token_of(memory: Memory, address: int, nbytes: int) -> str:
+    """Waits for the work on the memory, since nothing orders the two processes' streams."""
+    _check_kind(memory)
+    if memory.kind == "device" and memory.block.stream == _core.STREAM_UNKNOWN:
         _core.synchronize(_core.STREAM_UNKNOWN)
     memory.finish()
     # An import of device memory cannot be exported, but its own token can be passed on.
-    return _post(
-        memory.kind, memory.token or _core.export_token(block.address, block.nbytes), memory
-    )
+    if memory.token and nbytes == memory.block.nbytes:
+        return memory.token
+    return _core.export_token(address, nbytes)
+
+
+def open_token(token: str) -> Memory:
+    block = _core.import_token(token, 0)
+    if block.kind == _core.SHARED:
+        carry_shared_arrays()
+    return Memory(block, token=token if block.kind == _core.DEVICE else "")
+
+
+def send(memory: Memory) -> Parcel:
+    _check_kind(memory)
+    block = memory.block
+    if not block.nbytes:
+        return Parcel(memory.kind)
+    return _post(memory.kind, token_of(memory, block.address, block.nbytes), memory)
 
 
 def _acknowledge(parcel: Parcel) -> None:
@@ -120,12 +136,9 @@ def receive(parcel: Parcel) -> Memory:
     if not parcel.token:
         return Memory.allocate(kind_number(parcel.kind), 0)
     try:
-        block = _core.import_token(parcel.token, 0)
+        return open_token(parcel.token)
     finally:
         _acknowledge(parcel)
-    if parcel.kind == "shared":
-        carry_shared_arrays()
-    return Memory(block, token=parcel.token if parcel.kind == "device" else "")
 
 
 @functools.cache
