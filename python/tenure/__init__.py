@@ -8,15 +8,16 @@ import importlib
 # The typing module takes longer to import than all that install() needs.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tenure._adapters.install import InstallWarning, install
     from tenure._arrays import Pin, pin, pinned_empty, shared_empty
     from tenure._buffer import Buffer, adopt
     from tenure._copy import copy
     from tenure._core import Error, InvalidArgumentError, OutOfMemoryError
+    from tenure._install import InstallWarning, install
     from tenure._pipeline import Chunk, Pipeline
     from tenure._pool import defer_cleanup, get_include, get_library, get_option, set_option, trim
     from tenure._stats import Peak, Stats, measure_peak, reset_peaks, stats
     from tenure._stream import Stream, synchronize
+    from tenure._tokens import export_token, import_token
     from tenure._view import View
 del TYPE_CHECKING
 
@@ -37,9 +38,11 @@ __all__ = [
     "adopt",
     "copy",
     "defer_cleanup",
+    "export_token",
     "get_include",
     "get_library",
     "get_option",
+    "import_token",
     "install",
     "measure_peak",
     "pin",
@@ -55,7 +58,7 @@ __all__ = [
 # Each name is looked for in these in turn, and only when it is used. So a process that never gets
 # to a GPU loads neither the core nor NumPy, and the first few names need no NumPy at all.
 _MODULES = (
-    "_adapters.install",
+    "_install",
     "_pool",
     "_stream",
     "_stats",
@@ -64,6 +67,7 @@ _MODULES = (
     "_arrays",
     "_copy",
     "_pipeline",
+    "_tokens",
 )
 _SUBMODULES = ("clone", "cuda_core", "cupy", "dask", "heap", "numba", "pycuda")
 _FROM_THE_CORE = ("Error", "InvalidArgumentError", "OutOfMemoryError")

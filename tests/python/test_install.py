@@ -107,8 +107,8 @@ print(*(name for name in added if name.split(".")[0] not in sys.stdlib_module_na
         "tenure",
         "tenure._adapters",
         "tenure._adapters.import_hooks",
-        "tenure._adapters.install",
         "tenure._adapters.jax",
+        "tenure._install",
         "tenure._stand_in",
     ]
 
@@ -132,7 +132,7 @@ if __name__ == "__main__":
 
 def test_a_python_of_another_environment_is_installed_too(tmp_path):
     venv.create(tmp_path / "bare", symlinks=True)
-    code = "import sys; print('tenure._adapters.install' in sys.modules)"
+    code = "import sys; print('tenure._install' in sys.modules)"
     assert tenure("run", tmp_path / "bare" / "bin" / "python", "-c", code).stdout == "True\n"
 
 
@@ -160,6 +160,21 @@ def test_what_cannot_be_put_on_the_pool_is_said_once(python, before, allocator, 
     assert ended.stdout.split() == [allocator]
     assert ended.stderr.count("InstallWarning: CuPy") == 1
     assert warning in ended.stderr
+
+
+@pytest.mark.parametrize(
+    "order", ["tenure.install(); import cupy", "import cupy; tenure.install()"]
+)
+def test_another_allocator_for_cupy_is_told_of_at_its_line(python, order):
+    code = f"""import tenure; {order}
+cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+cupy.cuda.set_allocator(len)
+cupy.cuda.set_allocator(repr)
+print(cupy.cuda.allocator.__name__)
+"""
+    ended = python(code, under=["env", "TENURE_INTERCEPT=off"])
+    assert (ended.stdout, ended.stderr.count("InstallWarning")) == ("repr\n", 1)
+    assert "script.py:3: InstallWarning: CuPy is not on Tenure's pool: set_alloc" in ended.stderr
 
 
 def test_the_summary_has_the_peak_of_the_whole_run(python):
