@@ -1,4 +1,3 @@
-import contextlib
 import gzip
 import io
 import json
@@ -16,18 +15,15 @@ import pytest
 import trace_writer as w
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reporting import facts, lines, page, run
 from support import PATIENCE, TENURE, environment, tenure
 from trace_writer import Writer
 
 from tenure._cli.output import CommandError
-from tenure._cli.report import print_problems, report
+from tenure._cli.report import print_problems
 from tenure._trace import records
-from tenure._trace.changes import Accounts
 from tenure._trace.export import to_log, write_csv
 from tenure._trace.file import TraceError, TraceFile
-from tenure._trace.findings import find
-from tenure._trace.page import page_data
-from tenure._trace.peaks import Peaks
 from tenure._trace.process import Process
 
 MIB = 1 << 20
@@ -48,25 +44,6 @@ def _any_chunks(request, monkeypatch):
     monkeypatch.setattr(records, "CHUNK_RECORDS", request.param)
     monkeypatch.setattr("tenure._trace.changes._FEWEST_RECORDS", 3)
     monkeypatch.setattr("tenure._trace.pool_map.CHUNK_RECORDS", 3)
-
-
-def run(paths, as_json=False, html=None, csv=None):
-    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as output:
-        status = report(paths, as_json, True, html, csv)
-    return status, output.buffer.getvalue().decode()
-
-
-def facts(paths):
-    return json.loads(run(paths, as_json=True)[1])
-
-
-def page(paths):
-    peaks = Peaks(Accounts([Process(TraceFile(path)) for path in paths]))
-    return json.loads(json.dumps(page_data(find(peaks), peaks)))
-
-
-def lines(rows):
-    return [(row["at"] and row["at"]["line"], row["bytes"]) for row in rows]
 
 
 def sample():

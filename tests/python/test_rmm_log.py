@@ -231,6 +231,22 @@ def test_a_bad_row_gets_its_line_and_cause(write, bad_row, cause):
     assert cause in str(caught.value)
 
 
+LAST_ROW = row("free", "0x7f10", 1024, "0x55aa")
+
+
+@pytest.mark.parametrize("length", range(1, len(LAST_ROW) + 1))
+def test_a_last_line_that_a_kill_has_cut_is_left_out(write, length):
+    rows = row("allocate", "0x7f10", 1024, "0x55aa")
+    log = read_log(write(log_text(rows) + LAST_ROW[:length]))
+    expected = ([1024, 0], 0) if length == len(LAST_ROW) else ([1024], 3)
+    assert (live_bytes(log), log.cut_line, log.stream_count) == (*expected, 2)
+
+
+def test_a_last_line_without_its_break_is_still_checked(write):
+    with pytest.raises(LineError, match="line 2: the size 'big'"):
+        read_log(write(log_text() + row("allocate", "0x10", "big")))
+
+
 COMPRESSED = gzip.compress(log_text(row("allocate", "0x10", 8)).encode(), mtime=0)
 
 

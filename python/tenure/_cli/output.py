@@ -5,6 +5,8 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import TextIO
 
+from tenure._sizes import format_bytes as format_bytes
+
 # Where output is not a terminal, a table is as wide as it needs to be.
 _UNLIMITED_WIDTH = 10_000
 
@@ -27,15 +29,6 @@ def say(message: str) -> None:
         open(2, "w", errors="backslashreplace", closefd=False) as stderr,
     ):
         stderr.write(f"tenure: {message}\n")
-
-
-def format_bytes(count: int) -> str:
-    size, unit = float(count), "B"
-    for larger in ("KiB", "MiB", "GiB", "TiB"):
-        if size < 1024:
-            break
-        size, unit = size / 1024, larger
-    return f"{count} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
 def format_table(

@@ -1,4 +1,4 @@
-"""`tenure replay`: plays a trace or an RMM allocation log through the allocator."""
+"""`tenure replay`: plays a trace, a PyTorch snapshot or an RMM log through the allocator."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from tenure import _core
 from tenure._cli.output import CommandError, format_bytes, format_table, say
-from tenure._trace.file import TraceError, TraceFile, is_trace
+from tenure._trace.file import TraceError, is_snapshot, is_trace
 from tenure._trace.rmm_log import Log, read_log
 from tenure._trace.table import LineError
 
@@ -30,6 +30,8 @@ class _Result:
     earlier_frees: int
     failed_allocations: int
     zero_size_rows: int
+    earlier_bytes: int
+    pytorch_reserved_bytes: int | None
 
 
 def replay(path: str, limit: str | None, as_json: bool) -> None:
@@ -38,7 +40,7 @@ def replay(path: str, limit: str | None, as_json: bool) -> None:
             _core.set_option("device_limit", limit)
         except _core.Error as error:
             raise CommandError(f"--limit: {error}") from None
-    from_trace = is_trace(path)
+    from_trace = is_trace(path) or is_snapshot(path)
     try:
         log = _read_trace(path) if from_trace else read_log(path)
     except TraceError as error:
@@ -48,6 +50,8 @@ def replay(path: str, limit: str | None, as_json: bool) -> None:
     except LineError as error:
         raise CommandError(f"{path}: {error}") from None
 
+    if log.cut_line:
+        say(f"skipped line {log.cut_line}, the last, since it is cut short")
     result = _play(path, log, "record" if from_trace else "line")
     if result.earlier_frees:
         say(f"skipped frees of blocks from before the log began: {result.earlier_frees}")
@@ -57,10 +61,11 @@ def replay(path: str, limit: str | None, as_json: bool) -> None:
 def _read_trace(path: str) -> Log:
     # These import NumPy, which the other commands start faster without.
     from tenure._trace.export import to_log
-    from tenure._trace.process import WHOLE, Process
+    from tenure._trace.process import SNAPSHOT, WHOLE, Process
+    from tenure._trace.snapshot_file import open_recording
 
-    process = Process(TraceFile(path))
-    if process.ending != WHOLE:
+    process = Process(open_recording(path))
+    if process.ending not in (WHOLE, SNAPSHOT):
         say(f"the trace is incomplete ({process.ending}), and is played as far as it goes")
     return to_log(process)
 
@@ -107,7 +112,21 @@ def _play(path: str, log: Log, unit: str) -> _Result:
         earlier_frees=log.earlier_frees,
         failed_allocations=log.failed_allocations,
         zero_size_rows=log.zero_size_rows,
+        earlier_bytes=log.earlier_bytes,
+        pytorch_reserved_bytes=log.pytorch_reserved_bytes,
     )
+
+
+def _beside_pytorch(pytorchs: int, reserved: int, earlier: int) -> list[tuple[str, str]]:
+    """PyTorch's figure has the blocks from before the history in it, so Tenure's gets them too."""
+    ours = reserved + earlier
+    difference = f"{format_bytes(abs(pytorchs - ours))} {'less' if ours <= pytorchs else 'more'}"
+    rows = [("from before the history", f"{format_bytes(earlier)}, not played")] if earlier else []
+    return [
+        *rows,
+        ("PyTorch reserved", format_bytes(pytorchs)),
+        ("Tenure would reserve", f"{format_bytes(ours)}, which is {difference}"),
+    ]
 
 
 def _describe(result: _Result) -> str:
@@ -121,6 +140,8 @@ def _describe(result: _Result) -> str:
         ("peak reserved", f"{format_bytes(reserved)} ({reserved:,} bytes){ratio}"),
         ("time per event", f"{result.ns_per_event:,.1f} ns"),
     ]
+    if result.pytorch_reserved_bytes is not None:
+        rows += _beside_pytorch(result.pytorch_reserved_bytes, reserved, result.earlier_bytes)
     skipped = {
         "frees of earlier blocks": result.earlier_frees,
         "failed allocations": result.failed_allocations,

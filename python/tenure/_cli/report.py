@@ -13,12 +13,13 @@ from tenure._cli.output import CommandError, say
 from tenure._cli.report_text import describe, describe_leaks
 from tenure._trace.changes import Accounts
 from tenure._trace.export import write_csv
-from tenure._trace.file import TraceError, TraceFile, is_trace
+from tenure._trace.file import TraceError, TraceFile, is_snapshot, is_trace
 from tenure._trace.findings import Report, find
 from tenure._trace.page import page_data
 from tenure._trace.peaks import Peaks
 from tenure._trace.problems import leaks_and_growth
 from tenure._trace.process import Process
+from tenure._trace.snapshot_file import open_recording
 from tenure._trace.text import printable
 
 # For the totals, the peaks and the growth. Each output file takes one more.
@@ -33,7 +34,7 @@ def report(
     outputs = [path for path in (html, csv) if path is not None]
     try:
         with _progress() as (advance, expect):
-            files = _distinct([TraceFile(path, advance) for path in paths])
+            files = _distinct([open_recording(path, advance) for path in paths])
             if csv is not None and len(files) > 1:
                 raise CommandError(f"--csv exports one trace, but {len(files)} were given")
             _check_outputs(outputs)
@@ -107,6 +108,8 @@ def _check_outputs(paths: list[str]) -> None:
     # This protects the inputs, and also the first trace of `--html *.trace`.
     for path in filter(is_trace, paths):
         raise CommandError(f"{printable(path)} is a trace, and is not overwritten")
+    for path in filter(is_snapshot, paths):
+        raise CommandError(f"{printable(path)} is a pickle, and is not overwritten")
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise CommandError("--html and --csv name the same file")
 

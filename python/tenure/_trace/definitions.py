@@ -14,12 +14,12 @@ from tenure._trace.symbols import look_up
 _T = TypeVar("_T")
 TEXT_BYTES = 16
 # The recorder cuts texts to this length.
-_LONGEST_TEXT = 4096
+LONGEST_TEXT = 4096
 # Each address in a binary has a copy of its path.
 _LONGEST_BINARY = 400
 # For all binaries together, since a trace can name any number of them.
 _LOOK_UP_SECONDS = 60
-_IN_LIBRARY = 1
+IN_LIBRARY = 1
 _NOT_LOOKED_UP = 2
 _ONLY_COUNTED = 256
 
@@ -84,7 +84,7 @@ class Definitions:
         # One string for each text, however many records name it.
         self._decode = functools.cache(decode)
         self._unfinished_text = b""
-        self._places = [(_IN_LIBRARY, 0, b"", b"")]
+        self._places = [(IN_LIBRARY, 0, b"", b"")]
         self._users_frames = [0]
 
     def add(self, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
@@ -121,7 +121,7 @@ class Definitions:
         """A place can be replaced until the trace ends, so only then is the user's line known."""
         wanted = defaultdict(list)
         for number, (flags, line, file, function) in enumerate(self._places):
-            in_library = bool(flags & _IN_LIBRARY)
+            in_library = bool(flags & IN_LIBRARY)
             if flags & _NOT_LOOKED_UP:
                 path = self._decode(file)
                 dots = "..." if len(path) > _LONGEST_BINARY else ""
@@ -153,8 +153,8 @@ class Definitions:
         if used > TEXT_BYTES:
             raise RecordError(f"a text cannot use {used} of {TEXT_BYTES} bytes")
         self._unfinished_text += content[:used]
-        if len(self._unfinished_text) > _LONGEST_TEXT:
-            raise RecordError(f"a text is longer than {_LONGEST_TEXT:,} bytes")
+        if len(self._unfinished_text) > LONGEST_TEXT:
+            raise RecordError(f"a text is longer than {LONGEST_TEXT:,} bytes")
         if used < TEXT_BYTES:
             self._texts.append(self._unfinished_text)
             self._unfinished_text = b""

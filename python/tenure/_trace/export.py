@@ -40,7 +40,11 @@ def to_log(process: Process) -> Log:
         except ValueError:
             cause = f"the allocations and frees of {address:#x} do not match"
             raise process.file.damaged(cause, index) from None
-    return builder.log
+    log = builder.log
+    if snapshot := process.snapshot:
+        log.earlier_frees, log.earlier_bytes = snapshot.earlier_frees, snapshot.earlier_bytes
+        log.pytorch_reserved_bytes = snapshot.peak_reserved_bytes
+    return log
 
 
 def _events(process: Process) -> Iterator[tuple[int, int, int, int, Call, int]]:

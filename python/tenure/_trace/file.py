@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from tenure._trace.packed import GZIP_MAGIC
 
 MAGIC = b"\x89TENURE\n"
+# A pickle begins with its protocol, from the second on.
+_PICKLE_MAGICS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 VERSION = 1
 HEADER = struct.Struct("<8sIIQ")
 RECORD_BYTES = 24
@@ -29,16 +31,26 @@ def decode(text: bytes) -> str:
 
 
 def is_trace(path: str) -> bool:
+    return _first_bytes(path) == MAGIC
+
+
+def is_snapshot(path: str) -> bool:
+    return _first_bytes(path).startswith(_PICKLE_MAGICS)
+
+
+def _first_bytes(path: str) -> bytes:
     """Leaves a pipe unread."""
     try:
         with _open(path) as (_, source):
-            return _read(source, len(MAGIC)) == MAGIC
+            return _read(source, len(MAGIC))
     except TraceError:
-        return False
+        return b""
 
 
 class TraceFile:
     """`on_read` is told how many of the file's bytes each step has covered."""
+
+    is_gzip = False
 
     def __init__(self, path: str, on_read: Callable[[int], object] = lambda _: None) -> None:
         self.path = path
@@ -69,7 +81,10 @@ class TraceFile:
         if not header:
             raise TraceError(f"{self.path} is empty")
         if not MAGIC.startswith(header[: len(MAGIC)]):
-            raise TraceError(f"{self.path} is not a trace; `tenure run -o FILE` records one")
+            raise TraceError(
+                f"{self.path} is not a trace or a PyTorch memory snapshot; "
+                "`tenure run -o FILE` records a trace"
+            )
         if len(header) < HEADER.size:
             raise self.damaged("it ends within its header")
         _, version, record_bytes, began = HEADER.unpack(header)

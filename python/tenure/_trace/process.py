@@ -1,5 +1,6 @@
 """The first reading of a trace: checks it, and adds up all that needs no other process."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 from tenure._trace import records as r
 from tenure._trace.bombs import BombWatch
 from tenure._trace.definitions import Definitions, Origin, Place, RecordError, defined
-from tenure._trace.file import TraceFile
+from tenure._trace.file import TraceFile, decode
 from tenure._trace.records import Column, Heap, Records, groups, read_records
+from tenure._trace.snapshot_file import SnapshotFile
 
-WHOLE, CUT_SHORT, DISK_FULL = "whole", "cut short", "disk full"
+WHOLE, CUT_SHORT, DISK_FULL, SNAPSHOT = "whole", "cut short", "disk full", "snapshot"
 MISUSES = {
     1: "repeated free",
     2: "free inside a block",
@@ -70,7 +72,8 @@ class Process:
     def __init__(self, file: TraceFile) -> None:
         self.file = file
         self.definitions = Definitions()
-        self.ending = CUT_SHORT
+        self.snapshot = file.snapshot if isinstance(file, SnapshotFile) else None
+        self.ending = SNAPSHOT if self.snapshot else CUT_SHORT
         self.record_count = 0
         self.ended = file.began
         self.allocations: Column = np.zeros(1, np.int64)  # by origin
@@ -99,6 +102,8 @@ class Process:
 
     @property
     def name(self) -> str:
+        if self.snapshot:
+            return decode(os.fsencode(os.path.basename(self.file.path)))
         rank, pid = self.definitions.rank, self.definitions.pid
         return f"rank {rank} (process {pid})" if rank else f"process {pid}"
 

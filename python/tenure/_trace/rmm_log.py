@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tenure._trace.table import SAVE_AS_TEXT, LineError, Table, bare
 
 _COLUMNS = ("action", "pointer", "size", "stream")
+_STREAM_CELL = _COLUMNS.index("stream")
 # RMM's logs of 2019 have these headings, and call an allocation "Alloc".
 _OLD_HEADINGS = {"action": "event type", "pointer": "address"}
 _FAILURE = re.compile(r"allocate[\s_-]*failure")
@@ -33,6 +34,14 @@ class TooLargeError(ValueError):
     """A log that is past a limit."""
 
 
+class _CellError(ValueError):
+    """A row whose fault lies in one cell."""
+
+    def __init__(self, column: str, cause: str) -> None:
+        super().__init__(cause)
+        self.column = column
+
+
 @dataclass
 class Log:
     """A log's events, in parallel arrays, with pointers and streams turned into small indices."""
@@ -54,6 +63,12 @@ class Log:
     failed_allocations: int = 0
     zero_size_rows: int = 0
     """Allocations of nothing, their frees, and frees of a null pointer."""
+    cut_line: int = 0
+    """The last line, if it was left out because its program died while writing it."""
+
+    # What only a PyTorch snapshot tells.
+    earlier_bytes: int = 0
+    pytorch_reserved_bytes: int | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -68,10 +83,19 @@ def read_log(path: str | os.PathLike[str]) -> Log:
         names = (*_COLUMNS, "thread" if has_threads else "stream")
         builder = LogBuilder(table.separator)
         for line, cells in table.rows(names):
+            open_column = table.open_column()
+            if open_column == "stream" and builder.begins_a_known_stream(cells[_STREAM_CELL]):
+                table.cut_line = line
+                break
             try:
                 builder.add(line, *cells)
             except ValueError as error:
-                raise LineError(line, str(error)) from None
+                if not (
+                    open_column and isinstance(error, _CellError) and error.column == open_column
+                ):
+                    raise LineError(line, str(error)) from None
+                table.cut_line = line
+    builder.log.cut_line = table.cut_line
     return builder.log
 
 
@@ -147,9 +171,10 @@ class LogBuilder:
         event = self._allocated_by.pop(pointer, None)
         if event is not None:
             if size not in (0, log.sizes[event]):
-                raise ValueError(
+                raise _CellError(
+                    "size",
                     f"{pointer:#x} is freed with size {size}, but line {log.lines[event]} "
-                    f"allocated {log.sizes[event]}; rows are missing or out of order"
+                    f"allocated {log.sizes[event]}; rows are missing or out of order",
                 )
             self._live_bytes -= log.sizes[event]
             slot = log.slots[event]
@@ -168,6 +193,11 @@ class LogBuilder:
             raise TooLargeError(f"more than {_MOST_STREAMS:,} streams cannot be played")
         self.log.stream_count = max(self.log.stream_count, index + 1)
         return index
+
+    def begins_a_known_stream(self, cell: str) -> bool:
+        """Whether the cell is no stream of the rows so far, but the beginning of one."""
+        known = {each for each, _ in self._stream_by_cells}
+        return cell not in known and any(each.startswith(cell) for each in known)
 
     def _append(self, line: int, size: int, slot: int, stream: int) -> None:
         if line > _MOST_LINES:
@@ -236,7 +266,7 @@ def _not_a(column: str, cell: str, expected: str) -> ValueError:
             f"the {column} {_quote(cell)} is in scientific notation, so a spreadsheet may have "
             "rounded it; use the original log"
         )
-    return ValueError(f"the {column} {_quote(cell)} is not {expected}")
+    return _CellError(column, f"the {column} {_quote(cell)} is not {expected}")
 
 
 def _quote(cell: str) -> str:

@@ -51,7 +51,10 @@ class Table:
     def __init__(
         self, file: io.BufferedReader, required: Sequence[str], other_names: Mapping[str, str]
     ) -> None:
+        self.cut_line = 0  # the last line, if it stops short and was left out
         self._line = 0
+        self._line_is_open = False  # it has no line break, so it is the last
+        self._last_column = ""
         self._other_names = other_names
         self._lines = self._read_lines(file)
         self.separator, self._headings = self._find_header(required)
@@ -82,15 +85,24 @@ class Table:
                 if len(row) != width or not row[first].strip() or row[0].startswith("#"):
                     if _is_blank_or_comment(row):
                         continue
+                    if len(row) < narrowest and self._line_is_open:
+                        self.cut_line = line
+                        return
                     if len(row) < narrowest or any(map(bare, row[width:])):
                         raise LineError(line, f"expected {width} fields, but found {len(row)}")
                 # Files that were joined repeat their header.
                 if first_name in row[first].lower() and _column_names(row) == self._headings:
                     continue
                 last_row = line
+                if self._line_is_open:
+                    self._last_column = self.columns[min(len(row), width) - 1]
                 yield line, pick(row)
         except csv.Error as error:
             raise LineError(line + 1, f"a quote is not closed ({error})") from None
+
+    def open_column(self) -> str:
+        """If the file ends within the row that was just yielded, the column in which it does."""
+        return self._last_column
 
     def _columns_under(self, headings: list[str]) -> list[str]:
         meant = {other: name for name, other in self._other_names.items() if name not in headings}
@@ -134,6 +146,7 @@ class Table:
                         raise LineError(self._line, f"binary data; {SAVE_AS_TEXT}")
                     if len(line) == _LONGEST_LINE:
                         raise LineError(self._line, f"longer than {_LONGEST_LINE - 1} characters")
+                    self._line_is_open = not line.endswith("\n")
                     yield line
         except BombError as error:
             raise LineError(self._line + 1, str(error)) from None

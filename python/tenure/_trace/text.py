@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from tenure._sizes import format_bytes
 from tenure._trace.definitions import Place
 from tenure._trace.process import CUT_SHORT, DISK_FULL, Process
+from tenure._trace.snapshot import Snapshot
 
 NO_LIBRARY = "no library"
 _ENDINGS = {
@@ -63,3 +65,21 @@ def notes(processes: list[Process]) -> Iterator[str]:
             yield f"The trace of {some(names)} {words}."
     if any(process.definitions.driver == "cpu" for process in processes):
         yield "Recorded on the CPU driver."
+    yield from _notes_on_snapshots([each.snapshot for each in processes if each.snapshot])
+
+
+def _notes_on_snapshots(snapshots: list[Snapshot]) -> Iterator[str]:
+    if snapshots:
+        yield "In a snapshot, reserved bytes are PyTorch's, and the exit is when it was taken."
+    if earlier := sum(snapshot.earlier_bytes for snapshot in snapshots):
+        yield (
+            f"{format_bytes(earlier)} was allocated before the history begins. "
+            "It counts as reserved, but not as live."
+        )
+    if not all(snapshot.has_history for snapshot in snapshots):
+        yield (
+            "Without a history, only the live blocks are shown. "
+            "torch.cuda.memory._record_memory_history() records one."
+        )
+    elif not all(snapshot.is_timed for snapshot in snapshots):
+        yield "The history has no times, so its events are shown a millisecond apart."
