@@ -22,7 +22,7 @@ def heap(name, **fields):
 
 
 def report(**fields):
-    lists = {name: [] for name in ("notes", "heaps", "leaks", "growing", "misuses")}
+    lists = {name: [] for name in ("notes", "heaps", "leaks", "growing", "misuses", "failures")}
     return {"title": "train.py", **lists, **fields}
 
 
@@ -57,7 +57,10 @@ def sample(text=None):
         title=text or "train.py",
         notes=[text or "The trace was cut short."],
         heaps=[heap("host"), device],
-        leaks=[{"heap": "host", "place": line, "library": torch, "bytes": 5 * MIB, "blocks": 2}],
+        leaks=[
+            {"heap": "host", "place": line, "library": torch, "bytes": 5 * MIB, "blocks": 2}
+            | {"summary": "kept growing", "stack": [[line, 0], ["nn.py:1", 1]]}
+        ],
         misuses=[{"what": "overrun", "count": 1, "at": line, "allocated_at": line, "freed_at": ""}],
     )
 
@@ -172,6 +175,8 @@ def test_the_keyboard_reaches_everything(show):
     assert press("Tab", "Tab", "ArrowDown", "ArrowRight", "Enter").startswith("load data.py:9")
     assert frames(page) == ["all", "load"]
     assert press("Escape").startswith("all")
+    press("Tab", "Enter")
+    assert not page.is_visible("#leaks .stack")
     assert press("Tab", "ArrowRight", "ArrowRight").startswith("data.py:9 cupy")
     page.focus("#heaps :checked")
     press("ArrowRight")

@@ -361,7 +361,7 @@ def after_sample(*fields):
         (b"", "is empty"),
         (b"Thread,Time", "is not a trace"),
         (w.MAGIC, "ends within its header"),
-        (struct.pack("<8sIIQ", w.MAGIC, 2, 32, 0), "version 2.*upgrade"),
+        (struct.pack("<8sIIQ", w.MAGIC, 3, 32, 0), "version 3.*upgrade"),
         (struct.pack("<8sIIQ", w.MAGIC, 1, 1 << 31, 0), "impossible numbers"),
         (b"\x1f\x8b" + bytes(40), "damaged gzip"),
         (after_sample(99), r"record \d+: there is no type 99"),

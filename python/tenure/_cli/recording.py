@@ -1,14 +1,12 @@
 """The files of `tenure run -o FILE`: FILE itself, and those that ranks and children add to it."""
 
 import contextlib
-import fcntl
 import os
 import re
 from pathlib import Path
 
 from tenure._cli.output import CommandError
-
-_MAGIC = b"\x89TENURE\n"
+from tenure._trace.file import MAGIC, is_locked
 
 
 def prepare(name: str) -> Path:
@@ -21,7 +19,7 @@ def prepare(name: str) -> Path:
     for each in traces_of(path):
         # One that is locked is being written, as by another machine of the same job.
         with contextlib.suppress(OSError), each.open("rb") as file:
-            if not _is_locked(file.fileno()):
+            if not is_locked(file.fileno()):
                 each.unlink()
     return path
 
@@ -32,17 +30,17 @@ def traces_of(path: Path) -> list[Path]:
     return sorted(filter(_is_trace, named))
 
 
+def files_of_run(name: str) -> list[str]:
+    """The named file and those beside it from the same run. A launcher leaves none of its own."""
+    path, others = Path(name), []
+    with contextlib.suppress(OSError):
+        others = [str(each) for each in traces_of(path) if each.name != path.name]
+    return [name, *others] if os.path.lexists(name) or not others else others
+
+
 def _is_trace(path: Path) -> bool:
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(len(_MAGIC)) == _MAGIC
-    return False
-
-
-def _is_locked(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+                return file.read(len(MAGIC)) == MAGIC
     return False

@@ -10,14 +10,16 @@ from itertools import islice
 from typing import Any, TextIO
 
 from tenure._cli.output import CommandError, say
+from tenure._cli.recording import files_of_run
 from tenure._cli.report_text import describe, describe_leaks
 from tenure._trace.changes import Accounts
+from tenure._trace.definitions import Frame
 from tenure._trace.export import write_csv
 from tenure._trace.file import TraceError, TraceFile, is_snapshot, is_trace
 from tenure._trace.findings import Report, find
+from tenure._trace.leaks import leaks_and_growth
 from tenure._trace.page import page_data
 from tenure._trace.peaks import Peaks
-from tenure._trace.problems import leaks_and_growth
 from tenure._trace.process import Process
 from tenure._trace.snapshot_file import open_recording
 from tenure._trace.text import printable
@@ -32,6 +34,9 @@ def report(
     paths: list[str], as_json: bool, fail_on_leak: bool, html: str | None, csv: str | None
 ) -> int:
     outputs = [path for path in (html, csv) if path is not None]
+    # An export is of one process, so it takes the file that was named if there is one.
+    if csv is None or not all(map(os.path.lexists, paths)):
+        paths = list(dict.fromkeys(each for path in paths for each in files_of_run(path)))
     try:
         with _progress() as (advance, expect):
             files = _distinct([open_recording(path, advance) for path in paths])
@@ -81,6 +86,8 @@ def _print_json(findings: Report) -> None:
     """A little at a time: every line repeats its texts, so the whole can dwarf the trace."""
 
     def keys(value: Any) -> dict[str, Any]:
+        if isinstance(value, Frame):
+            return keys(value.place) | {"in_library": value.in_library}
         return {field.name: getattr(value, field.name) for field in fields(value)}
 
     pieces = json.JSONEncoder(default=keys).iterencode(findings)

@@ -6,16 +6,34 @@ from itertools import islice
 from typing import TextIO
 
 from tenure._cli.output import format_bytes, format_table
+from tenure._trace.definitions import Stack
 from tenure._trace.findings import HeapFacts, Moment, Report
-from tenure._trace.problems import Holding, Leak, Misuse
+from tenure._trace.holdings import Holding
+from tenure._trace.leaks import Growth, Leak
+from tenure._trace.problems import Misuse
 from tenure._trace.process import Process
-from tenure._trace.text import NO_LIBRARY, counted, legible, notes, some, where
+from tenure._trace.shortages import Shortage
+from tenure._trace.text import (
+    NO_LIBRARY,
+    blocks_text,
+    bound_text,
+    counted,
+    growth_text,
+    legible,
+    notes,
+    outline,
+    some,
+    stack_lines,
+    where,
+)
 
 _MOST_LINES = 10
 _MOST_PROBLEMS = 100
+_MOST_STACKS = 5
+_MOST_FRAMES = 24
 _LONGEST_CELL = 200
 _HEAP_COLUMNS = ("allocations", "allocated", "freed", "peak live", "peak reserved", "live at exit")
-_NUMERIC = (*_HEAP_COLUMNS, "size", "blocks", "times", "largest", "seconds")
+_NUMERIC = (*_HEAP_COLUMNS, "size", "blocks", "times", "largest", "seconds", "grew to")
 # These are noticed later, by a call that did nothing wrong.
 _FOUND_LATER = ("overrun", "write after free")
 
@@ -44,11 +62,7 @@ class _Writer:
         else:
             yield "Nothing was allocated through Tenure."
         if outside := [heap for heap in report.heaps if heap.outside_bytes]:
-            yield "\n".join(
-                f"Outside Tenure on {heap.name}: up to {format_bytes(heap.outside_bytes)} "
-                "(contexts, kernels, other allocators and other processes)."
-                for heap in outside
-            )
+            yield "\n".join(map(_outside, outside))
         for heap in report.heaps:
             yield from self._moment(
                 f"{heap.name} at its peak, {heap.peak_seconds:.3f} s", heap.peak
@@ -57,7 +71,43 @@ class _Writer:
         yield from self._problems(report)
 
     def leaks(self, leaks: list[Leak]) -> str:
-        return self._table({"heap": it.heap, "why": it.why} | self._row(it) for it in leaks)
+        table = self._table({"heap": it.heap, "why": it.why} | self._row(it) for it in leaks)
+        stacks = [
+            _with_stack(
+                f"{format_bytes(it.bytes)} of {it.heap} {it.why}: {blocks_text(it, it.steps)}",
+                it.stack,
+            )
+            for it in leaks[:_MOST_STACKS]
+            if it.stack
+        ]
+        return "\n\n".join([table, *stacks])
+
+    def _growth(self, excused: list[Growth]) -> str:
+        rows = (
+            {
+                "heap": each.heap,
+                "grew to": format_bytes(each.grown_bytes),
+                "as": growth_text(each),
+                "stack": outline(each.stack),
+                "no leak because": each.no_leak_because or "",
+                "process": self._names(each.processes),
+            }
+            for each in sorted(excused, key=lambda each: -each.grown_bytes)
+        )
+        return f"Stacks that kept growing, but are no leak\n{self._table(rows, _MOST_LINES)}"
+
+    def _shortage(self, shortage: Shortage) -> str:
+        bound, names = bound_text(shortage), self._names(shortage.processes)
+        title = (
+            f"The last to fail was {format_bytes(shortage.bytes)} of {shortage.heap} at "
+            f"{shortage.seconds:.3f} s{f' in {_plain(names)}' if names else ''}, when "
+            f"{format_bytes(shortage.live_bytes)}{f' of {bound}' if bound else ''} was live"
+        )
+        rows = [
+            {"size": format_bytes(it.bytes), "as": blocks_text(it), "held by": outline(it.stack)}
+            for it in shortage.holders
+        ]
+        return f"{title}\n{self._table(rows)}" if rows else title
 
     def _moment(self, title: str, moment: Moment) -> Iterator[str]:
         if not moment.lines:
@@ -77,7 +127,7 @@ class _Writer:
                 {
                     "heap": failure.heap,
                     "times": f"{failure.count:,}",
-                    "largest": format_bytes(failure.largest_bytes),
+                    "largest": format_bytes(failure.largest_bytes) if failure.largest_bytes else "",
                     "library": failure.library,
                     "line": where(failure.at),
                     "process": self._names(failure.processes),
@@ -85,15 +135,15 @@ class _Writer:
                 for failure in report.failures
             )
             yield f"Failed allocations\n{self._table(rows)}"
-        if report.growing:
-            rows = ({"heap": each.heap} | self._row(each) for each in report.growing)
-            yield f"Lines that kept growing, and what they held at exit\n{self._table(rows)}"
+        yield from map(self._shortage, report.out_of_memory[-1:])
+        if excused := [each for each in report.growing if each.no_leak_because]:
+            yield self._growth(excused)
         if report.leaks:
             yield f"Leaks\n{self.leaks(report.leaks)}"
         yield from map(self._misuse, report.misuses)
 
         leaked = sum(leak.bytes for leak in report.leaks)
-        leaks = f"{format_bytes(leaked)} leaked at {counted(len(report.leaks), 'line')}"
+        leaks = f"{format_bytes(leaked)} leaked at {counted(len(report.leaks), 'stack')}"
         count = sum(misuse.count for misuse in report.misuses)
         misuses = counted(count, "misuse") if count else "no misuse"
         yield f"{leaks if report.leaks else 'No leaks'}, and {misuses}."
@@ -146,6 +196,25 @@ class _Writer:
 
 def _plain(text: str) -> str:
     return legible(text, _LONGEST_CELL)
+
+
+def _with_stack(title: str, stack: Stack) -> str:
+    """The outermost frame comes first, as in Python's tracebacks. The user's own are marked."""
+    lines = stack_lines(stack, _MOST_FRAMES)
+    return "\n".join([title, *(f"{' ' if theirs else '>'} {_plain(it)}" for it, theirs in lines)])
+
+
+def _outside(heap: HeapFacts) -> str:
+    title = f"Outside Tenure on {heap.name}: up to"
+    if heap.outside_own_bytes is None or heap.outside_others_bytes is None:
+        return (
+            f"{title} {format_bytes(heap.outside_bytes)} "
+            "(contexts, kernels, other allocators and other processes)."
+        )
+    return (
+        f"{title} {format_bytes(heap.outside_own_bytes)} in this process (contexts, kernels and "
+        f"other allocators), and {format_bytes(heap.outside_others_bytes)} in other processes."
+    )
 
 
 def _heap_row(heap: HeapFacts) -> dict[str, str]:

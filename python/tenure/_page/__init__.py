@@ -13,7 +13,7 @@ _MOST_DATA_BYTES = 4_900_000
 _TEXT_LENGTHS = (1024, 256, 128, 64, 32, 16, 8)
 _MOST_ROWS = 500
 _MOST_NOTES = 50
-_TABLES = ("leaks", "growing", "misuses")
+_TABLES = ("leaks", "growing", "misuses", "failures")
 
 
 def render(data: dict[str, Any]) -> str:

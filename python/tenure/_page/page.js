@@ -39,6 +39,9 @@ function ticks(end, count, least = 0) {
   return Array.from({ length: Math.floor(end / step) + 1 }, (_, index) => index * step);
 }
 
+const boundText = (failure) =>
+  `${failure.is_limit ? "limit" : "capacity"} ${formatBytes(failure.bound_bytes)}`;
+
 function showLegend(id, entries) {
   const items = entries.map(([name, colour]) => html("li", {}, swatch(colour), name));
   byId(id).replaceChildren(...items);
@@ -123,18 +126,54 @@ const covers = (item, x, y) =>
 
 // Timeline
 
+// A bound that is further above the highest point would flatten the picture.
+const FURTHEST_BOUND = 4;
+
+// Marks each failed allocation, and draws the limit that held up to it.
+function drawFailures(picture, failures, { x, y, left, right, top, bottom }) {
+  let from = left;
+  for (const [index, failure] of failures.entries()) {
+    const [at, level] = [x(failure.seconds), y(failure.bound_bytes)];
+    const isLast = index === failures.length - 1;
+    if (failure.bound_bytes && level >= top) {
+      const to = isLast ? right : at;
+      picture.append(svg("line", { class: "bound", x1: from, x2: to, y1: level, y2: level }));
+      if (!index || failure.bound_bytes !== failures[index - 1].bound_bytes) {
+        picture.append(svg("text", { class: "alert", x: from + 4, y: level - 5 }, boundText(failure)));
+      }
+    }
+    from = at;
+    picture.append(
+      svg("line", { class: "failure", x1: at, x2: at, y1: top, y2: bottom }),
+      svg("path", { class: "failure", d: `M${at - 5},${top - 5}l10,10m0,-10l-10,10` }),
+    );
+  }
+}
+
+const failureLines = (failure) => [
+  [`Failed at ${formatSeconds(failure.seconds)}`, formatBytes(failure.bytes)],
+  [failure.place],
+  [failure.bound_bytes ? `live, of the ${boundText(failure)}` : "live", formatBytes(failure.live_bytes)],
+  ...failure.holders.map((holder) => [holder.place, formatBytes(holder.bytes)]),
+];
+
 function drawTimeline(heap) {
   const chart = byId("timeline");
   const { seconds, reserved, libraries } = heap.timeline;
   const series = libraries.map(({ name, live }) => [name, heap.colours.get(name), live]);
-  showLegend("timeline-legend", [...series, ["reserved", "reserved"]]);
+  const { failures } = heap;
+  const marks = failures.length ? [["failed allocation", "failure"]] : [];
+  showLegend("timeline-legend", [...series, ["reserved", "reserved"], ...marks]);
+  byId("timeline-parts").textContent = heap.timeline.by_site ? ", by call site" : "";
   if (!seconds.length) return presentNothing(chart);
 
   const [width, height] = [widthOf(chart), 250];
   const [left, right, top, bottom] = [66, width - 6, 24, height - 22];
   const totals = seconds.map((_, index) => sum(libraries.map(({ live }) => live[index])));
-  const most = Math.max(1, heap.peak_live_bytes, ...reserved, ...totals);
-  const end = Math.max(seconds.at(-1), heap.peak_seconds) || 1;
+  const highest = Math.max(1, heap.peak_live_bytes, ...reserved, ...totals);
+  const bounds = failures.map((failure) => failure.bound_bytes);
+  const most = Math.max(highest, ...bounds.filter((each) => each <= FURTHEST_BOUND * highest));
+  const end = Math.max(seconds.at(-1), heap.peak_seconds, failures.at(-1)?.seconds ?? 0) || 1;
   const x = (time) => left + ((right - left) * time) / end;
   const y = (bytes) => bottom - ((bottom - top) * bytes) / most;
   const picture = svg("svg", { width, height });
@@ -176,9 +215,9 @@ function drawTimeline(heap) {
     svg("circle", { class: "peak", cx: peak, cy: y(heap.peak_live_bytes), r: 4 }),
     svg("text", label, `peak ${formatBytes(heap.peak_live_bytes)}`),
   );
+  drawFailures(picture, failures, { x, y, left, right, top, bottom });
 
-  const items = seconds.map((time, index) => ({
-    index,
+  const moments = seconds.map((time, index) => ({
     boxes: [{ x: x(time), y: top, width: 0.1, height: bottom - top }],
     lines: () => [
       [`At ${formatSeconds(time)}`, `${formatBytes(totals[index])} live`],
@@ -186,11 +225,18 @@ function drawTimeline(heap) {
       ...series.map(([name, colour, live]) => [name, formatBytes(live[index]), colour]).reverse(),
     ],
   }));
-  const find = (at) => items.findLast((item) => item.boxes[0].x <= at + 0.5) ?? items[0];
+  const failed = failures.map((failure) => ({
+    boxes: [{ x: x(failure.seconds), y: top, width: 0.1, height: bottom - top }],
+    lines: () => failureLines(failure),
+  }));
+  const place = (item) => item.boxes[0].x;
+  const items = [...moments, ...failed].sort((a, b) => place(a) - place(b));
+  const momentAt = (at) => moments.findLast((item) => place(item) <= at + 0.5) ?? moments[0];
+  const find = (at) => failed.findLast((item) => Math.abs(place(item) - at) < 5) ?? momentAt(at);
   const stride = Math.ceil(items.length / 20);
   const strides = { Left: -1, Right: 1, Up: -stride, Down: stride };
-  const move = ({ index }, key) => items[clamp(index + strides[key], 0, items.length - 1)];
-  present(chart, picture, { first: find(peak - 0.5), find, move });
+  const move = (item, key) => items[clamp(items.indexOf(item) + strides[key], 0, items.length - 1)];
+  present(chart, picture, { first: momentAt(peak - 0.5), find, move });
 }
 
 // Flame graph
@@ -378,8 +424,9 @@ function drawMap(heap) {
 
 // The page
 
-// A column is [heading, class, a function from a row to its text].
-function showTable(id, { rows, count }, columns) {
+// A column is [heading, class, a function from a row to its text]. `more` gives what goes under
+// a row, folded away in all but the first.
+function showTable(id, { rows, count }, columns, more) {
   const link = document.querySelector(`nav a[href="#${id}"]`);
   link.classList.toggle("found", count > 0);
   link.lastChild.append(formatCount(count));
@@ -390,13 +437,47 @@ function showTable(id, { rows, count }, columns) {
     columns.map(([heading, kind, text]) =>
       html("td", { class: kind, "data-heading": heading }, text(row)),
     );
-  const body = html("tbody", {}, ...rows.map((row) => html("tr", {}, ...cells(row))));
+  const body = html("tbody", {});
+  for (const [index, row] of rows.entries()) {
+    body.append(html("tr", {}, ...cells(row)));
+    const [summary, content] = more?.(row) ?? [];
+    if (!content?.children.length) continue;
+    const details = html("details", {}, html("summary", {}, summary), content);
+    details.open = index === 0;
+    body.append(html("tr", { class: "more" }, html("td", { colspan: columns.length }, details)));
+  }
   const table = html("table", {}, html("thead", {}, html("tr", {}, ...headings)), body);
   byId(id).append(html("div", { class: "rows" }, table));
   if (count > rows.length) {
     const note = `These are the first ${rows.length} of ${formatCount(count)}.`;
     byId(id).append(html("p", { class: "none" }, note));
   }
+}
+
+function stackOf({ summary, stack }) {
+  const frames = stack.map(([text, library]) => html("li", { class: library ? "" : "own" }, text));
+  return [summary, html("ol", { class: "stack" }, ...frames)];
+}
+
+function holdersOf({ holders }) {
+  const item = ({ place, bytes, summary }) =>
+    html("li", {}, html("b", {}, formatBytes(bytes)), ` ${place} \u00b7 ${summary}`);
+  return ["who held the memory", html("ol", { class: "stack holders" }, ...holders.map(item))];
+}
+
+// The last one comes first, since it is the one that ends a run.
+function showFailures({ rows, count }) {
+  if (!count) return;
+  byId("failures").hidden = document.querySelector('nav a[href="#failures"]').hidden = false;
+  const columns = [
+    ["Stack", "place", (row) => row.place],
+    ["Heap", "", (row) => row.heap],
+    ["Time", "number", (row) => formatSeconds(row.seconds)],
+    ["Asked for", "number", (row) => formatBytes(row.bytes)],
+    ["Live", "number", (row) => formatBytes(row.live_bytes)],
+    ["Bound", "number", (row) => (row.bound_bytes ? boundText(row) : "")],
+  ];
+  showTable("failures", { rows: [...rows].reverse(), count }, columns, holdersOf);
 }
 
 // A library has the same colour in every heap, for as long as there are colours enough.
@@ -417,7 +498,14 @@ function showHeap(heap) {
     ["Time of the peak", formatSeconds(heap.peak_seconds)],
     ["Peak reserved", formatBytes(heap.peak_reserved_bytes)],
   ];
-  if (heap.outside_bytes) figures.push(["Outside Tenure", formatBytes(heap.outside_bytes)]);
+  if (heap.outside_own_bytes) {
+    figures.push(
+      ["Outside Tenure, this process", formatBytes(heap.outside_own_bytes)],
+      ["Other processes", formatBytes(heap.outside_others_bytes)],
+    );
+  } else if (heap.outside_bytes) {
+    figures.push(["Outside Tenure", formatBytes(heap.outside_bytes)]);
+  }
   byId("figures").replaceChildren(
     ...figures.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
   );
@@ -471,8 +559,9 @@ function main() {
     ["Bytes", "number", (row) => formatBytes(row.bytes)],
     ["Blocks", "number", (row) => formatCount(row.blocks)],
   ];
-  showTable("leaks", report.leaks, lineColumns);
-  showTable("growing", report.growing, lineColumns);
+  showTable("leaks", report.leaks, lineColumns, stackOf);
+  showTable("growing", report.growing, lineColumns, stackOf);
+  showFailures(report.failures);
   showTable("misuses", report.misuses, [
     ["What", "", (row) => row.what],
     ["At", "place", (row) => row.at],
@@ -481,6 +570,9 @@ function main() {
     ["Times", "number", (row) => formatCount(row.count)],
   ]);
 
+  for (const heap of report.heaps) {
+    heap.failures = report.failures.rows.filter((failure) => failure.heap === heap.name);
+  }
   if (report.heaps.length) {
     showHeaps(report.heaps.sort((a, b) => b.peak_live_bytes - a.peak_live_bytes));
   } else {

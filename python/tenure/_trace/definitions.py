@@ -22,6 +22,9 @@ _LOOK_UP_SECONDS = 60
 IN_LIBRARY = 1
 _NOT_LOOKED_UP = 2
 _ONLY_COUNTED = 256
+DEEPEST_STACK = 256  # as in the recorder
+# Stands for every call of `backward`, since PyTorch runs that pass on threads of its own.
+BACKWARD_PASS = 1
 
 
 class RecordError(Exception):
@@ -38,9 +41,13 @@ class Place:
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-class Frame(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Frame:
     place: Place
     in_library: bool
+
+
+Stack = tuple[Frame, ...]  # the outermost frame first
 
 
 class Call(NamedTuple):
@@ -86,6 +93,8 @@ class Definitions:
         self._unfinished_text = b""
         self._places = [(IN_LIBRARY, 0, b"", b"")]
         self._users_frames = [0]
+        self._first_alike = [0]
+        self._passes = [0]
 
     def add(self, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
         if type == TEXT:
@@ -144,10 +153,45 @@ class Definitions:
         for frame, caller in self.stacks[1:]:
             in_library = self.frames[frame].in_library
             self._users_frames.append(self._users_frames[caller] if in_library else frame)
+        self._compare_stacks()
+
+    def first_alike(self, stack: int) -> int:
+        """The first stack with the same lines. The recorder tells apart the calls on one line."""
+        return self._first_alike[stack]
+
+    def pass_of(self, stack: int) -> int:
+        """A number for the stack's outermost call of `forward` or `backward`, as PyTorch and its
+        like name the passes through a model. Zero if it has neither."""
+        return self._passes[stack]
+
+    def is_users(self, stack: int) -> bool:
+        """Whether any of its frames is outside the libraries."""
+        return bool(self._users_frames[stack])
+
+    def frames_of(self, stack: int) -> Stack:
+        frames: list[Frame] = []
+        while stack and len(frames) < DEEPEST_STACK:
+            frame, stack = self.stacks[stack]
+            frames.append(self.frames[frame])
+        return tuple(reversed(frames))
 
     def users_line(self, stack: int) -> Place | None:
         frame = self._users_frames[stack] or self.stacks[stack][0]
         return self.frames[frame].place if frame else None
+
+    def _compare_stacks(self) -> None:
+        numbers: dict[Frame, int] = {}
+        alike = [numbers.setdefault(frame, len(numbers)) for frame in self.frames]
+        names = [frame.place.function.rpartition(".")[2] for frame in self.frames]
+        firsts: dict[tuple[int, int], int] = {}
+        for stack, (frame, caller) in enumerate(self.stacks[1:], 1):
+            first_caller, within = self._first_alike[caller], self._passes[caller]
+            self._first_alike.append(firsts.setdefault((alike[frame], first_caller), stack))
+            if not within and names[frame] == "backward":
+                within = BACKWARD_PASS
+            elif not within and names[frame] == "forward":
+                within = BACKWARD_PASS + 1 + first_caller
+            self._passes.append(within)
 
     def _add_text(self, used: int, content: bytes) -> None:
         if used > TEXT_BYTES:

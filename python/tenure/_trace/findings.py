@@ -10,10 +10,13 @@ import numpy as np
 from tenure._trace import problems
 from tenure._trace import records as r
 from tenure._trace.file import decode
+from tenure._trace.holdings import Holding, Share, holdings, shares
+from tenure._trace.leaks import Growth, Leak, leaks_and_growth
 from tenure._trace.peaks import Gauge, Peaks
-from tenure._trace.problems import Failure, Holding, Leak, Misuse, Share, holdings, shares
+from tenure._trace.problems import Failure, Misuse
 from tenure._trace.process import BYTES, Level, Process
 from tenure._trace.records import Heap
+from tenure._trace.shortages import Shortage, shortages
 
 
 @dataclass
@@ -25,6 +28,8 @@ class ProcessFacts:
     driver: str
     seconds: float
     ending: str
+    exit_status: int | None
+    left_out_allocations: int
 
 
 @dataclass
@@ -42,6 +47,8 @@ class HeapFacts:
     freed_bytes: int
     peak_reserved_bytes: int
     outside_bytes: int
+    outside_own_bytes: int | None
+    outside_others_bytes: int | None
     peak_seconds: float
     peak: Moment
     exit: Moment
@@ -52,14 +59,15 @@ class Report:
     processes: list[ProcessFacts]
     heaps: list[HeapFacts]
     leaks: list[Leak]
-    growing: list[Holding]
+    growing: list[Growth]
     misuses: list[Misuse]
     failures: list[Failure]
+    out_of_memory: list[Shortage]
 
 
 def find(peaks: Peaks) -> Report:
     processes = peaks.accounts.processes
-    leaks, growing = problems.leaks_and_growth(processes)
+    leaks, growing = leaks_and_growth(processes)
     indexes = [_HeapIndex(process) for process in processes]
     return Report(
         processes=[_process_facts(process) for process in processes],
@@ -68,6 +76,7 @@ def find(peaks: Peaks) -> Report:
         growing=growing,
         misuses=problems.misuses(processes),
         failures=problems.failures(processes),
+        out_of_memory=shortages(processes, peaks.began),
     )
 
 
@@ -79,13 +88,12 @@ def heaps_in_use(peaks: Peaks) -> list[Heap]:
     return sorted(used)
 
 
-def shares_at_peak(gauge: Gauge, peaks: Peaks) -> Iterator[tuple[int, Share]]:
-    """Each with its origin."""
+def shares_at_peak(gauge: Gauge, peaks: Peaks) -> Iterator[Share]:
     for index in np.flatnonzero((gauge.at_peak > 0).all(axis=0)).tolist():
         account = peaks.accounts.all[gauge.accounts[index]]
         process = peaks.accounts.processes[account.process]
         line, tag = process.lines[account.origin], process.definitions.origins[account.origin].tag
-        yield account.origin, Share(account.process, line, tag, *gauge.at_peak[:, index].tolist())
+        yield Share(account.process, account.origin, line, tag, *gauge.at_peak[:, index].tolist())
 
 
 def _process_facts(process: Process) -> ProcessFacts:
@@ -97,6 +105,8 @@ def _process_facts(process: Process) -> ProcessFacts:
         driver=process.definitions.driver,
         seconds=(process.ended - process.file.began) / 1e6,
         ending=process.ending,
+        exit_status=process.exit_status,
+        left_out_allocations=process.left_out_turns,
     )
 
 
@@ -120,7 +130,7 @@ def _by_heap(levels: dict[Level, int]) -> Counter[tuple[Heap, int]]:
 
 
 def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFacts:
-    allocations = allocated = freed = outside = live_at_exit = 0
+    allocations = allocated = freed = live_at_exit = 0
     at_exit: list[Share] = []
     for number, process in enumerate(peaks.accounts.processes):
         index = indexes[number]
@@ -131,13 +141,16 @@ def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFact
         allocations += int(process.allocations[own].sum()) + index.last[heap, r.ALLOCATIONS]
         allocated += total
         freed += max(total - left, 0)
-        # Processes that share a card each see the same bytes.
-        outside = max(outside, index.highest[heap, r.OUTSIDE])
         live_at_exit += int(process.at_exit[BYTES, own].sum()) + index.at_exit[heap, r.LIVE_BYTES]
         at_exit += shares(number, process, process.at_exit * own)
 
+    # Processes that share a card see much the same bytes, so theirs are not added up.
+    outside, ours, others = (
+        max(index.highest[heap, which] for index in indexes)
+        for which in (r.OUTSIDE, r.OUTSIDE_OWN, r.OUTSIDE_OTHERS)
+    )
     live, reserved = peaks.live.get(heap), peaks.reserved.get(heap)
-    at_peak = [share for _, share in shares_at_peak(live, peaks)] if live else []
+    at_peak = list(shares_at_peak(live, peaks)) if live else []
     return HeapFacts(
         name=str(heap),
         allocations=allocations,
@@ -145,6 +158,8 @@ def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFact
         freed_bytes=freed,
         peak_reserved_bytes=reserved.peak if reserved else 0,
         outside_bytes=outside,
+        outside_own_bytes=ours or None,
+        outside_others_bytes=others if ours else None,
         peak_seconds=(live.peak_time - peaks.began) / 1e6 if live and live.peak else 0.0,
         peak=_moment(live.peak if live else 0, at_peak),
         exit=_moment(live_at_exit, at_exit),

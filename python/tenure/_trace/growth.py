@@ -1,101 +1,214 @@
-"""Finds the lines of one process whose live bytes keep growing.
+"""Finds the call stacks of one process whose live memory keeps growing.
 
-The run is cut into windows of equally many allocations, and a line's floor in a window is the least
-that it holds there. Warm-up levels off and a sawtooth comes back down, but a leak lifts the floor.
+The run is cut into windows of equally many allocations, and a stack's floor in a window is the
+least that it holds there. Warm-up levels off and a sawtooth comes back down, but a leak lifts the
+floor. A *turn* is one allocation of the process, by any stack.
 """
+
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
-from tenure._trace.process import Line, Process
+from tenure._trace.definitions import BACKWARD_PASS
+from tenure._trace.process import BLOCKS, BYTES, Process
 from tenure._trace.records import Column, run_starts, stable_order
+
+REPLACED = "larger blocks took the place of smaller ones"
+ONE_PASS = "it is one pass through a model's layers"
 
 _WINDOWS = 16
 _FEWEST_RISES = 6
 _LAST_WINDOWS = 4  # the floor must rise in one of these
 # A handful of buffers that are made in a row show no trend.
 _FEWEST_ALLOCATIONS = 16
-# A loop that makes weights allocates little else, whereas a leak is a small part of each step.
+# A loop that makes weights keeps most of what it allocates, whereas a leak is a small part of each
+# step. The line between them is one allocation in so many.
 _BUSY_GAP = 16
-# A line has stopped once it has missed this many turns, or rested for longer than it grew.
-_MISSED_TURNS = 4
+# A stack has stopped once it has missed this many of its longest gaps, or rested for longer than
+# it grew.
+_MISSED_GAPS = 4
 _SHORTEST_REST_MICROSECONDS = 1_000_000
+# A layer keeps at least so many results for the backward pass, and no model is deeper than this.
+_FEWEST_STACKS_OF_A_LAYER = 8
+_MOST_LAYERS = 256
 _NEVER = np.iinfo(np.int64).max
 
 
-def growing_lines(process: Process) -> dict[Line, int]:
-    """Each such line, and its last floor."""
-    total = process.allocations_before_exit
-    if total < _FEWEST_ALLOCATIONS:
+class Trend(NamedTuple):
+    """What a growing site held when its process made its last allocation."""
+
+    bytes: int
+    blocks: int
+    floor_bytes: int  # in the last window
+    steps: int  # of the program's main loop, while it grew; zero if that is not known
+    excuse: str | None  # why it is no leak, even if it was still held at exit
+
+
+def growing_sites(process: Process) -> dict[int, Trend]:
+    """By index into the process's sites."""
+    if process.turns_before_exit < _FEWEST_ALLOCATIONS:
         return {}
-    numbers: dict[Line, int] = {}
-    line_of = np.array([numbers.setdefault(line, len(numbers)) for line in process.lines])
-    history = _History(len(numbers), total)
+    history = _read_history(process)
+    floors = history.floors()
+    rises = _rises(floors) & (history.allocations >= _FEWEST_ALLOCATIONS)
+    rising = np.flatnonzero(rises.any(axis=0))
+    kept_blocks = int(history.live[BLOCKS, rising].sum())
+    sites = [
+        it for it in rising.tolist() if not history.was_start_up(it, kept_blocks, process.exited)
+    ]
+
+    in_one_pass = _in_one_pass(process, history, sites)
+    # A trace that was held to a limit has lost the short-lived blocks that show the steps.
+    step_turns = 0.0 if process.left_out_turns else history.turns_in_a_step()
+    return {
+        site: Trend(
+            bytes=int(history.live[BYTES, site]),
+            blocks=int(history.live[BLOCKS, site]),
+            floor_bytes=int(floors[BYTES, -1, site]),
+            steps=round(history.span(site) / step_turns) + 1 if step_turns else 0,
+            excuse=ONE_PASS if site in in_one_pass else None if rises[BLOCKS, site] else REPLACED,
+        )
+        for site in sites
+    }
+
+
+def _rises(floors: Column) -> Column:
+    """For bytes and for blocks, which sites' floors keep rising."""
+    steps = np.diff(floors, axis=1)
+    rises: Column = (
+        (steps >= 0).all(axis=1)
+        & ((steps > 0).sum(axis=1) >= _FEWEST_RISES)
+        & (steps[:, -_LAST_WINDOWS:] > 0).any(axis=1)
+    )
+    return rises
+
+
+def _in_one_pass(process: Process, history: "_History", sites: list[int]) -> set[int]:
+    """Activations and gradients pile up layer by layer, just as a leak does step by step.
+
+    A training loop shows by leaving its forward and backward calls and entering them again. A loop
+    that only calls its model does not, but it keeps few results, and the program ends well.
+    """
+    passes = {site: int(history.pass_of[site]) for site in sites}
+    growing_in = Counter(passes.values())
+
+    def is_one_pass(site: int, number: int) -> bool:
+        if not number or history.entries[number] >= _FEWEST_RISES:
+            return False
+        if number == BACKWARD_PASS:
+            return True
+        like_layers = growing_in[number] >= _FEWEST_STACKS_OF_A_LAYER or not process.ended_well
+        return like_layers and history.live[BLOCKS, site] <= _MOST_LAYERS
+
+    return {site for site, number in passes.items() if is_one_pass(site, number)}
+
+
+def _read_history(process: Process) -> "_History":
+    history = _History(process)
     done = 0
     for records in process.reread():
         at, signs = records.block_changes()
         # Frees count towards the next allocation, which leaves out the clean-up after the last.
         turns = done + np.cumsum(signs > 0) - (signs > 0)
         done += int(np.sum(signs > 0))
-        count = np.searchsorted(turns, total)
+        if process.left_out_turns:
+            left_out = np.cumsum(records.left_out_turns())
+            turns, done = turns + left_out[at], done + int(left_out[-1])
+        count = np.searchsorted(turns, process.turns_before_exit)
         at, signs, turns = at[:count], signs[:count], turns[:count]
         if count:
-            history.add(line_of[records.c[at]], records.a[at] * signs, turns, records.time[at])
-
-    floors = history.floors()
-    steps = np.diff(floors, axis=0)
-    rising = (
-        (steps >= 0).all(axis=0)
-        & ((steps > 0).sum(axis=0) >= _FEWEST_RISES)
-        & (steps[-_LAST_WINDOWS:] > 0).any(axis=0)
-        & (history.allocations >= _FEWEST_ALLOCATIONS)
-    )
-    return {
-        line: int(floors[-1, number])
-        for line, number in numbers.items()
-        if rising[number] and not history.was_start_up(number, process.exited)
-    }
+            sites = process.site_of[records.c[at]]
+            history.add(sites, records.a[at], signs, turns, records.time[at])
+    return history
 
 
 class _History:
-    """A turn is one allocation of the process, by any line."""
+    def __init__(self, process: Process) -> None:
+        sites = len(process.sites)
+        self.allocations = np.zeros(sites, np.int64)
+        self.live = np.zeros((2, sites), np.int64)
+        self.pass_of = np.array([process.definitions.pass_of(it.stack) for it in process.sites])
+        self.entries = np.zeros(self.pass_of.max() + 1, np.int64)  # into each pass
+        # A library's own thread works in the middle of a pass, and does not end it.
+        users = [process.definitions.is_users(site.stack) for site in process.sites]
+        self._shows_the_pass = (self.pass_of > 0) | np.array(users)
+        self._last_pass = 0
+        self._total_turns = process.turns_before_exit
+        self._lowest = np.full((2, _WINDOWS, sites), _NEVER)
+        self._changes = np.zeros((2, _WINDOWS, sites), np.int64)
+        self._first = np.full((2, sites), _NEVER)  # the turn and the time of an allocation
+        self._last = np.zeros((2, sites), np.int64)
+        self._longest_gap = np.zeros(sites, np.int64)
 
-    def __init__(self, lines: int, total_turns: int) -> None:
-        self.allocations = np.zeros(lines, np.int64)
-        self._total_turns = total_turns
-        self._live = np.zeros(lines, np.int64)
-        self._lowest = np.full((_WINDOWS, lines), _NEVER)
-        self._changes = np.zeros((_WINDOWS, lines), np.int64)
-        self._first = np.full((2, lines), _NEVER)  # the turn and the time of an allocation
-        self._last = np.zeros((2, lines), np.int64)
+    def add(
+        self, sites: Column, sizes: Column, signs: Column, turns: Column, times: Column
+    ) -> None:
+        passes = np.append(
+            self._last_pass, self.pass_of[sites[(signs > 0) & self._shows_the_pass[sites]]]
+        )
+        np.add.at(self.entries, passes[run_starts(passes)[1:]], 1)
+        self._last_pass = int(passes[-1])
 
-    def add(self, lines: Column, changes: Column, turns: Column, times: Column) -> None:
-        grows = np.flatnonzero(changes > 0)
-        allocating = lines[grows]
-        np.add.at(self.allocations, allocating, 1)
-        for row, values in enumerate((turns[grows], times[grows])):
-            np.minimum.at(self._first[row], allocating, values)
-            np.maximum.at(self._last[row], allocating, values)
+        order = stable_order(sites)
+        sites, sizes, signs, turns = sites[order], sizes[order], signs[order], turns[order]
+        grows = np.flatnonzero(signs > 0)
+        self._add_allocations(sites[grows], turns[grows], times[order[grows]])
 
-        order = stable_order(lines)
-        lines, changes = lines[order], changes[order]
-        starts = run_starts(lines)
-        sums = np.cumsum(changes)
-        offsets = self._live[lines[starts]] - (sums[starts] - changes[starts])
-        live = sums + np.repeat(offsets, np.diff(starts, append=len(lines)))
-        cells = turns[order] * _WINDOWS // self._total_turns * len(self._live) + lines
-        np.minimum.at(self._lowest.ravel(), cells, live)
-        np.add.at(self._changes.ravel(), cells, changes)
-        np.add.at(self._live, lines, changes)
+        starts = run_starts(sites)
+        lengths = np.diff(starts, append=len(sites))
+        cells = turns * _WINDOWS // self._total_turns * len(self.allocations) + sites
+        cell_starts = run_starts(cells)
+        cells = cells[cell_starts]
+        for row, changes in ((BYTES, sizes * signs), (BLOCKS, signs)):
+            sums = np.cumsum(changes)
+            offsets = self.live[row, sites[starts]] - (sums[starts] - changes[starts])
+            live = sums + np.repeat(offsets, lengths)
+            lowest = self._lowest[row].ravel()
+            lowest[cells] = np.minimum(lowest[cells], np.minimum.reduceat(live, cell_starts))
+            self._changes[row].ravel()[cells] += np.add.reduceat(changes, cell_starts)
+            self.live[row, sites[starts]] = live[starts + lengths - 1]
+
+    def _add_allocations(self, sites: Column, turns: Column, times: Column) -> None:
+        """They are sorted by site, and then by turn."""
+        if not len(sites):
+            return
+        starts = run_starts(sites)
+        ends, own = np.append(starts[1:], len(sites)) - 1, sites[starts]
+        gaps = np.diff(turns, prepend=0)
+        gaps[starts] = np.where(self.allocations[own], turns[starts] - self._last[0, own], 0)
+        self._longest_gap[own] = np.maximum(
+            self._longest_gap[own], np.maximum.reduceat(gaps, starts)
+        )
+        self.allocations[own] += ends - starts + 1
+        for row, values in enumerate((turns, times)):
+            self._first[row, own] = np.minimum(self._first[row, own], values[starts])
+            self._last[row, own] = values[ends]
 
     def floors(self) -> Column:
-        at_start = np.cumsum(self._changes, axis=0) - self._changes
+        """By bytes or blocks, window and site."""
+        at_start = np.cumsum(self._changes, axis=1) - self._changes
         floors: Column = np.minimum(at_start, self._lowest)
         return floors
 
-    def was_start_up(self, line: int, exited: int) -> bool:
-        first_turn, first_time = self._first[:, line].tolist()
-        last_turn, last_time = self._last[:, line].tolist()
-        gap = (last_turn - first_turn) / (int(self.allocations[line]) - 1)
-        stopped = self._total_turns - 1 - last_turn > _MISSED_TURNS * gap
+    def span(self, site: int) -> int:
+        return int(self._last[0, site] - self._first[0, site])
+
+    def was_start_up(self, site: int, kept_blocks: int, exited: int) -> bool:
+        """`kept_blocks` is of all rising sites, since a model's weights come from many stacks."""
+        first_time, (last_turn, last_time) = int(self._first[1, site]), self._last[:, site].tolist()
+        stopped = self._total_turns - 1 - last_turn > _MISSED_GAPS * self._longest_gap[site]
         rested = exited - last_time > max(last_time - first_time, _SHORTEST_REST_MICROSECONDS)
-        return bool(gap < _BUSY_GAP and (stopped or rested))
+        return bool(self.span(site) < _BUSY_GAP * kept_blocks and (stopped or rested))
+
+    def turns_in_a_step(self) -> float:
+        """The longest period that a tenth of the recurring sites share, or zero.
+
+        Sites in an inner loop have shorter ones, and only a few, such as logging, a longer one.
+        """
+        spans = self._last[0] - self._first[0]
+        recurring = (self.allocations >= _FEWEST_ALLOCATIONS) & (2 * spans >= self._total_turns)
+        periods = np.sort(spans[recurring] / (self.allocations[recurring] - 1))
+        alike = np.searchsorted(periods, periods, "right") - np.searchsorted(periods, 0.9 * periods)
+        shared = periods[10 * alike >= len(periods)]
+        return float(shared[-1]) if len(shared) else 0.0

@@ -6,13 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from tenure._trace.definitions import Frame, Place
+from tenure._trace.definitions import Frame, Place, Stack
 from tenure._trace.findings import HeapFacts, Report, heaps_in_use, shares_at_peak
-from tenure._trace.peaks import INTERVALS, Gauge, Peaks
+from tenure._trace.holdings import StackHolding
+from tenure._trace.peaks import INTERVALS, OTHER_LIBRARIES, OTHER_SITES, Gauge, Peaks
 from tenure._trace.pool_map import Blocks, blocks_at_peaks
-from tenure._trace.problems import Holding
 from tenure._trace.records import Column, Heap, run_starts
-from tenure._trace.text import NO_LIBRARY, legible, nearby, notes, where
+from tenure._trace.shortages import Shortage
+from tenure._trace.text import (
+    NO_LIBRARY,
+    blocks_text,
+    growth_text,
+    legible,
+    nearby,
+    notes,
+    outline,
+    stack_lines,
+    where,
+)
 
 Json = dict[str, Any]
 
@@ -26,6 +37,7 @@ _MOST_BLOCKS = 5000
 _MOST_LABELS = 500
 _MOST_STRETCHES = 64
 _DEEPEST = 100
+_MOST_FRAMES = 32  # of a stack in a table
 # Timelines are small, so more heaps get a full one.
 _FULL_TIMELINES = 8
 _LARGE_GAP = 256 << 20
@@ -38,7 +50,17 @@ def page_data(report: Report, peaks: Peaks) -> Json:
     if len(heaps) > _MOST_HEAPS:
         remarks.append(f"Only the {_MOST_HEAPS} largest of {len(heaps)} heaps are shown.")
         heaps = sorted(heaps, key=lambda pair: -pair[1].peak.live_bytes)[:_MOST_HEAPS]
-    if max(len(report.leaks), len(report.growing), len(report.misuses)) > _MOST_ROWS:
+    excused = [each for each in report.growing if each.no_leak_because]
+    excused.sort(key=lambda each: -each.grown_bytes)
+    failed = sum(failure.count for failure in report.failures if failure.largest_bytes)
+    if failed > len(report.out_of_memory):
+        remarks.append(f"Of {failed:,} failed allocations, the first and the last are shown.")
+    remarks += (
+        f"{failure.heap} refused {failure.count:,} of the kernels' allocations."
+        for failure in report.failures
+        if not failure.largest_bytes
+    )
+    if max(len(report.leaks), len(excused), len(report.misuses)) > _MOST_ROWS:
         remarks.append(f"Tables stop after {_MOST_ROWS} rows; `tenure report --json` lists all.")
 
     with_blocks = {heap: peaks.live[heap] for heap, facts in heaps if facts.peak.lines}
@@ -51,7 +73,7 @@ def page_data(report: Report, peaks: Peaks) -> Json:
         if gauge := with_blocks.get(heap):
             entry["flame"] = _flame(peaks, gauge, int(_MOST_NODES * scale))
             if gauge in blocks:
-                entry |= _map(peaks, blocks[gauge], scale)
+                entry |= _map(peaks, gauge, blocks[gauge], scale)
             else:
                 remarks.append(f"There are too many blocks in {heap} to draw a map of them.")
         entries.append(entry)
@@ -61,8 +83,16 @@ def page_data(report: Report, peaks: Peaks) -> Json:
         "title": _text(report.processes[0].command or report.processes[0].file) + more,
         "notes": [legible(remark, 4 * _LONGEST_TEXT) for remark in remarks],
         "heaps": entries,
-        "leaks": [_row(leak) for leak in report.leaks[:_MOST_ROWS]],
-        "growing": [_row(holding) for holding in report.growing[:_MOST_ROWS]],
+        "leaks": [
+            _row(leak, f"{leak.why}: {blocks_text(leak, leak.steps)}")
+            for leak in report.leaks[:_MOST_ROWS]
+        ],
+        "growing": [
+            _row(each, f"{growth_text(each)}; no leak, because {each.no_leak_because}")
+            | {"bytes": each.grown_bytes, "blocks": each.grown_blocks}
+            for each in excused[:_MOST_ROWS]
+        ],
+        "failures": [_failure(shortage) for shortage in report.out_of_memory],
         "misuses": [
             {
                 "what": misuse.what + (" in a kernel" if misuse.in_kernel else ""),
@@ -89,13 +119,35 @@ def _library(name: str) -> str:
     return _text(name or NO_LIBRARY)
 
 
-def _row(holding: Holding) -> Json:
+def _row(holding: StackHolding, summary: str) -> Json:
     return {
         "heap": holding.heap,
         "place": _text(where(holding.at)),
         "library": _library(holding.library),
         "bytes": holding.bytes,
         "blocks": holding.blocks,
+        "summary": summary,
+        "stack": _stack(holding.stack),
+    }
+
+
+def _stack(stack: Stack) -> list[list[str | int]]:
+    return [[_text(text), int(in_library)] for text, in_library in stack_lines(stack, _MOST_FRAMES)]
+
+
+def _failure(shortage: Shortage) -> Json:
+    return {
+        "heap": shortage.heap,
+        "seconds": shortage.seconds,
+        "bytes": shortage.bytes,
+        "place": _text(outline(shortage.stack)),
+        "bound_bytes": shortage.limit_bytes or shortage.capacity_bytes or 0,
+        "is_limit": shortage.limit_bytes is not None,
+        "live_bytes": shortage.live_bytes,
+        "holders": [
+            {"place": _text(outline(each.stack)), "bytes": each.bytes, "summary": blocks_text(each)}
+            for each in shortage.holders
+        ],
     }
 
 
@@ -105,6 +157,8 @@ def _figures(facts: HeapFacts) -> Json:
         "peak_live_bytes": facts.peak.live_bytes,
         "peak_reserved_bytes": facts.peak_reserved_bytes,
         "outside_bytes": facts.outside_bytes,
+        "outside_own_bytes": facts.outside_own_bytes,
+        "outside_others_bytes": facts.outside_others_bytes,
         "peak_seconds": facts.peak_seconds,
     }
 
@@ -123,6 +177,7 @@ def _timeline(peaks: Peaks, heap: Heap, stride: int) -> Json:
     live, reserved = peaks.live.get(heap), peaks.reserved.get(heap)
     parts = zip(live.parts, sampled(live).T, strict=True) if live else ()
     return {
+        "by_site": bool(live and live.by_site),
         "seconds": (starts * peaks.interval_microseconds / 1e6).tolist(),
         "reserved": sampled(reserved)[:, 0].tolist() if reserved else [0] * len(starts),
         "libraries": [{"name": _library(name), "live": each.tolist()} for name, each in parts],
@@ -138,9 +193,9 @@ class _Node:
 
 def _flame(peaks: Peaks, gauge: Gauge, most_nodes: int) -> Json:
     held: dict[int, Counter[int]] = defaultdict(Counter)  # by process and stack
-    for origin, share in shares_at_peak(gauge, peaks):
+    for share in shares_at_peak(gauge, peaks):
         origins = peaks.accounts.processes[share.process].definitions.origins
-        held[share.process][origins[origin].call.stack] += share.bytes
+        held[share.process][origins[share.origin].call.stack] += share.bytes
 
     root = _Node(1)
     nodes = [root]
@@ -179,10 +234,10 @@ def _flame(peaks: Peaks, gauge: Gauge, most_nodes: int) -> Json:
     return describe(root, Frame(Place("", 0, "all"), False))
 
 
-def _map(peaks: Peaks, blocks: Blocks, scale: float) -> Json:
+def _map(peaks: Peaks, gauge: Gauge, blocks: Blocks, scale: float) -> Json:
     if not len(blocks.bytes):
         return {}
-    labels, label, process = _labels(peaks, blocks, int(_MOST_LABELS * scale))
+    labels, label, process = _labels(peaks, gauge, blocks, int(_MOST_LABELS * scale))
     order = np.lexsort((blocks.address, process))
     address, sizes, label, process = (
         column[order] for column in (blocks.address, blocks.bytes, label, process)
@@ -224,17 +279,26 @@ def _merged(offsets: Column, sizes: Column, labels: Column, grain: float) -> lis
     return rows
 
 
-def _labels(peaks: Peaks, blocks: Blocks, most: int) -> tuple[list[Json], Column, Column]:
+def _labels(
+    peaks: Peaks, gauge: Gauge, blocks: Blocks, most: int
+) -> tuple[list[Json], Column, Column]:
     """The labels, and each block's label and process. The smallest lines share the last label."""
     numbers, inverse = np.unique(blocks.account, return_inverse=True)
     accounts = [peaks.accounts.all[number] for number in numbers.tolist()]
-    lines = [peaks.accounts.processes[each.process].lines[each.origin] for each in accounts]
+    keys = []
+    for number, each in zip(numbers.tolist(), accounts, strict=True):
+        line = peaks.accounts.processes[each.process].lines[each.origin]
+        # A block has the colour of its part of the timeline.
+        keys.append(
+            (gauge.parts[peaks.part_of[number]] if gauge.by_site else line.library, line.place)
+        )
     held: Counter[tuple[str, Place | None]] = Counter()
-    for line, size in zip(lines, np.bincount(inverse, blocks.bytes).tolist(), strict=True):
-        held[line.library, line.place] += int(size)
+    for key, size in zip(keys, np.bincount(inverse, blocks.bytes).tolist(), strict=True):
+        held[key] += int(size)
     index = {key: number for number, (key, _) in enumerate(held.most_common(most))}
     labels = [{"library": _library(name), "place": _text(where(place))} for name, place in index]
     if len(held) > most:
-        labels.append({"library": "other libraries", "place": "other lines"})
-    label = np.array([index.get((line.library, line.place), most) for line in lines])
+        rest = OTHER_SITES if gauge.by_site else OTHER_LIBRARIES
+        labels.append({"library": rest, "place": "other lines"})
+    label = np.array([index.get(key, most) for key in keys])
     return labels, label[inverse], np.array([each.process for each in accounts])[inverse]

@@ -1,23 +1,30 @@
 """Follows each heap through time: its peaks, who held them, and a timeline."""
 
-from collections import Counter, defaultdict
+import heapq
+from collections import defaultdict
 
 import numpy as np
 
 from tenure._trace.changes import Accounts, Changes
 from tenure._trace.process import BLOCKS, BYTES
 from tenure._trace.records import Column, Heap, groups, run_starts
+from tenure._trace.text import outline
 
 INTERVALS = 1000
-_MOST_LIBRARIES = 8
-_OTHER_LIBRARIES = "other libraries"
+OTHER_LIBRARIES, OTHER_SITES = "other libraries", "other call sites"
+_MOST_PARTS = 8
+# A heap is one library's even if others, such as cuBLAS with its workspace, hold this share of it.
+_NEGLIGIBLE = 0.05
+# Only so many of the largest sites are looked at for a part of their own.
+_MOST_NAMED_SITES = 500
 
 
 class Gauge:
     """The live or the reserved bytes of one heap, as the sum of a few named parts."""
 
-    def __init__(self, parts: list[str], accounts: list[int]) -> None:
+    def __init__(self, parts: list[str], accounts: list[int], by_site: bool) -> None:
         self.parts = parts
+        self.by_site = by_site  # otherwise the parts are libraries
         self.accounts = np.array(accounts)
         self.peak = 0
         self.peak_time = 0
@@ -74,10 +81,13 @@ class Peaks:
         gauges: list[Gauge] = []
         gauge_of, part_of, index_of = np.zeros((3, len(accounts.all)), np.int64)
         for (heap, reserved), numbers in members.items():
-            names, part_of[numbers] = self._parts(numbers)
+            labels, by_site = self._labels(numbers)
+            names, part_of[numbers] = self._parts(numbers, labels, by_site)
             gauge_of[numbers], index_of[numbers] = len(gauges), range(len(numbers))
-            gauges.append(Gauge(names, numbers))
+            gauges.append(Gauge(names, numbers, by_site))
             (self.reserved if reserved else self.live)[heap] = gauges[-1]
+
+        self.part_of = part_of  # by account
 
         done = 0
         for changes in accounts.changes():
@@ -92,18 +102,44 @@ class Peaks:
                 )
             done += len(changes.time)
 
-    def _parts(self, numbers: list[int]) -> tuple[list[str], list[int]]:
-        """The libraries that allocated the most get a part each, and the rest share one."""
+    def _weight(self, number: int) -> float:
+        account = self.accounts.all[number]
+        return float(self.accounts.processes[account.process].weights[account.origin])
+
+    def _labels(self, numbers: list[int]) -> tuple[list[str], bool]:
+        """Each account's library. Or, where that would say nothing, its call site, and True."""
         accounts = [self.accounts.all[number] for number in numbers]
-        allocated: Counter[str] = Counter()
-        for account in accounts:
-            process = self.accounts.processes[account.process]
-            allocated[account.library] += process.allocated_bytes[account.origin]
-        names = [name for name, _ in (+allocated or allocated).most_common()]
-        if len(names) > _MOST_LIBRARIES:
-            names[_MOST_LIBRARIES - 1 :] = [_OTHER_LIBRARIES]
+        by_library: dict[str, float] = defaultdict(float)
+        by_site: dict[tuple[int, int], float] = defaultdict(float)
+        sites = []
+        for number, account in zip(numbers, accounts, strict=True):
+            site_of = self.accounts.processes[account.process].site_of
+            sites.append((account.process, int(site_of[account.origin])))
+            by_library[account.library] += self._weight(number)
+            by_site[sites[-1]] += self._weight(number)
+        total = sum(by_library.values())
+        if total <= 0 or max(by_library.values()) < (1 - _NEGLIGIBLE) * total:
+            return [account.library for account in accounts], False
+        names = {}
+        for index, site in heapq.nlargest(_MOST_NAMED_SITES, by_site, key=by_site.__getitem__):
+            process = self.accounts.processes[index]
+            names[index, site] = outline(process.stack_of(process.first_origins[site]))
+        return [names.get(site, OTHER_SITES) for site in sites], True
+
+    def _parts(
+        self, numbers: list[int], labels: list[str], by_site: bool
+    ) -> tuple[list[str], list[int]]:
+        """The labels that held the most for longest get a part each, and the rest share one."""
+        rest = OTHER_SITES if by_site else OTHER_LIBRARIES
+        weights: dict[str, float] = defaultdict(float)
+        for number, label in zip(numbers, labels, strict=True):
+            weights[label] += self._weight(number)
+        ranked = sorted(weights, key=lambda name: (name == rest, -weights[name]))
+        names = [name for name in ranked if weights[name] > 0] or ranked
+        if len(names) > _MOST_PARTS:
+            names[_MOST_PARTS - 1 :] = [rest]
         parts = {name: part for part, name in enumerate(names)}
-        return names, [parts.get(account.library, len(names) - 1) for account in accounts]
+        return names, [parts.get(label, len(names) - 1) for label in labels]
 
 
 def _tallied(tally: Column, changes: Changes) -> Column:

@@ -1,7 +1,8 @@
 """The first reading of a trace: checks it, and adds up all that needs no other process."""
 
+import functools
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,12 +10,15 @@ import numpy as np
 
 from tenure._trace import records as r
 from tenure._trace.bombs import BombWatch
-from tenure._trace.definitions import Definitions, Origin, Place, RecordError, defined
+from tenure._trace.definitions import Definitions, Origin, Place, RecordError, Stack, defined
 from tenure._trace.file import TraceFile, decode
 from tenure._trace.records import Column, Heap, Records, groups, read_records
 from tenure._trace.snapshot_file import SnapshotFile
 
-WHOLE, CUT_SHORT, DISK_FULL, SNAPSHOT = "whole", "cut short", "disk full", "snapshot"
+# How a trace ends.
+WHOLE, CUT_SHORT, RUNNING, SNAPSHOT = "whole", "cut short", "running", "snapshot"
+DISK_FULL, AT_LIMIT = "disk full", "at its limit"
+_ENDINGS = {0: WHOLE, 1: DISK_FULL, 2: AT_LIMIT}
 MISUSES = {
     1: "repeated free",
     2: "free inside a block",
@@ -28,7 +32,10 @@ BYTES, BLOCKS = 0, 1  # the rows of a tally, which has a column for each origin
 # More than an address space holds. Within these, sums fit in 64 bits.
 _MOST_LIVE_BYTES = 1 << 56
 _HIGHEST_LEVEL = 1 << 48
+_MOST_TURNS = 1 << 56
 _DEVICE_VALUES = 256
+# So many of the first failed allocations are kept one by one, and as many of the last.
+_REFUSALS_KEPT = 100
 
 
 class Line(NamedTuple):
@@ -38,6 +45,24 @@ class Line(NamedTuple):
     place: Place | None
     library: str
     only_counted: bool
+
+
+class Site(NamedTuple):
+    """What is judged for growth: the origins of one library with one call stack."""
+
+    line: Line
+    stack: int
+
+
+class Refusal(NamedTuple):
+    """A failed allocation."""
+
+    record: int
+    time: int
+    bytes: int
+    origin: int
+    bound: int  # the limit, or the size of the card; zero if the trace does not say
+    is_limit: bool
 
 
 class Level(NamedTuple):
@@ -61,7 +86,7 @@ class Incident(NamedTuple):
 def level_values(records: Records, stop: int | None = None) -> Iterator[tuple[Level, Column]]:
     """Each level, and where its records are."""
     at = np.flatnonzero(records.type[:stop] == r.LEVEL)
-    keys = (records.a[at] * 8 + records.flags[at]) * 8 + records.c[at]
+    keys = (records.a[at] * 8 + records.flags[at]) * r.LEVELS + records.c[at]
     for _, chosen in groups(keys):
         first = at[chosen[0]]
         level = Level(int(records.flags[first]), int(records.a[first]), int(records.c[first]))
@@ -73,12 +98,18 @@ class Process:
         self.file = file
         self.definitions = Definitions()
         self.snapshot = file.snapshot if isinstance(file, SnapshotFile) else None
-        self.ending = SNAPSHOT if self.snapshot else CUT_SHORT
+        self.ending = SNAPSHOT if self.snapshot else RUNNING if file.is_being_written else CUT_SHORT
+        self.exit_status: int | None = None
+        self.left_out_turns = 0  # allocations that were dropped to keep the trace within its limit
+        self.left_out_until = 0  # the time before which they were made
         self.record_count = 0
         self.ended = file.began
         self.allocations: Column = np.zeros(1, np.int64)  # by origin
         # Python's integers, since a long run can allocate more in all than 64 bits can count.
         self.allocated_bytes: Column = np.zeros(1, object)
+        self.largest_blocks: Column = np.zeros(1, np.int64)
+        # Each block's bytes times the records for which it lived, which ranks the origins.
+        self.weights: Column = np.zeros(1)
         self.at_end: Column = np.zeros((2, 1), np.int64)
         self.levels: dict[Level, int] = {}
         self.highest_levels: dict[Level, int] = {}
@@ -86,6 +117,8 @@ class Process:
         self.examples: dict[Incident, tuple[int, int]] = {}  # a block's size, and the offset in it
         self.failures: Counter[int] = Counter()  # by origin
         self.largest_failures: dict[int, int] = {}
+        self._first_refusals: list[Refusal] = []
+        self._last_refusals: deque[Refusal] = deque(maxlen=_REFUSALS_KEPT)
         self._block = (-1, 0, 0, 0, 0)  # the last BLOCK: its index, size, address, origin, stack
         self._exit: tuple[int, Column, dict[Level, int], int] | None = None
 
@@ -94,11 +127,29 @@ class Process:
             watch.check(records)
             self._read(records)
 
-        at_exit = self._exit or (self.ended, self.at_end, self.levels, self._allocations())
-        self.exited, tally, self.levels_at_exit, self.allocations_before_exit = at_exit
+        at_exit = self._exit or (self.ended, self.at_end, self.levels, self._turns())
+        self.exited, tally, self.levels_at_exit, self.turns_before_exit = at_exit
         self.at_exit = self._widened(tally)
         self.definitions.finish()
         self.lines = [self._line(origin) for origin in self.definitions.origins]
+        self.sites: list[Site] = []
+        self.first_origins: list[int] = []  # by site
+        self.site_of = self._find_sites()  # by origin
+        self._frames_of = functools.cache(self.definitions.frames_of)
+
+    @property
+    def ended_well(self) -> bool:
+        return self.ending == WHOLE and not self.exit_status
+
+    @property
+    def has_runtime(self) -> bool:
+        """Whether its blocks belong to an interpreter, which has marked the program's exit."""
+        return self._exit is not None
+
+    @functools.cached_property
+    def heap_numbers(self) -> Column:
+        """By origin. Origins in one heap have one number."""
+        return np.array([line.heap.kind * _DEVICE_VALUES + line.heap.device for line in self.lines])
 
     @property
     def name(self) -> str:
@@ -106,6 +157,12 @@ class Process:
             return decode(os.fsencode(os.path.basename(self.file.path)))
         rank, pid = self.definitions.rank, self.definitions.pid
         return f"rank {rank} (process {pid})" if rank else f"process {pid}"
+
+    def stack_of(self, origin: int) -> Stack:
+        return self._frames_of(self.sites[self.site_of[origin]].stack)
+
+    def refusals(self) -> list[Refusal]:
+        return [*self._first_refusals, *self._last_refusals]
 
     def reread(self, chunk_records: int | None = None) -> Iterator[Records]:
         """The same records, even if the program has gone on writing."""
@@ -125,6 +182,8 @@ class Process:
             try:
                 if type <= r.PROCESS:
                     self.definitions.add(type, *fields)
+                elif type == r.FAILURE:
+                    self._add_failure(index, int(records.time[index - records.first]), *fields[:4])
                 elif type != r.MARK:
                     self._add_event(index, type, *fields)
                 elif self.definitions.text(fields[3]) == "exit":
@@ -132,13 +191,15 @@ class Process:
             except RecordError as error:
                 raise self.file.damaged(str(error), index) from None
         self._check(records)
+        self._add_left_out(records)
 
         if exit_mark is not None:
             levels = self.levels | self._last_levels(records, exit_mark)
-            allocations = self._allocations() + int(np.sum(types[:exit_mark] == r.ALLOCATE))
+            turns = self._turns() + int(np.sum(types[:exit_mark] == r.ALLOCATE))
             live = self._live_after(records, exit_mark)
-            self._exit = int(records.time[exit_mark]), live, levels, allocations
+            self._exit = int(records.time[exit_mark]), live, levels, turns
 
+        self._add_weights(records)
         self.at_end = self._live_after(records, None)
         at = np.flatnonzero(types == r.ALLOCATE)
         self._add_allocations(records.c[at], records.a[at])
@@ -159,18 +220,20 @@ class Process:
         if is_level.any():
             faults["there is no such level"] = is_level & (
                 (flags == 0) | (flags > r.Kind.KERNEL) | (a >= _DEVICE_VALUES)
-                | (c == 0) | (c > r.ALLOCATED_BYTES)
+                | (c == 0) | (c >= r.LEVELS)
             )  # fmt: skip
-            faults["the level is impossible"] = (
-                is_level & (c < r.ALLOCATIONS) & (b > _HIGHEST_LEVEL)
-            )
+            is_total = (c == r.ALLOCATIONS) | (c == r.ALLOCATED_BYTES) | (c == r.REFUSED)
+            faults["the level is impossible"] = is_level & ~is_total & (b > _HIGHEST_LEVEL)
         for cause, wrong in faults.items():
             if wrong.any():
                 raise self.file.damaged(cause, records.first + int(wrong.argmax()))
 
     def _add_event(self, index: int, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
         if type == r.END:
-            self.ending = DISK_FULL if flags & 1 else WHOLE
+            if flags not in _ENDINGS:
+                raise RecordError(f"there is no ending {flags}")
+            self.ending = _ENDINGS[flags]
+            self.exit_status = a if self.ending == WHOLE and self.file.version > 1 else None
         elif type == r.MISUSE:
             if flags not in MISUSES:
                 raise RecordError(f"there is no misuse {flags}")
@@ -182,22 +245,45 @@ class Process:
             self.examples.setdefault(incident, (size, b - address))
         else:
             defined(self.definitions.origins, c, "origin")
-            if type == r.BLOCK:
-                self._block = index, a, b, c, self.definitions.call(d).stack
-            else:
-                self.failures[c] += 1
-                self.largest_failures[c] = max(self.largest_failures.get(c, 0), a)
+            self._block = index, a, b, c, self.definitions.call(d).stack
+
+    def _add_failure(self, index: int, time: int, flags: int, a: int, b: int, c: int) -> None:
+        defined(self.definitions.origins, c, "origin")
+        self.failures[c] += 1
+        self.largest_failures[c] = max(self.largest_failures.get(c, 0), a)
+        is_early = len(self._first_refusals) < _REFUSALS_KEPT
+        kept = self._first_refusals if is_early else self._last_refusals
+        kept.append(Refusal(index, time, a, c, b, bool(flags & 1)))
+
+    def _add_left_out(self, records: Records) -> None:
+        counts = records.left_out_turns()
+        at = np.flatnonzero(counts)
+        if len(at):
+            self.left_out_turns += sum(counts[at].tolist())
+            self.left_out_until = int(records.time[at[-1]])
+        if self.left_out_turns > _MOST_TURNS:
+            raise self.file.damaged("it leaves out more allocations than can have been made")
 
     def _add_allocations(self, origins: Column, sizes: Column) -> None:
         count = len(self.definitions.origins)
         self.allocations = self._widened(self.allocations) + np.bincount(origins, minlength=count)
         if count > len(self.allocated_bytes):
             self.allocated_bytes = self._widened(self.allocated_bytes)
+        self.largest_blocks = self._widened(self.largest_blocks)
+        np.maximum.at(self.largest_blocks, origins, sizes)
         # One chunk of sizes of 48 bits just fits.
         sums = np.zeros(count, np.uint64)
         np.add.at(sums, origins, sizes.view(np.uint64))
         used = np.flatnonzero(sums)
         self.allocated_bytes[used] += sums[used].astype(object)
+
+    def _add_weights(self, records: Records) -> None:
+        at, signs = records.block_changes()
+        changes = (records.a[at] * signs).astype(float) * (len(records) - at)
+        self.weights = self._widened(self.weights) + np.bincount(
+            records.c[at], changes, len(self.definitions.origins)
+        )
+        self.weights[: self.at_end.shape[1]] += self.at_end[BYTES] * float(len(records))
 
     def _add_level(self, level: Level, values: Column) -> None:
         # A trace has no total of the bytes that were registered, but each of them was a rise.
@@ -232,8 +318,21 @@ class Process:
         wider[..., : tally.shape[-1]] = tally
         return wider
 
-    def _allocations(self) -> int:
-        return int(self.allocations.sum())
+    def _turns(self) -> int:
+        return int(self.allocations.sum()) + self.left_out_turns
+
+    def _find_sites(self) -> Column:
+        numbers: dict[Site, int] = {}
+        site_of = []
+        for index, (line, origin) in enumerate(
+            zip(self.lines, self.definitions.origins, strict=True)
+        ):
+            site = Site(line, self.definitions.first_alike(origin.call.stack))
+            site_of.append(numbers.setdefault(site, len(numbers)))
+            if len(numbers) > len(self.sites):
+                self.sites.append(site)
+                self.first_origins.append(index)
+        return np.array(site_of)
 
     def _line(self, origin: Origin) -> Line:
         place = self.definitions.users_line(origin.call.stack)

@@ -19,6 +19,8 @@ _RECORD = np.dtype([("head", "<u8"), ("b", "<u8"), ("c", "<u4"), ("d", "<u4")])
 TEXT, PLACE, STACK, CALL, ORIGIN, PROCESS = range(1, 7)
 CLOCK, ALLOCATE, FREE, FAILURE, LEVEL, BLOCK, MISUSE, MARK, END = range(7, 16)
 RESERVED, OUTSIDE, LIVE_BYTES, LIVE_BLOCKS, ALLOCATIONS, ALLOCATED_BYTES = range(1, 7)
+OUTSIDE_OWN, OUTSIDE_OTHERS, REFUSED = range(7, 10)
+LEVELS = 10  # one more than the last
 
 
 class Kind(IntEnum):
@@ -66,6 +68,10 @@ class Records:
         return zip(
             (at + self.first).tolist(), *(each[at].tolist() for each in columns), strict=True
         )
+
+    def left_out_turns(self) -> Column:
+        """For each record, the allocations that a recording's limit has taken out before it."""
+        return np.where(self.type == CLOCK, self.a, 0)
 
     def block_changes(self, stop: int | None = None) -> tuple[Column, Column]:
         """Where the allocations and frees are, and their signs: 1 and -1."""

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 
 from tenure._trace import records as r
-from tenure._trace.definitions import LONGEST_TEXT, Frame, Place
+from tenure._trace.definitions import DEEPEST_STACK, LONGEST_TEXT, Frame, Place
 from tenure._trace.encoder import Encoder
 from tenure._trace.file import LONGEST_MICROSECONDS
 
@@ -21,7 +21,6 @@ Entry = dict[str, Any]
 
 _OWNER = "torch"
 _MOST_DEVICES = 255
-_DEEPEST = 256  # as in the recorder
 _SIZE_END = 1 << 48
 _WORD_END = 1 << 64
 # Where a snapshot has no times, its events are this far apart.
@@ -80,7 +79,9 @@ def _frames_to_show(places: list[Place]) -> list[Frame]:
     # The thread of the backward pass runs no Python.
     for place in places:
         if node := _AUTOGRAD_NODE.search(place.function):
-            return [Frame(Place("(backward pass)", 0, node[1]), True)]
+            return [
+                Frame(Place("(backward pass)", 0, name), True) for name in (node[1], "backward")
+            ]
     allocator = [at for at, place in enumerate(places) if "CUDACachingAllocator" in place.function]
     return [Frame(place, True) for place in places[max(allocator, default=-1) + 1 :]]
 
@@ -228,7 +229,7 @@ class _Converter:
             entries = self._entries(frames)
             key = tuple(map(id, entries))
             if key not in self._stacks_by_places:
-                shown = _frames_to_show([_place(frame) for frame in entries])[:_DEEPEST]
+                shown = _frames_to_show([_place(frame) for frame in entries])[:DEEPEST_STACK]
                 self._stacks_by_places[key] = self._encoder.stack(reversed(shown))
             self._stacks[id(frames)] = self._stacks_by_places[key]
         return self._stacks[id(frames)]

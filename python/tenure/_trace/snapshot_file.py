@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from tenure._trace import plain_pickle
-from tenure._trace.file import RECORD_BYTES, TraceError, TraceFile, is_snapshot
+from tenure._trace.file import RECORD_BYTES, VERSION, TraceError, TraceFile, is_snapshot
 from tenure._trace.packed import GZIP_MAGIC, BombError, unpacked
 from tenure._trace.snapshot import SnapshotError, convert
 
@@ -36,6 +36,7 @@ class SnapshotFile(TraceFile):
             raise TraceError(f"{path} is a damaged gzip file ({error})") from None
         except OSError as error:
             raise TraceError(f"cannot read {path}: {error.strerror}") from None
+        self.version = VERSION
         self.began, self.size = self.snapshot.began, len(self.snapshot.records)
         self.identity = status.st_dev, status.st_ino
 

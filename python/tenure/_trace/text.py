@@ -1,18 +1,32 @@
 """Words for a report's findings, for the terminal and the page alike."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from tenure._sizes import format_bytes
-from tenure._trace.definitions import Place
-from tenure._trace.process import CUT_SHORT, DISK_FULL, Process
+from tenure._trace.definitions import Frame, Place, Stack
+from tenure._trace.holdings import StackHolding
+from tenure._trace.leaks import Growth
+from tenure._trace.process import AT_LIMIT, CUT_SHORT, DISK_FULL, RUNNING, Process
+from tenure._trace.shortages import Shortage
 from tenure._trace.snapshot import Snapshot
 
 NO_LIBRARY = "no library"
+_NO_LEAKS = "so a block is not called a leak for being live"
 _ENDINGS = {
-    CUT_SHORT: "was cut short, so its live blocks are not called leaks",
-    DISK_FULL: "stops where the disk filled, so its live blocks are not called leaks",
+    CUT_SHORT: f"The trace of {{}} was cut short, {_NO_LEAKS}.",
+    DISK_FULL: f"The trace of {{}} stops where the disk filled, {_NO_LEAKS}.",
+    AT_LIMIT: f"The trace of {{}} stops where it reached TENURE_TRACE_LIMIT, {_NO_LEAKS}.",
+    RUNNING: f"Still running: {{}}. Figures at exit are those of now, {_NO_LEAKS}.",
 }
+_PACKAGES_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[.\d]*)/")
+# Functions such as `Module._call_impl`, and decorators' wrappers, only pass a call on.
+_PLUMBING = re.compile(r"(^|\.)(_[^_]|__call__|<locals>)")
+_OUTLINED_FRAMES = 2
+_LONGEST_BRIEF = 60
+# Blocks come at a steady rate if it is this near to a whole number.
+_RATE_TOLERANCE = 0.1
 
 
 def printable(text: str) -> str:
@@ -59,10 +73,88 @@ def nearby(place: Place) -> str:
     return str(place).removeprefix(f"{folder}/")
 
 
+def frame_text(frame: Frame) -> str:
+    """A library's file goes by its path within the folder of packages."""
+    text = where(frame.place)
+    folder = _PACKAGES_FOLDER.match(text) if frame.in_library else None
+    return text[folder.end() :] if folder else text
+
+
+def stack_lines(stack: Stack, most: int) -> list[tuple[str, bool]]:
+    """Each frame's text, and whether it is a library's, from the user's outermost frame inwards.
+
+    Of a longer stack, a run of frames in the middle is left out: not the user's last, if it can
+    be helped."""
+    users = [at for at, frame in enumerate(stack) if not frame.in_library] or [0]
+    start = max(users[0], min(users[-1] + 1 - most // 2, len(stack) - most))
+    shown = [(frame_text(frame), frame.in_library) for frame in stack[start:]]
+    if len(shown) > most:
+        head = min(users[-1] + 1 - start, most // 2)
+        tail = len(shown) - (most - head - 1)
+        shown[head:tail] = [(f"... {counted(tail - head, 'frame')}", True)]
+    return shown
+
+
+def outline(stack: Stack) -> str:
+    """A stack on one line: the user's last line, then the library's frames that say most."""
+    users = [at for at, frame in enumerate(stack) if not frame.in_library]
+    below = stack[users[-1] + 1 :] if users else stack
+    telling = [each for each in below[:-1] if not _PLUMBING.search(each.place.function)]
+    frames = [stack[at] for at in users[-1:]] + [*telling, *below[-1:]][-_OUTLINED_FRAMES:]
+    return (
+        " > ".join(_clipped(_brief(frame.place), _LONGEST_BRIEF) for frame in frames) or "no line"
+    )
+
+
+def _brief(place: Place) -> str:
+    return os.path.basename(str(place)) if place.line or not place.function else place.function
+
+
+def blocks_text(holding: StackHolding, steps: int | None = None) -> str:
+    """As "60 blocks of 62.5 MiB, one each step"."""
+    return _blocks(holding.blocks, holding.bytes, holding.block_bytes is not None, steps)
+
+
+def growth_text(growth: Growth) -> str:
+    is_even = growth.grown_bytes == (growth.block_bytes or 0) * growth.grown_blocks
+    return _blocks(growth.grown_blocks, growth.grown_bytes, is_even, growth.steps)
+
+
+def _blocks(count: int, size: int, is_even: bool, steps: int | None) -> str:
+    text = f"{counted(count, 'block')} of {format_bytes(size // max(count, 1))}"
+    text += "" if is_even or count < 2 else " on average"
+    if not (steps and count):
+        return text
+    ratio = max(count, steps) / min(count, steps)
+    if abs(ratio / round(ratio) - 1) > _RATE_TOLERANCE:
+        return f"{text}, over {counted(steps, 'step')}"
+    if round(ratio) == 1:
+        return f"{text}, one each step"
+    return f"{text}, " + ("{:,} each step" if count > steps else "one every {:,} steps").format(
+        round(ratio)
+    )
+
+
+def bound_text(shortage: Shortage) -> str:
+    """As "the limit of 8.0 GiB", or nothing if the trace does not say."""
+    if shortage.limit_bytes is not None:
+        return f"the limit of {format_bytes(shortage.limit_bytes)}"
+    return format_bytes(shortage.capacity_bytes) if shortage.capacity_bytes else ""
+
+
 def notes(processes: list[Process]) -> Iterator[str]:
     for ending, words in _ENDINGS.items():
         if names := [process.name for process in processes if process.ending == ending]:
-            yield f"The trace of {some(names)} {words}."
+            yield words.format(some(names))
+    if names := [f"{it.name} (status {it.exit_status})" for it in processes if it.exit_status]:
+        yield f"Ended with an error: {some(names)}, {_NO_LEAKS}."
+    if shortened := [process for process in processes if process.left_out_turns]:
+        seconds = max(each.left_out_until - each.file.began for each in shortened) / 1e6
+        count = sum(process.left_out_turns for process in shortened)
+        yield (
+            f"To stay within TENURE_TRACE_LIMIT, {counted(count, 'block')} that came and went in "
+            f"the first {seconds:,.1f} s are left out. Peaks and totals are those of the rest."
+        )
     if any(process.definitions.driver == "cpu" for process in processes):
         yield "Recorded on the CPU driver."
     yield from _notes_on_snapshots([each.snapshot for each in processes if each.snapshot])
