@@ -80,12 +80,19 @@ static void read_frame(size_t depth, tenure_frame *about) {
     static char file[TEXT_BYTES];
     static char function[TEXT_BYTES];
     words frame = innermost_frame();
-    while (depth--)
+    for (size_t passed = 0; passed < depth; passed++)
         frame = skip_to_code((words)frame[at.caller]);
     PyObject *code = code_of(frame);
     encode((PyObject *)((words)code)[at.file], file);
-    if (strncmp(file, own_folder, strlen(own_folder)) == 0 || strcmp(file, "<shim>") == 0)
+    bool is_own = strncmp(file, own_folder, strlen(own_folder)) == 0;
+    if ((is_own && depth > 0) || strcmp(file, "<shim>") == 0)
         return;
+    /* One frame stands for the package, so that a report can tell a Buffer, which Python frees,
+     * from a block that the script has asked the C API for. */
+    if (is_own) {
+        about->file = "<tenure>";
+        return;
+    }
     int line = line_at(code, (int)(frame[at.instruction] - (uintptr_t)code - at.first_instruction));
     about->file = file;
     about->function = encode((PyObject *)((words)code)[at.function], function);
