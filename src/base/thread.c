@@ -13,6 +13,10 @@ int thread_start(pthread_t *thread, void *(*function)(void *), void *argument) {
     return error;
 }
 
+pid_t thread_own_id(void) {
+    return (pid_t)syscall(SYS_gettid);
+}
+
 sigset_t thread_block_signals(void) {
     sigset_t all;
     sigset_t before;

@@ -5,11 +5,15 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
+#include <sys/types.h>
 #include <time.h>
 
 /* pthread_create() with every signal blocked, so that the program's handlers never run on a thread
  * that it does not know. */
 int thread_start(pthread_t *thread, void *(*function)(void *), void *argument);
+
+/* The kernel's number for the calling thread. glibc has no call for it before 2.30. */
+pid_t thread_own_id(void);
 
 /* Blocks every signal in the calling thread, and returns the mask to restore. */
 sigset_t thread_block_signals(void);
