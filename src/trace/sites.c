@@ -1,6 +1,7 @@
 #include "trace/sites.h"
 
 #include "base/map.h"
+#include "base/thread.h"
 #include "trace/file.h"
 #include "trace/machine_code.h"
 
@@ -233,7 +234,7 @@ uint32_t sites_call(CUstream stream, enum errand errand) {
     if (errand != AS_BEFORE)
         is_programs_thread = errand == FOR_THE_PROGRAM;
     if (!thread_id)
-        thread_id = gettid();
+        thread_id = thread_own_id();
     uint32_t stack = present_stack();
     uint64_t key = mix(mix(key_for(CALL), (uint64_t)thread_id << 32 | stack), (uintptr_t)stream);
     uint32_t number;
