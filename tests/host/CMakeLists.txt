@@ -1,6 +1,6 @@
 # Pinned, managed, registered and shared memory, tried through the public API with real processes.
 add_library(host_support STATIC host.c system.c)
-target_link_libraries(host_support PUBLIC scenario_support)
+target_link_libraries(host_support PUBLIC scenario_support rt) # for shm_open() before glibc 2.34
 
 foreach(program kinds pinned pinned_upkeep host_graphs host_exit_and_fork registration dropped shared
                 tokens device_sharing classic host_threads)

@@ -10,6 +10,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* since Linux 5.3, on every architecture */
+#endif
+
 static const struct parcel whole_pool = {.kind = TENURE_DEVICE, .bytes = POOL, .value = OLD};
 
 static uint64_t waiting_bytes(void) {

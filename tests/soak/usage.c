@@ -101,17 +101,25 @@ static size_t resident_bytes(void) {
     return strtoul(resident, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
+static size_t malloc_bytes(void) {
+#if __GLIBC_PREREQ(2, 33)
+    struct mallinfo2 heap = mallinfo2();
+#else
+    struct mallinfo heap = mallinfo();
+#endif
+    return (size_t)heap.uordblks + (size_t)heap.hblkhd;
+}
+
 /* A joined thread is listed, and the exporter's end of a closed link is open, for a moment. */
 static struct usage measure(void) {
     sleep_milliseconds(REST_MILLISECONDS);
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     CHECK_CUDA(cuda.memory_info(&free_bytes, &total_bytes));
-    struct mallinfo2 heap = mallinfo2();
     return (struct usage){.of = {[DESCRIPTORS] = count_entries("/proc/self/fd"),
                                  [THREADS] = count_threads(),
                                  [MAPPINGS] = count_mappings(),
-                                 [MALLOC_KIB] = (heap.uordblks + heap.hblkhd) / KIB,
+                                 [MALLOC_KIB] = malloc_bytes() / KIB,
                                  [RESIDENT_KIB] = resident_bytes() / KIB,
                                  [DEVICE_KIB] = (total_bytes - free_bytes) / KIB}};
 }
