@@ -7,7 +7,7 @@
 #   make coverage the branches of src/ that the C tests take on the CPU driver; it needs GCC
 #   make guards   takes each ordering guard out of a copy of src/, and checks that its test fails
 #   make bench    Tenure beside its peers, on a GPU; options go in BENCH_ARGS
-#   make wheel    a wheel in dist/
+#   make wheel    a wheel in dist/, for glibc 2.28 and later if there is micromamba or a SYSROOT
 #
 # CMAKE_ARGS goes to CMake.
 
@@ -28,6 +28,17 @@ COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python s
 	\( -name '*.[ch]' -o -name '*.cmake' -o -name '*.map' -o -name '*.pth' -o -name CMakeLists.txt \))
 C_FILES = $(shell find bench cpu_driver examples include python src stand_in tests -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' \))
+
+# A wheel runs on the glibc that it was linked against, and on later ones. So it is linked against
+# 2.28, that of RHEL 8. With an empty SYSROOT it is linked against this machine's, and tagged so.
+MACHINE := $(shell uname -m)
+FETCHED_SYSROOT := .venv/sysroot/$(MACHINE)-conda-linux-gnu/sysroot
+SYSROOT ?= $(if $(shell command -v micromamba),$(FETCHED_SYSROOT))
+# Without -B, Debian's GCC would still link its own libc. Debian's Python.h needs /usr/include.
+SYSROOT_FLAGS = --sysroot="$(abspath $(SYSROOT))" -B"$(abspath $(SYSROOT))/usr/lib64" \
+	-idirafter /usr/include
+WHEEL_SOURCE ?= .
+WHEEL_FOLDER ?= dist
 
 .PHONY: all configure library run test lint format coverage guards bench wheel clean
 .NOTPARALLEL:
@@ -80,8 +91,13 @@ guards: .venv/build.installed
 bench: library
 	$(PYTHON) bench/run.py $(BENCH_ARGS)
 
-wheel: .venv/build.installed
-	$(PIP) wheel --no-deps --wheel-dir dist .
+# auditwheel checks the wheel and tags it. With no patcher it can graft and rename nothing.
+wheel: .venv/wheel.installed $(SYSROOT)
+	rm -rf build/untagged
+	$(if $(SYSROOT),CFLAGS='$(SYSROOT_FLAGS) $(CFLAGS)') \
+		$(PIP) wheel --no-deps --wheel-dir build/untagged "$(WHEEL_SOURCE)"
+	$(BIN)/auditwheel repair --patcher none --wheel-dir "$(WHEEL_FOLDER)" \
+		$(if $(SYSROOT),--only-plat --plat manylinux_2_28_$(MACHINE)) build/untagged/*.whl
 
 clean:
 	rm -rf build dist .venv
@@ -95,6 +111,10 @@ clean:
 .venv/%.installed: pyproject.toml .venv/created
 	$(PIP) install --group $*
 	touch $@
+
+$(FETCHED_SYSROOT): | .venv/created
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/sysroot" --override-channels \
+		--channel conda-forge sysroot_linux-$(MACHINE:x86_64=64)=2.28
 
 # An editable install: Python files take effect at once, and C files at the next `make`.
 $(COMMAND): .venv/build.installed $(COMMAND_SOURCES)

@@ -13,4 +13,9 @@ install(FILES tenure.pth DESTINATION . COMPONENT wheel)
 # The core looks for the CPU driver in its own folder, and the stand-in for the core.
 install(TARGETS tenure tenure_cpu_driver tenure_stand_in LIBRARY DESTINATION tenure/lib
         COMPONENT wheel NAMELINK_SKIP)
+# auditwheel refuses a wheel that needs a library which it cannot find. So it is shown the empty one
+# that the stand-in was linked against. At run time $ORIGIN is the folder of links, which has the
+# driver under that name, and no stubs.
+install(TARGETS tenure_driver LIBRARY DESTINATION tenure/lib/stubs COMPONENT wheel)
+set_property(TARGET tenure_stand_in APPEND PROPERTY INSTALL_RPATH "$ORIGIN/stubs")
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/include" DESTINATION tenure COMPONENT wheel)
