@@ -11,7 +11,8 @@ enum swap { NO_SWAP, WITH_SWAP };
 
 size_t host_total_bytes(enum swap swap);
 
-/* What the system and the process's control group can still give without killing anything. */
+/* What the system, the process's control group and the NUMA nodes that the thread is bound to can
+ * still give without killing anything. */
 size_t host_available_bytes(enum swap swap);
 
 /* The same without swap, in the form of a backing's `free_bytes`. */

@@ -5,14 +5,11 @@
  * only to be had in a private mapping, which is therefore withheld from children. */
 #include "backing/backing.h"
 #include "backing/host_memory.h"
+#include "backing/numa.h"
 #include "base/thread.h"
 
-#include <limits.h>
-#include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
@@ -20,7 +17,7 @@
 
 /* A thread's portion is whole huge pages, and far more work than starting the thread. */
 #define PORTION_BYTES (16 * MIB)
-enum { MOST_THREADS = 8, MOST_NODES = 1024 };
+enum { MOST_THREADS = 8 };
 
 struct touch {
     char *start;
@@ -58,16 +55,6 @@ static void fault_in(struct touch *touch) {
         pthread_join(helpers[--started], NULL);
 }
 
-/* A preference, so that a full node does not make the allocation fail. */
-static void prefer_node(uintptr_t address, size_t bytes, int node) {
-    enum { WORD_BITS = sizeof(unsigned long) * CHAR_BIT };
-    unsigned long nodes[MOST_NODES / WORD_BITS] = {0};
-    if (node < 0 || node >= MOST_NODES)
-        return;
-    nodes[node / WORD_BITS] = 1UL << node % WORD_BITS;
-    syscall(SYS_mbind, address, bytes, MPOL_PREFERRED, nodes, MOST_NODES + 1UL, 0U);
-}
-
 static tenure_status create(const struct backing *backing, struct context *context, size_t bytes,
                             uintptr_t *address) {
     (void)context;
@@ -82,7 +69,7 @@ static tenure_status create(const struct backing *backing, struct context *conte
         status = fail(TENURE_OUT_OF_MEMORY, "the system refuses %s more: %m", SIZE_TEXT(bytes));
     } else {
         madvise(start, bytes, MADV_HUGEPAGE); /* some systems allow them for shared memory too */
-        prefer_node(*address, bytes, backing->node);
+        numa_prefer(*address, bytes, backing->node);
         fault_in(&(struct touch){.start = start, .bytes = bytes});
         CUresult result = host_pin(*address, bytes, false);
         status = result ? host_fail_to_pin(result, "cuMemHostRegister", bytes) : TENURE_OK;

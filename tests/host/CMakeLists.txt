@@ -14,6 +14,13 @@ endforeach()
 tenure_add_runs(shared VARIANT no_driver DRIVERS cpu ENVIRONMENT TENURE_DRIVER=cuda
                 CASES "_need_no_driver$")
 
+# These show Tenure files of their own in the place of the kernel's.
+add_library(kernel_files STATIC kernel_files.c ../faults/linkage.c)
+target_link_libraries(kernel_files PUBLIC host_support)
+foreach(program control_groups numa_policy)
+  tenure_add_test(${program} LIBRARIES kernel_files DRIVERS cpu)
+endforeach()
+
 tenure_add_program(host_races LIBRARIES host_support)
 foreach(stream legacy promised plain per_thread unknown)
   # The stream cases are the same for every kind, so GPU time goes to two of them only.
