@@ -1,8 +1,8 @@
 #include "intercept/library.h"
 
+#include "base/call_stack.h"
 #include "trace/machine_code.h"
 
-#include <execinfo.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,7 +46,7 @@ static const struct library *find(const void *address) {
 
 SLOW_PATH static const char *look_past_runtime(const void *caller) {
     void *frames[MOST_FRAMES];
-    int count = backtrace(frames, MOST_FRAMES);
+    int count = call_stack(frames, MOST_FRAMES);
     int depth = 0;
     while (depth < count && frames[depth] != caller)
         depth++;

@@ -1,11 +1,11 @@
 #include "trace/sites.h"
 
+#include "base/call_stack.h"
 #include "base/map.h"
 #include "base/thread.h"
 #include "trace/file.h"
 #include "trace/machine_code.h"
 
-#include <execinfo.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -207,7 +207,7 @@ static uint32_t borrow_stack(void) {
 
 void sites_load_unwinder(void) {
     void *address;
-    backtrace(&address, 1);
+    call_stack(&address, 1);
 }
 
 static uint32_t present_stack(void) {
@@ -221,7 +221,7 @@ static uint32_t present_stack(void) {
     /* Unwinding is slow. */
     void *addresses[MOST_FRAMES];
     lock_release(&trace_lock);
-    count = (size_t)backtrace(addresses, MOST_FRAMES);
+    count = (size_t)call_stack(addresses, MOST_FRAMES);
     for (size_t depth = 0; depth < count; depth++)
         frames[depth] = (uintptr_t)addresses[depth];
     lock_acquire(&trace_lock);
