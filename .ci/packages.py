@@ -65,7 +65,8 @@ def from_git(sdist: Path, folder: Path) -> None:
 def check_tag(wheel: Path) -> None:
     command = [sys.executable, "-m", "auditwheel", "show", "--json", str(wheel)]
     tag = json.loads(subprocess.check_output(command))["overall_tag"]
-    assert tag.startswith("manylinux_2_") and int(tag.split("_")[2]) <= 28, tag
+    assert tag.startswith("manylinux_2_"), tag
+    assert int(tag.split("_")[2]) <= 28, tag
 
 
 def use_on_old_glibc(folder: Path) -> None:
