@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import PATIENCE
 
-from tenure._adapters.torch_build import BuildError, build
+from tenure._adapters.torch_build import _HEADERS, BuildError, build
 
 COMPILER = """
 import pathlib, sys, time
@@ -28,8 +28,8 @@ with open(sys.argv[-1], "w", buffering=1) as library:
 
 @pytest.fixture
 def torch(tmp_path, monkeypatch):
-    for header in ("c10/cuda/CUDACachingAllocator.h", "ATen/core/CachingHostAllocator.h"):
-        (tmp_path / "include" / header).parent.mkdir(parents=True)
+    for header in _HEADERS:
+        (tmp_path / "include" / header).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "include" / header).write_text("virtual void markCaptureBegin(int);")
     (tmp_path / "compiler.py").write_text(COMPILER)
     monkeypatch.setenv("CXX", f"'{sys.executable}' '{tmp_path}/compiler.py'")

@@ -15,7 +15,13 @@ from typing import Any
 from tenure._pool import get_include, get_library
 
 _SOURCES = Path(__file__).with_name("torch_allocator")
-_HEADERS = ("c10/cuda/CUDACachingAllocator.h", "ATen/core/CachingHostAllocator.h")
+# They declare the classes that the allocators derive from.
+_HEADERS = (
+    "c10/core/Allocator.h",
+    "c10/core/CachingDeviceAllocator.h",
+    "c10/cuda/CUDACachingAllocator.h",
+    "ATen/core/CachingHostAllocator.h",
+)
 _OLDEST = (2, 11)
 
 

@@ -125,6 +125,21 @@ class Allocator final : public Forwarding {
         return block;
     }
 
+#ifdef HAS_allocation_stream_info
+    /* A lazy clone asks this, and is made at once if there is no answer. An external stream may
+     * have been destroyed, or have been in a capture that is not PyTorch's. */
+    std::optional<c10::AllocationStreamInfo>
+    allocation_stream_info(const void *block) const override {
+        std::optional<Tensor> tensor = instance_->tensors_.find(const_cast<void *>(block));
+        if (!tensor)
+            return stock_->allocation_stream_info(block);
+        if (tensor->stream_is_external)
+            return std::nullopt;
+        c10::Stream stream = c10::cuda::getStreamFromExternal(tensor->stream, tensor->device);
+        return c10::AllocationStreamInfo{.stream = stream, .capture_id = 0, .private_pool = false};
+    }
+#endif
+
     void emptyCache(Pool id) override {
         stock_->emptyCache(id);
         pools_.report();
@@ -161,6 +176,28 @@ class Allocator final : public Forwarding {
         follow_stock(device);
         return delta;
     }
+
+#ifdef HAS_allocateWithAddress
+    /* Only that allocator's own idle blocks can be asked for by address. */
+    c10::DataPtr allocateWithAddress(size_t bytes, void *address) override {
+        c10::DataPtr data = stock_->allocateWithAddress(bytes, address);
+        (void)data.compare_exchange_deleter(stock_deleter_, release);
+        follow_stock(data.device().index());
+        return data;
+    }
+#endif
+
+#ifdef HAS_restoreExpandableSegment
+    void restoreExpandableSegment(Device device, cudaStream_t stream, Pool id, bool is_small,
+                                  size_t address, size_t reserved_bytes, size_t page_bytes,
+                                  caching::Expandable_Segments_Handle_Type handles,
+                                  const std::vector<std::pair<size_t, size_t>> &mapped) override {
+        pools_.track(stock_);
+        stock_->restoreExpandableSegment(device, stream, id, is_small, address, reserved_bytes,
+                                         page_bytes, handles, mapped);
+        follow_stock(device);
+    }
+#endif
 
     /* ---- Counts and limits ---- */
 

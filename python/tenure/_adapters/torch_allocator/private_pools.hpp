@@ -20,12 +20,16 @@ class PrivatePools {
   public:
     using Filter = std::function<bool(cudaStream_t)>;
 
-    void open(caching::CUDAAllocator *stock, c10::DeviceIndex device, c10::MempoolId_t id,
-              const Filter &filter) {
-        /* By now the allocator has been initialised, which a tracker needs. */
+    /* Hears of that allocator's segments from now on. It must have been initialised. */
+    void track(caching::CUDAAllocator *stock) {
         std::call_once(tracking_, [&] {
             stock->attachAllocatorTraceTracker([this](const caching::TraceEntry &it) { note(it); });
         });
+    }
+
+    void open(caching::CUDAAllocator *stock, c10::DeviceIndex device, c10::MempoolId_t id,
+              const Filter &filter) {
+        track(stock);
         stock->beginAllocateToPool(device, id, filter);
         std::lock_guard lock(mutex);
         routes_.push_back({device, id, filter});
