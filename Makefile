@@ -6,6 +6,7 @@
 #   make lint     the formatters and checkers (`make format` applies the formatters)
 #   make coverage the branches of src/ that the C tests take on the CPU driver; it needs GCC
 #   make guards   takes each ordering guard out of a copy of src/, and checks that its test fails
+#   make torch    compiles PyTorch's allocator against 2.11 and the newest release; downloads 1 GB
 #   make bench    Tenure beside its peers, on a GPU; options go in BENCH_ARGS
 #   make wheel    a wheel in dist/, for glibc 2.28 and later if there is micromamba or a SYSROOT
 #
@@ -40,7 +41,7 @@ SYSROOT_FLAGS = --sysroot="$(abspath $(SYSROOT))" -B"$(abspath $(SYSROOT))/usr/l
 WHEEL_SOURCE ?= .
 WHEEL_FOLDER ?= dist
 
-.PHONY: all configure library run test lint format coverage guards bench wheel clean
+.PHONY: all configure library run test lint format coverage guards torch bench wheel clean
 .NOTPARALLEL:
 
 all: library $(COMMAND)
@@ -88,6 +89,9 @@ guards: .venv/build.installed
 	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/python tests/guards/remove_each.py --cmake $(CMAKE) \
 		$(CMAKE_ARGS)
 
+torch: $(COMMAND) .venv/test.installed .venv/torch.installed build/torch/unpacked
+	$(BIN)/python -m pytest --quiet --numprocesses $(JOBS) tests/torch
+
 bench: library
 	$(PYTHON) bench/run.py $(BENCH_ARGS)
 
@@ -115,6 +119,10 @@ clean:
 $(FETCHED_SYSROOT): | .venv/created
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/sysroot" --override-channels \
 		--channel conda-forge sysroot_linux-$(MACHINE:x86_64=64)=2.28
+
+build/torch/unpacked: .ci/torch_releases.py | .venv/created
+	$(BIN)/python .ci/torch_releases.py build/torch
+	touch $@
 
 # An editable install: Python files take effect at once, and C files at the next `make`.
 $(COMMAND): .venv/build.installed $(COMMAND_SOURCES)
