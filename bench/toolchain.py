@@ -49,6 +49,10 @@ class Toolchain:
     def stand_in(self) -> Path:
         return self.programs / "stand_in"
 
+    @property
+    def transport(self) -> Path:
+        return self.programs / "transport"
+
     def adapter(self, name: str) -> Path:
         return self.programs / f"{name}.so"
 
@@ -67,6 +71,13 @@ class Toolchain:
 
     def build_stand_in(self) -> None:
         self._compile_kernels(self.stand_in, [_BENCH / "stand_in.cu"], ["-ldl"])
+
+    def build_transport(self) -> None:
+        needs, ucx = self._driver_headers(), self._package("libucx-cu13", "libucx")
+        needs.includes.append(ucx / "include")
+        needs.installed_libraries += [ucx / "lib/libucp.so.0"]
+        link = ["-ldl", f"-Wl,-rpath-link,{ucx / 'lib'}"]
+        self._compile(self.transport, [_BENCH / "transport.cpp"], needs, link)
 
     def build_adapter(self, name: str) -> None:
         needs = {

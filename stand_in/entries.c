@@ -27,10 +27,26 @@ static CUstream stream_or_default(CUstream stream) {
     return stream ? stream : CU_STREAM_PER_THREAD;
 }
 
-/* cuda.h renames many of these symbols, so the functions get their names from the assembler. */
-#define DEFINE(hook, entry, name, number, parameters, arguments, ...)                              \
+/* cuda.h renames many of these symbols, so they get their names from the assembler.
+ *
+ * UCX overwrites the first 13 bytes of some with a jump, and gives up its caches unless it knows
+ * the instructions there. These three it does know, and they do no harm. */
+#ifdef __x86_64__
+#define EXPORT(entry, name, parameters)                                                            \
     EXPORTED CUresult entry parameters __asm__(name);                                              \
-    CUresult entry parameters {                                                                    \
+    __asm__(".pushsection .text\n.balign 32\n.globl " name "\n.type " name ", @function\n" name    \
+            ":\n.cfi_startproc\n.rept 3\nmov $0, %eax\n.endr\njmp behind_" name                    \
+            "\n.cfi_endproc\n.size " name ", . - " name "\n.popsection");                          \
+    __attribute__((used)) static CUresult behind_##entry parameters __asm__("behind_" name);       \
+    static CUresult behind_##entry parameters
+#else
+#define EXPORT(entry, name, parameters)                                                            \
+    EXPORTED CUresult entry parameters __asm__(name);                                              \
+    CUresult entry parameters
+#endif
+
+#define DEFINE(hook, entry, name, number, parameters, arguments, ...)                              \
+    EXPORT(entry, name, parameters) {                                                              \
         hook##_call *pass_on = original(number);                                                   \
         if (!pass_on)                                                                              \
             return CUDA_ERROR_NOT_SUPPORTED;                                                       \

@@ -28,6 +28,8 @@ _LIBRARIES = {
     "pycuda.driver": ("tenure.pycuda", "PyCUDA"),
     "torch": ("tenure._adapters.torch", "PyTorch"),
 }
+# Modules that load UCX or MPI.
+_TRANSPORTS = ("mpi4py.MPI", "nixl", "nixl._bindings", "ucp", "ucxx")
 # How an adapter's answer begins when it has left the library as it was.
 _LEFT_OUT = "is not on Tenure's pool: "
 _watched: set[str] = set()
@@ -57,6 +59,9 @@ def install() -> None:
         if library not in _watched:
             _watched.add(library)
             _watch(library)
+    for transport in set(_TRANSPORTS) - _watched:
+        _watched.add(transport)
+        after_import(transport, _look_for_transports)
     go_first()
 
 
@@ -83,6 +88,14 @@ def _place_stand_in() -> None:
     except (_stand_in.StandInError, OSError) as error:
         message = f"The stand-in for the driver is not used: {error}"
         warnings.warn(message, InstallWarning, stacklevel=3)
+
+
+def _look_for_transports() -> None:
+    """The core looks by itself only when it has no idle block to give."""
+    if core := sys.modules.get("tenure._core"):
+        for option in map(core.get_option, range(core.option_count())):
+            if option["name"] == "device_backing":
+                core.set_option(option["name"], option["value"])
 
 
 def _watch(library: str) -> None:

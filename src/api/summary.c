@@ -1,4 +1,5 @@
 /* The line of JSON that a process appends to its summary file at exit. It makes no driver call. */
+#include "backing/transport.h"
 #include "base/options.h"
 #include "heap/settle.h"
 #include "pool/usage.h"
@@ -32,8 +33,11 @@ static void print_stats(FILE *line, tenure_kind kind, int device, tenure_stats s
 }
 
 static void print_summary(FILE *line) {
-    (void)fprintf(line, "{\"pid\":%d,\"driver\":\"%s\",\"wrong_frees\":%" PRIu64 ",\"memory\":[",
-                  (int)getpid(), driver_name(), ledger_wrong_frees());
+    (void)fprintf(line, "{\"pid\":%d,\"driver\":\"%s\",\"wrong_frees\":%" PRIu64 ",", (int)getpid(),
+                  driver_name(), ledger_wrong_frees());
+    if (transport_found)
+        (void)fprintf(line, "\"transport\":\"%s\",", transport_found);
+    (void)fprintf(line, "\"memory\":[");
     const char *separator = "";
     for (struct account *account = account_first(); account; account = account_next(account)) {
         tenure_stats stats = stats_since_the_start(account);

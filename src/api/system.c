@@ -1,5 +1,6 @@
 /* The exported calls on errors, options, the driver and its devices. */
 #include "api/arguments.h"
+#include "backing/transport.h"
 #include "base/options.h"
 #include "driver/device.h"
 #include "ledger/account.h"
@@ -59,6 +60,8 @@ tenure_status tenure_set_option(const char *name, const char *value) {
     if (pinned)
         account_doubt_cap(pinned); /* its cap may have changed */
     deferred_caps_changed();
+    if (changed == OPTION_DEVICE_BACKING)
+        transport_look();
     if (changed == OPTION_TRACE_FILE || changed == OPTION_CHECK)
         trace_options_changed();
     return TENURE_OK;

@@ -1,6 +1,7 @@
 /* Slabs from the driver's own allocators. They belong to one context and die with it. */
 #include "backing/backing.h"
 #include "backing/host_memory.h"
+#include "backing/transport.h"
 #include "base/nvtx.h"
 #include "base/options.h"
 
@@ -40,7 +41,7 @@ static tenure_status create_classic(const struct backing *backing, struct contex
     if (status)
         return status;
     CUdeviceptr base = 0;
-    CUresult result = cuda.memory_alloc(&base, bytes);
+    CUresult result = slab_call_alloc(&base, bytes);
     *address = base;
     if (!result && option_value(OPTION_CHECK) == CHECK_SANITIZER)
         nvtx_add_slab(base, bytes);
@@ -51,7 +52,7 @@ static tenure_status create_managed(const struct backing *backing, struct contex
                                     size_t bytes, uintptr_t *address) {
     (void)backing, (void)context;
     CUdeviceptr base = 0;
-    CUresult result = cuda.managed_alloc(&base, bytes, CU_MEM_ATTACH_GLOBAL);
+    CUresult result = slab_call_alloc_managed(&base, bytes);
     *address = base;
     if (result == CUDA_ERROR_NOT_SUPPORTED)
         return fail(TENURE_UNSUPPORTED, "device %d has no managed memory", context->device);
@@ -62,7 +63,7 @@ static void destroy_on_device(uintptr_t address, size_t bytes, bool alive) {
     (void)bytes;
     if (alive) {
         nvtx_remove_slab(address);
-        cuda.memory_free(address);
+        slab_call_free(address);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "growth/choose.h"
 
+#include "backing/transport.h"
 #include "growth/source.h"
 #include "pool/lane.h"
 #include "reuse/burial.h"
@@ -55,9 +56,13 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
     struct account *account;
     const struct backing *backing;
     int device = request->device == NO_DEVICE && context ? context->device : request->device;
+    bool may_be_sent = kind == TENURE_DEVICE && !request->flavour && !request->unsent;
+    uint32_t flavour = may_be_sent && transport_look() ? TENURE_CLASSIC : request->flavour;
     tenure_status status = account_open(kind, device, &account);
-    if (status || (status = source_open(account, request->flavour, device, &backing)))
+    if (status || (status = source_open(account, flavour, device, &backing)))
         return status;
+    if (may_be_sent && backing->pages)
+        transport_note_pages();
     if (!backing->slabs)
         context = NULL;
     enum pool_size size = POOL_LARGE;

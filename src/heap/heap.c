@@ -27,7 +27,7 @@ struct heap *heap_next(const struct heap *heap) {
 
 tenure_status heap_take_memory(int device, tenure_kind kind, size_t bytes, uintptr_t *address) {
     struct request request = {
-        .bytes = bytes, .size = bytes, .alignment = BLOCK_GRAIN, .device = device};
+        .bytes = bytes, .size = bytes, .alignment = BLOCK_GRAIN, .device = device, .unsent = true};
     tenure_status status = serve_alloc(kind, TENURE_STREAM_UNKNOWN, &request);
     if (!status)
         ledger_give_to_heap(*address = request.address);

@@ -107,6 +107,7 @@ static tenure_status offer_on(int device, const struct request *request) {
 
 SLOW_PATH tenure_status offer_alloc(CUstream handle, struct request *request) {
     request->owner_waits = trace_is_on();
+    request->unsent = true;
     tenure_status status = observe_outcome(serve_alloc_clean(TENURE_DEVICE, handle, request),
                                            TENURE_DEVICE, handle, request);
     if (status)

@@ -2,6 +2,7 @@
  */
 #include "intercept/alloc.h"
 
+#include "backing/transport.h"
 #include "growth/source.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
@@ -67,12 +68,12 @@ static tenure_status serve(struct call *call) {
 
 /* Serves the call, refuses it, or leaves it with room for being passed on. Whether a call is
  * allowed during a capture is for the driver to say, and so is the error for anything but a lack of
- * memory. */
+ * memory. UCX takes the free of a block in a slab for that of the whole slab. */
 static CUresult begin(struct call *call, bool can_be_served) {
     struct context *context = call->manner.context;
     if (!context || !call->bytes)
         return CUDA_SUCCESS;
-    if (can_be_served && call->servable && !watch_sees_capture(NULL)) {
+    if (can_be_served && call->servable && !watch_sees_capture(NULL) && !transport_look()) {
         tenure_status status = serve(call);
         if (status == TENURE_OUT_OF_MEMORY && call->kind == TENURE_DEVICE &&
             gauges_trim(context->device))
@@ -94,7 +95,7 @@ static CUresult end(struct call *call, CUresult result, uintptr_t address) {
 }
 
 CUresult hook_alloc(alloc_call *pass_on, const void *caller, CUdeviceptr *block, size_t bytes) {
-    if (!block)
+    if (!block || own_slab_call)
         return pass_on(block, bytes);
     struct call call = call_from(caller, TENURE_DEVICE, bytes);
     CUresult result = begin(&call, true);
@@ -138,7 +139,7 @@ static bool device_has(const struct call *call, CUdevice_attribute attribute) {
  * allocations, and so for all blocks of a slab. */
 CUresult hook_alloc_managed(alloc_managed_call *pass_on, const void *caller, CUdeviceptr *block,
                             size_t bytes, unsigned flags) {
-    if (!block)
+    if (!block || own_slab_call)
         return pass_on(block, bytes, flags);
     struct call call = call_from(caller, TENURE_MANAGED, bytes);
     CUresult result =

@@ -11,6 +11,7 @@ static inline struct request request_as_driver(size_t bytes) {
     struct request request = request_for(bytes);
     request.alignment = DRIVERS_ALIGNMENT;
     request.size = round_up(request.size, DRIVERS_ALIGNMENT);
+    request.unsent = true; /* with a transport, the call would have been passed on */
     return request;
 }
 

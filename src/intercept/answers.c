@@ -1,5 +1,6 @@
 /* The hooks on questions about addresses. The driver knows Tenure's pages and slabs, so it is asked
  * first, and what it says of those is then replaced by what holds for the block. */
+#include "backing/transport.h"
 #include "base/map.h"
 #include "intercept/alloc.h"
 #include "intercept/attach.h"
@@ -129,6 +130,8 @@ CUresult hook_set_attribute(set_attribute_call *pass_on, const void *value,
 
 CUresult hook_address_range(address_range_call *pass_on, CUdeviceptr *start, size_t *bytes,
                             CUdeviceptr address) {
+    if (own_slab_call)
+        return pass_on(start, bytes, address);
     struct known known = known_at(address);
     CUresult result = pass_on(start, bytes, known_is_unused(&known) ? NOWHERE : address);
     if (!result && is_block(&known) && start)

@@ -1,5 +1,6 @@
 #include "intercept/attach.h"
 
+#include "backing/transport.h"
 #include "base/options.h"
 #include "order/watch.h"
 #include "trace/machine_code.h"
@@ -32,6 +33,8 @@ const struct hooks *attach(const char *layout, const void *driver) {
     }
     sites_load_unwinder(); /* later callers may hold locks that a loading library needs */
     machine_code_note_stand_in((uintptr_t)layout);
+    transport_note_stand_in();
+    transport_look();
     watch_start();
     return &hooks;
 }

@@ -1,5 +1,6 @@
 #include "intercept/counted.h"
 
+#include "backing/transport.h"
 #include "observe/observe.h"
 #include "outside/adopt.h"
 
@@ -27,7 +28,7 @@ static bool add(struct manner manner, struct adoption adoption, uintptr_t addres
 
 static void release_on_device(void *address, bool alive) {
     if (alive)
-        cuda.memory_free((uintptr_t)address);
+        slab_call_free((uintptr_t)address);
 }
 
 static void release_on_host(void *address, bool alive) {

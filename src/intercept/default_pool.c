@@ -1,5 +1,6 @@
 #include "intercept/default_pool.h"
 
+#include "backing/transport.h"
 #include "growth/grow.h"
 #include "intercept/attach.h"
 #include "intercept/client.h"
@@ -56,10 +57,11 @@ int default_pool_device(CUmemoryPool pool) {
 }
 
 uint64_t default_pools_restricted(void) {
-    return load_relaxed(&restricted);
+    return load_relaxed(&transport_found) ? UINT64_MAX : load_relaxed(&restricted);
 }
 
 SLOW_PATH void default_pool_after_growth(struct account *account) {
+    transport_look();
     if (!account)
         return;
     lock_acquire(&account->lock);

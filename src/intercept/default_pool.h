@@ -12,7 +12,7 @@ CUmemoryPool default_pool_of(int device);
 int default_pool_device(CUmemoryPool pool);
 
 /* A bit for each device whose allocations are passed on: its pool has been told to reuse less than
- * Tenure does, or the program needs it to reuse more. */
+ * Tenure does, the program needs it to reuse more, or it has a transport. */
 uint64_t default_pools_restricted(void);
 
 /* The driver reuses a block at once on a stream that has waited for an event recorded after its

@@ -1,6 +1,7 @@
 /* The hooks on frees that wait for the device. */
 #include "intercept/free.h"
 
+#include "backing/transport.h"
 #include "driver/quiesce.h"
 #include "intercept/attach.h"
 #include "intercept/counted.h"
@@ -114,6 +115,8 @@ static CUresult free_or_refuse(const struct known *known, uintptr_t address, boo
 }
 
 CUresult hook_free(free_call *pass_on, CUdeviceptr block) {
+    if (own_slab_call)
+        return pass_on(block);
     struct known known = known_at(block);
     if (!is_the_drivers(&known))
         return free_or_refuse(&known, block, false);

@@ -21,6 +21,7 @@ struct request {
     bool optional;  /* its maker can do without, so it fails before it waits or asks a handler */
     bool guarded;   /* it has a plainer way to try next, so it too waits for nothing and asks no
                        handler */
+    bool unsent;    /* it needs no slab for a transport's sake: see backing/transport.h */
     bool as_tenant; /* see pool/tenant.h */
     bool owner_waits; /* for ledger_join_owner() */
     bool grew;        /* no idle block would do */

@@ -1,5 +1,6 @@
 #include "serve/alloc.h"
 
+#include "backing/transport.h"
 #include "base/options.h"
 #include "growth/choose.h"
 #include "growth/grow.h"
@@ -247,6 +248,7 @@ static struct lane *usual_lane(const struct stream *stream, const struct request
     struct lane *lane =
         load_acquire(lane_hint(timeline, TENURE_DEVICE, request->size <= SMALL_BYTES));
     bool usable = lane && !deferred_is_due() &&
+                  (LIKELY(!load_relaxed(&transport_found)) || lane->mortal) &&
                   (request->device == NO_DEVICE || request->device == lane->account->device);
     return LIKELY(usable) ? lane : NULL;
 }

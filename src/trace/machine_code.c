@@ -92,11 +92,12 @@ const char *library_known_as(const char *path) {
     static const struct {
         const char *start, *name;
     } known[] = {
-        {"libcudart", CUDA_RUNTIME}, {"libcublas", "cuBLAS"},     {"libcudnn", "cuDNN"},
-        {"libcufft", "cuFFT"},       {"libcusolver", "cuSOLVER"}, {"libcusparse", "cuSPARSE"},
-        {"libcurand", "cuRAND"},     {"libcutensor", "cuTENSOR"}, {"libnccl", "NCCL"},
-        {"libnpp", "NPP"},           {"libnvjpeg", "nvJPEG"},     {"libnvinfer", "TensorRT"},
-        {"xla_cuda_plugin", "XLA"},  {"libc10_cuda", "libtorch"}, {"libtorch", "libtorch"}};
+        {"libcudart", CUDA_RUNTIME}, {"libucm", CUDA_RUNTIME},   {"libcublas", "cuBLAS"},
+        {"libcudnn", "cuDNN"},       {"libcufft", "cuFFT"},      {"libcusolver", "cuSOLVER"},
+        {"libcusparse", "cuSPARSE"}, {"libcurand", "cuRAND"},    {"libcutensor", "cuTENSOR"},
+        {"libnccl", "NCCL"},         {"libnpp", "NPP"},          {"libnvjpeg", "nvJPEG"},
+        {"libnvinfer", "TensorRT"},  {"xla_cuda_plugin", "XLA"}, {"libc10_cuda", "libtorch"},
+        {"libtorch", "libtorch"}};
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (strncmp(basename(path), known[i].start, strlen(known[i].start)) == 0)
             return known[i].name;

@@ -26,6 +26,7 @@ struct loaded_file {
 /* False if the address is in no binary. */
 bool machine_code_find_file(uintptr_t address, struct loaded_file *file);
 
+/* It allocates only for its callers. So does UCX's hook, which goes by the same name. */
 #define CUDA_RUNTIME "CUDA runtime"
 
 /* What people call the library with this path or file name, as "cuBLAS"; NULL if it is not known.

@@ -26,3 +26,12 @@ foreach(name cublas cudart cufft)
 endforeach()
 tenure_add_test(attribution LIBRARIES stand_in_support named_cublas named_cudart named_cufft
                 ENVIRONMENT ${through})
+
+# Transports are told by their libraries' names, with the stand-in and without it.
+foreach(name ucp-0123abcd mpi_for_tests)
+  add_library(${name} SHARED mock_transport.c)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+endforeach()
+tenure_add_test(transports LIBRARIES stand_in_support ENVIRONMENT ${through})
+add_dependencies(test_transports ucp-0123abcd mpi_for_tests)
+tenure_add_runs(transports VARIANT alone CASES "^[^p]")

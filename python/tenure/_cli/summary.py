@@ -20,6 +20,7 @@ class _Process:
     pid: str
     driver: str
     wrong_frees: int
+    transport: str | None
     rows: list[list[str]]
 
 
@@ -41,6 +42,8 @@ def print_summary(lines: bytes, killed_by: int | None) -> None:
             "Python under a launcher that changes PYTHONPATH, install Tenure in its environment"
         )
 
+    for transport in sorted({str(each.transport) for each in processes if each.transport}):
+        say(f"device memory was classic, since the job uses {transport}, which needs that")
     for process in processes:
         if process.wrong_frees:
             say(f"wrong frees refused in process {process.pid}: {process.wrong_frees}")
@@ -60,7 +63,8 @@ def _parse(line: bytes) -> _Process:
             still_live += f" in {blocks:,} block{'s' if blocks > 1 else ''}"
         sizes = [format_bytes(memory[key]) for key in _SIZE_COLUMNS.values()]
         rows.append([f"{kind} {device}" if device >= 0 else str(kind), *sizes, still_live])
-    return _Process(str(record["pid"]), str(record["driver"]), record["wrong_frees"], rows)
+    pid, driver = str(record["pid"]), str(record["driver"])
+    return _Process(pid, driver, record["wrong_frees"], record.get("transport"), rows)
 
 
 def _table(processes: list[_Process]) -> str:

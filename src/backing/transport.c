@@ -1,0 +1,117 @@
+#include "backing/transport.h"
+
+#include "base/options.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Atomic(const char *) transport_found;
+_Thread_local bool own_slab_call;
+
+static _Atomic unsigned long long loads_seen;
+static _Atomic bool pages_are_in_use;
+
+static struct {
+    _Atomic(PFN_cuMemAlloc_v3020) alloc;
+    _Atomic(PFN_cuMemAllocManaged_v6000) alloc_managed;
+    _Atomic(PFN_cuMemFree_v3020) free;
+} stand_in;
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Some builds of PyTorch link MPI, which has no peer unless a launcher has started the process. */
+static bool is_a_rank(void) {
+    return getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("PALS_RANKID") ||
+           getenv("SLURM_PROCID");
+}
+
+struct search {
+    unsigned long long loads;
+    const char *found;
+};
+
+/* A wheel's copy of a library has a hash in its name, so only the start is compared. */
+static int try_library(struct dl_phdr_info *library, size_t size, void *argument) {
+    (void)size;
+    struct search *search = argument;
+    search->loads = library->dlpi_adds;
+    if (search->loads == load_acquire(&loads_seen))
+        return 1;
+    const char *name = basename(library->dlpi_name);
+    if (starts_with(name, "libucp.") || starts_with(name, "libucp-") ||
+        starts_with(name, "libuct_cuda") || starts_with(name, "libnixl"))
+        search->found = "UCX";
+    /* Under Open MPI's own launcher, the library is sure to come. */
+    else if (!*name ? getenv("OMPI_COMM_WORLD_SIZE") != NULL
+                    : starts_with(name, "libmpi") && is_a_rank())
+        search->found = "MPI";
+    return search->found != NULL;
+}
+
+/* The stand-in answers for a block in pages as for one from cuMemAlloc. */
+static void warn_if_late(const char *name) {
+    if (load_relaxed(&pages_are_in_use) && !load_relaxed(&stand_in.free))
+        (void)fprintf(stderr,
+                      "tenure: %s was loaded after the first device allocation, and cannot send "
+                      "the blocks from before. Load it first, or set "
+                      "TENURE_DEVICE_BACKING=classic\n",
+                      name);
+}
+
+const char *transport_look(void) {
+    const char *found = load_acquire(&transport_found);
+    uint64_t choice = option_value(OPTION_DEVICE_BACKING);
+    if (found || choice == BACKING_MAPPED)
+        return found;
+    struct search search = {0};
+    dl_iterate_phdr(try_library, &search);
+    if (!search.found) {
+        store_release(&loads_seen, search.loads);
+    } else if (atomic_compare_exchange_strong(&transport_found, &found, search.found)) {
+        option_fix(OPTION_DEVICE_BACKING, choice);
+        warn_if_late(search.found);
+    }
+    return load_acquire(&transport_found);
+}
+
+void transport_note_pages(void) {
+    store_relaxed(&pages_are_in_use, true);
+}
+
+void transport_note_stand_in(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        return;
+    stand_in.alloc = dlsym(library, "cuMemAlloc_v2");
+    stand_in.alloc_managed = dlsym(library, "cuMemAllocManaged");
+    stand_in.free = dlsym(library, "cuMemFree_v2");
+}
+
+/* A call through the stand-in attaches it if that has not happened, which no lock may be held for.
+ * So it is used only once it has been attached. */
+static bool begin_call(void) {
+    return own_slab_call = stand_in.free != NULL;
+}
+
+static CUresult end_call(CUresult result) {
+    own_slab_call = false;
+    return result;
+}
+
+CUresult slab_call_alloc(CUdeviceptr *address, size_t bytes) {
+    return end_call((begin_call() ? stand_in.alloc : cuda.memory_alloc)(address, bytes));
+}
+
+CUresult slab_call_alloc_managed(CUdeviceptr *address, size_t bytes) {
+    return end_call((begin_call() ? stand_in.alloc_managed
+                                  : cuda.managed_alloc)(address, bytes, CU_MEM_ATTACH_GLOBAL));
+}
+
+CUresult slab_call_free(CUdeviceptr address) {
+    return end_call((begin_call() ? stand_in.free : cuda.memory_free)(address));
+}

@@ -1,0 +1,28 @@
+/* Transports in the process that need memory from cuMemAlloc: UCX, and MPI libraries. Given a block
+ * that spans mapped pages, they leave their direct path, or copy past the first page's end. */
+#ifndef TENURE_BACKING_TRANSPORT_H
+#define TENURE_BACKING_TRANSPORT_H
+
+#include "driver/driver.h"
+
+/* The name of the one that has been found, or NULL. It never changes once it is set. */
+extern _Atomic(const char *) transport_found;
+
+/* Looks at the libraries that have been loaded since the last time, and returns that name. It finds
+ * none while `device_backing` is mapped. No lock is held. */
+const char *transport_look(void);
+
+/* Pages have been chosen for device memory, so a transport that comes now is too late for some. */
+void transport_note_pages(void);
+
+/* UCX patches the entries of libcuda.so.1 to learn where device memory is, and takes any other
+ * address for the host's. Where that library is the stand-in, Tenure's own slabs have to go through
+ * it too. The hooks pass on whatever comes while `own_slab_call` is set. */
+void transport_note_stand_in(void);
+extern _Thread_local bool own_slab_call;
+
+CUresult slab_call_alloc(CUdeviceptr *address, size_t bytes);
+CUresult slab_call_alloc_managed(CUdeviceptr *address, size_t bytes);
+CUresult slab_call_free(CUdeviceptr address);
+
+#endif
