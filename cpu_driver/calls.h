@@ -120,6 +120,13 @@
     CALL(download_async, cuMemcpyDtoHAsync, 3020, "_v2")                                           \
     CALL(copy_on_device, cuMemcpyDtoD, 3020, "_v2")                                                \
     CALL(copy_on_device_async, cuMemcpyDtoDAsync, 3020, "_v2")                                     \
+    CALL(copy_peer_async, cuMemcpyPeerAsync, 4000, "")                                             \
+    CALL(copy_2d, cuMemcpy2D, 3020, "_v2")                                                         \
+    CALL(copy_2d_unaligned, cuMemcpy2DUnaligned, 3020, "_v2")                                      \
+    CALL(copy_2d_async, cuMemcpy2DAsync, 3020, "_v2")                                              \
+    CALL(copy_3d, cuMemcpy3D, 3020, "_v2")                                                         \
+    CALL(copy_3d_async, cuMemcpy3DAsync, 3020, "_v2")                                              \
+    CALL(copy_3d_peer_async, cuMemcpy3DPeerAsync, 4000, "")                                        \
     CALL(set_bytes, cuMemsetD8, 3020, "_v2")                                                       \
     CALL(set_words, cuMemsetD32, 3020, "_v2")                                                      \
     CALL(set_bytes_async, cuMemsetD8Async, 3020, "")                                               \

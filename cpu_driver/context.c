@@ -4,6 +4,7 @@
 #include "capture.h"
 #include "device.h"
 #include "event.h"
+#include "peers.h"
 #include "pool.h"
 #include "queue.h"
 #include "region.h"
@@ -382,6 +383,7 @@ CUresult cu_context_enable_peer(CUcontext peer, unsigned flags) {
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (context_reaches(context, peer))
         return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    TRY(peers_connect(context->device, peer->device, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED));
     context->peers = reallocate(context->peers, (context->peer_count + 1) * sizeof(uint64_t));
     context->peers[context->peer_count++] = peer->handle.id;
     return CUDA_SUCCESS;

@@ -1,5 +1,7 @@
 #include "device.h"
 
+#include "peers.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -116,10 +118,15 @@ static int attribute_value(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
         return settings()->mapped_pages;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+        return settings()->rdma;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+        return settings()->rdma && settings()->mapped_pages;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+        return !settings()->wsl;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
@@ -156,6 +163,6 @@ CUresult cu_device_can_access_peer(int *can, CUdevice device, CUdevice peer) {
         return CUDA_ERROR_INVALID_VALUE;
     TRY(device_check(device));
     TRY(device_check(peer));
-    *can = device != peer;
+    *can = peers_have_a_path(device, peer);
     return CUDA_SUCCESS;
 }

@@ -6,6 +6,7 @@
 #include "context.h"
 #include "device.h"
 #include "host.h"
+#include "peers.h"
 #include "region.h"
 #include "work.h"
 
@@ -106,6 +107,7 @@ CUresult cu_slab_import(CUdeviceptr *address, CUipcMemHandle handle, unsigned fl
     if (!is_current(&ticket))
         return kill(ticket.process, 0) == 0 ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_INVALID_HANDLE;
     TRY(device_check(ticket.device));
+    TRY(peers_connect(context->device, ticket.device, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED));
     struct region *opened = find_opened(context->device, ticket.segment);
     if (opened && opened->context != context)
         return CUDA_ERROR_INVALID_HANDLE;

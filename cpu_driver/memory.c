@@ -181,7 +181,7 @@ CUresult cu_host_device_pointer(CUdeviceptr *address, void *host, unsigned flags
     if (!address || flags != 0 || !region ||
         (region_on_device(region) && region->kind != REGION_MANAGED))
         return CUDA_ERROR_INVALID_VALUE;
-    *address = (uintptr_t)host;
+    *address = region_device_address(region, (uintptr_t)host);
     return CUDA_SUCCESS;
 }
 

@@ -4,6 +4,7 @@
 #include "device.h"
 #include "handles.h"
 #include "host.h"
+#include "peers.h"
 #include "region.h"
 
 #include <sys/mman.h>
@@ -14,6 +15,8 @@ struct page {
     struct handle handle;
     struct extent extent;
     CUmemAllocationHandleType handle_types;
+    bool rdma_capable;
+    bool unbacked; /* the device had no room for it, which WSL2 says only when it is opened */
     size_t mappings;
     size_t references; /* of the handle: one from its making, and one for each retain */
 };
@@ -31,6 +34,8 @@ static CUresult check_properties(const CUmemAllocationProp *properties) {
     if (!properties || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED)
         return CUDA_ERROR_INVALID_VALUE;
     if (properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (properties->allocFlags.gpuDirectRDMACapable && !settings()->rdma)
         return CUDA_ERROR_NOT_SUPPORTED;
     return check_location(properties->location);
 }
@@ -86,15 +91,16 @@ CUresult cu_address_free(CUdeviceptr address, size_t bytes) {
     return CUDA_SUCCESS;
 }
 
-static CUresult add_page(CUmemGenericAllocationHandle *handle, const struct extent *extent,
-                         CUmemAllocationHandleType handle_types) {
+static CUresult add_page(CUmemGenericAllocationHandle *handle, struct page made) {
     struct page *page = handle_open(&pages);
     if (!page) {
-        store_give_back(extent);
+        store_give_back(&made.extent);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    page->extent = *extent;
-    page->handle_types = handle_types;
+    page->extent = made.extent;
+    page->handle_types = made.handle_types;
+    page->rdma_capable = made.rdma_capable;
+    page->unbacked = made.unbacked;
     page->references = 1;
     *handle = (uintptr_t)page;
     return CUDA_SUCCESS;
@@ -106,9 +112,12 @@ CUresult cu_page_create(CUmemGenericAllocationHandle *handle, size_t bytes,
     if (!handle || !is_whole_pages(bytes) || flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
     TRY(check_properties(properties));
-    struct extent extent;
-    TRY(store_take(&extent, properties->location.id, bytes, bytes));
-    return add_page(handle, &extent, properties->requestedHandleTypes);
+    struct page page = {.handle_types = properties->requestedHandleTypes,
+                        .rdma_capable = properties->allocFlags.gpuDirectRDMACapable};
+    CUresult result = store_take(&page.extent, properties->location.id, bytes, bytes);
+    page.unbacked = result && settings()->wsl;
+    TRY(page.unbacked ? store_take(&page.extent, properties->location.id, bytes, 0) : result);
+    return add_page(handle, page);
 }
 
 static CUresult find_page(struct page **page, CUmemGenericAllocationHandle handle) {
@@ -164,7 +173,7 @@ CUresult cu_page_import(CUmemGenericAllocationHandle *handle, void *descriptor,
         return CUDA_ERROR_INVALID_VALUE;
     struct extent extent;
     TRY(store_borrow(&extent, (int)(intptr_t)descriptor));
-    return add_page(handle, &extent, CU_MEM_HANDLE_TYPE_NONE);
+    return add_page(handle, (struct page){.extent = extent});
 }
 
 CUresult cu_page_map(CUdeviceptr address, size_t bytes, size_t offset,
@@ -187,6 +196,7 @@ CUresult cu_page_map(CUdeviceptr address, size_t bytes, size_t offset,
                                           .kind = REGION_MAPPED,
                                           .device = page->extent.device,
                                           .handle_types = page->handle_types,
+                                          .rdma_capable = page->rdma_capable,
                                           .page = page});
     return CUDA_SUCCESS;
 }
@@ -220,6 +230,13 @@ CUresult cu_page_unmap(CUdeviceptr address, size_t bytes) {
     return hole == MAP_FAILED ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
 }
 
+static CUresult admit(const struct page *page, const CUmemAccessDesc *access, size_t count) {
+    if (page->rdma_capable && settings()->wsl)
+        return CUDA_ERROR_UNKNOWN;
+    return page->unbacked ? CUDA_ERROR_NOT_READY
+                          : peers_connect_all(page->extent.device, access, count);
+}
+
 CUresult cu_page_set_access(CUdeviceptr address, size_t bytes, const CUmemAccessDesc *access,
                             size_t count) {
     ENTER(page_set_access);
@@ -229,6 +246,11 @@ CUresult cu_page_set_access(CUdeviceptr address, size_t bytes, const CUmemAccess
     for (size_t i = 0; i < count; i++)
         TRY(check_location(access[i].location));
     TRY(check_mappings(start, bytes));
+    for (const char *next = start; next < start + bytes;) {
+        const struct region *region = region_find(&buffers, next, 1);
+        TRY(admit(region->page, access, count));
+        next = region_end(region);
+    }
     /* Work checks each device's rights itself, so the host's protection only ever opens. */
     if (mprotect(start, bytes, PROT_READ | PROT_WRITE) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;

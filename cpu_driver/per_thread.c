@@ -1,5 +1,6 @@
 #include "per_thread.h"
 
+#include "pitched.h"
 #include "transfer.h"
 
 static CUstream own(CUstream stream) {
@@ -72,6 +73,23 @@ static CUstream own(CUstream stream) {
     TWIN(copy_on_device_async, cuMemcpyDtoDAsync_v2_ptsz,                                          \
          (CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream),                  \
          cu_copy_on_device_async(target, source, bytes, own(stream)))                              \
+    TWIN(copy_peer_async, cuMemcpyPeerAsync_ptsz,                                                  \
+         (CUdeviceptr target, CUcontext to, CUdeviceptr source, CUcontext from, size_t bytes,      \
+          CUstream stream),                                                                        \
+         cu_copy_peer_async(target, to, source, from, bytes, own(stream)))                         \
+    TWIN(copy_2d_async, cuMemcpy2DAsync_v2_ptsz, (const CUDA_MEMCPY2D *copy, CUstream stream),     \
+         cu_copy_2d_async(copy, own(stream)))                                                      \
+    TWIN(copy_3d_async, cuMemcpy3DAsync_v2_ptsz, (const CUDA_MEMCPY3D *copy, CUstream stream),     \
+         cu_copy_3d_async(copy, own(stream)))                                                      \
+    TWIN(copy_3d_peer_async, cuMemcpy3DPeerAsync_ptsz,                                             \
+         (const CUDA_MEMCPY3D_PEER *copy, CUstream stream),                                        \
+         cu_copy_3d_peer_async(copy, own(stream)))                                                 \
+    TWIN(copy_2d, cuMemcpy2D_v2_ptds, (const CUDA_MEMCPY2D *copy),                                 \
+         pitched_copy_2d(CALL_copy_2d, copy, CU_STREAM_PER_THREAD))                                \
+    TWIN(copy_2d_unaligned, cuMemcpy2DUnaligned_v2_ptds, (const CUDA_MEMCPY2D *copy),              \
+         pitched_copy_2d(CALL_copy_2d_unaligned, copy, CU_STREAM_PER_THREAD))                      \
+    TWIN(copy_3d, cuMemcpy3D_v2_ptds, (const CUDA_MEMCPY3D *copy),                                 \
+         pitched_copy_3d(copy, CU_STREAM_PER_THREAD))                                              \
     TWIN(set_bytes_async, cuMemsetD8Async_ptsz,                                                    \
          (CUdeviceptr target, unsigned char value, size_t count, CUstream stream),                 \
          cu_set_bytes_async(target, value, count, own(stream)))                                    \

@@ -27,9 +27,10 @@ static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr 
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return ANSWER(data, unsigned, memory_type(region));
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(data, CUdeviceptr, region == &nowhere ? 0 : address);
+        return ANSWER(data, CUdeviceptr,
+                      region == &nowhere ? 0 : region_device_address(region, address));
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return ANSWER(data, uintptr_t, host_can_reach(region) ? address : 0);
+        return ANSWER(data, uintptr_t, host_can_reach(region) ? (uintptr_t)to_host(address) : 0);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         return ANSWER(data, unsigned, region->always_synchronous);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -40,6 +41,9 @@ static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr 
         return ANSWER(data, int, region->device);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         return ANSWER(data, unsigned, region->kind == REGION_CLASSIC);
+    case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+        return ANSWER(data, unsigned,
+                      region->kind == REGION_CLASSIC ? settings()->rdma : region->rdma_capable);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
         return ANSWER(data, CUdeviceptr, (uintptr_t)range->start);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:

@@ -1,6 +1,7 @@
 #include "pool.h"
 
 #include "device.h"
+#include "peers.h"
 
 enum { MAX_POOLS = 1 << 12 };
 
@@ -222,6 +223,7 @@ CUresult cu_pool_set_access(CUmemoryPool pool, const CUmemAccessDesc *access, si
     for (size_t i = 0; i < count; i++)
         if (!access || !can_grant(pool, &access[i]))
             return CUDA_ERROR_INVALID_VALUE;
+    TRY(peers_connect_all(pool->account.device, access, count));
     for (size_t i = 0; i < count; i++)
         device_grant(&pool->readers, &pool->writers, &access[i]);
     return CUDA_SUCCESS;

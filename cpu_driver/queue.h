@@ -19,6 +19,7 @@ struct work {
     uint32_t pattern;
     bool target_pageable;
     bool source_pageable;
+    bool by_alias;      /* the target was given as a registration's address for kernels */
     uint64_t queued_at; /* an id; memory that is younger than this is not what the caller meant */
 };
 

@@ -2,6 +2,7 @@
 #ifndef TENURE_CPU_DRIVER_REGION_H
 #define TENURE_CPU_DRIVER_REGION_H
 
+#include "settings.h"
 #include "store.h"
 
 enum region_kind {
@@ -30,6 +31,7 @@ struct region {
     bool freed;           /* by a free that is still queued */
     bool always_synchronous;                /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS */
     CUmemAllocationHandleType handle_types; /* by which a mapped page can be exported */
+    bool rdma_capable;                      /* of a mapped page */
     struct page *page;
     CUmemoryPool pool;
     struct graph_block *graph_block;
@@ -74,9 +76,18 @@ static inline char *region_end(const struct region *region) {
     return region->start + region->bytes;
 }
 
+/* Where TENURE_CPU_WSL is set, kernels know registered memory by its address with this bit set. */
+#define REGISTERED_ALIAS ((CUdeviceptr)1 << 62)
+
+/* The address by which kernels know a byte of the region. */
+static inline CUdeviceptr region_device_address(const struct region *region, CUdeviceptr address) {
+    return region->kind == REGION_REGISTERED && settings()->wsl ? address | REGISTERED_ALIAS
+                                                                : address;
+}
+
 /* Device addresses are host addresses here. */
 static inline char *to_host(CUdeviceptr address) {
-    return (char *)(uintptr_t)address;
+    return (char *)(uintptr_t)(address & ~REGISTERED_ALIAS);
 }
 
 #endif

@@ -21,6 +21,9 @@
 
 enum { DEFAULT_DEVICES = 2, DEFAULT_VERSION = 13000, MIN_VERSION = 2000, MAX_VERSION = 99990 };
 
+/* As on PCIe. */
+enum { DEFAULT_MAX_PEERS = 8 };
+
 static struct settings values;
 
 /* Zero if the suffix is not a unit. */
@@ -58,6 +61,12 @@ static void read_settings(void) {
     values.version =
         (int)read_number("TENURE_CPU_VERSION", DEFAULT_VERSION, MIN_VERSION, MAX_VERSION, false);
     values.mapped_pages = read_number("TENURE_CPU_MAPPED_PAGES", 1, 0, 1, false);
+    values.peer_group =
+        (int)read_number("TENURE_CPU_PEER_GROUP", MAX_DEVICES, 1, MAX_DEVICES, false);
+    values.max_peers =
+        (int)read_number("TENURE_CPU_MAX_PEERS", DEFAULT_MAX_PEERS, 0, MAX_DEVICES, false);
+    values.rdma = read_number("TENURE_CPU_RDMA", 1, 0, 1, false);
+    values.wsl = read_number("TENURE_CPU_WSL", 0, 0, 1, false);
 }
 
 const struct settings *settings(void) {

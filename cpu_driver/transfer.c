@@ -47,6 +47,15 @@ CUresult cu_copy_on_device_async(CUdeviceptr target, CUdeviceptr source, size_t 
     return work_copy(target, source, bytes, stream, false);
 }
 
+CUresult cu_copy_peer_async(CUdeviceptr target, CUcontext target_context, CUdeviceptr source,
+                            CUcontext source_context, size_t bytes, CUstream stream) {
+    ENTER(copy_peer_async);
+    if (!target_context || !source_context)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return work_copy_by((struct route){target_context, source_context}, target, source, bytes,
+                        stream, false);
+}
+
 static CUresult set_bytes(CUdeviceptr target, unsigned char value, size_t count, CUstream stream,
                           bool synchronous) {
     return work_set(target, value * 0x01010101U, count, stream, synchronous);

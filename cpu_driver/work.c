@@ -80,12 +80,35 @@ static CUresult check_target(struct work *work) {
     return check_range(work->target, work->bytes, &work->target_pageable);
 }
 
-static bool kernel_may_write(CUcontext context, const struct region *region) {
+/* The devices that may use memory of no context's. All of them, for any other. */
+static uint64_t devices_admitted(const struct region *region, bool to_write) {
     if (region->kind == REGION_POOLED)
-        return region->pool->writers & device_bit(context->device);
+        return to_write ? region->pool->writers : region->pool->readers;
     if (region->kind == REGION_MAPPED || region->kind == REGION_GRAPH)
-        return region->writers & device_bit(context->device);
-    return region->kind != REGION_CLASSIC || context_reaches(context, region->context);
+        return to_write ? region->writers : region->readers;
+    return UINT64_MAX;
+}
+
+/* A copy finds the way to a context's memory by itself, but to no other. The range exists. */
+static CUresult check_access(CUcontext context, const char *start, size_t bytes, bool to_write) {
+    const struct region *region;
+    for (const char *next = start;
+         next < start + bytes && (region = region_find(&buffers, next, 1));
+         next = region_end(region))
+        if (!(devices_admitted(region, to_write) & device_bit(context->device)))
+            return CUDA_ERROR_INVALID_VALUE;
+    return CUDA_SUCCESS;
+}
+
+static bool kernel_may_write(const struct work *work, CUcontext context,
+                             const struct region *region) {
+    if (region->kind == REGION_CLASSIC)
+        return context_reaches(context, region->context);
+    if (region->kind == REGION_OPENED)
+        return context->device == region->context->device;
+    if (region->kind == REGION_REGISTERED)
+        return work->by_alias == settings()->wsl;
+    return devices_admitted(region, true) & device_bit(context->device);
 }
 
 /* Whether the work may touch the range now. If not, its context has faulted. */
@@ -99,7 +122,7 @@ static bool touch(const struct work *work, CUcontext context, const char *start,
                 violation(CUDA_ERROR_ILLEGAL_ADDRESS, "its memory was unmapped or freed first");
             return false;
         }
-        if (is_kernel && !kernel_may_write(context, region)) {
+        if (is_kernel && !kernel_may_write(work, context, region)) {
             context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
             return false;
         }
@@ -182,16 +205,29 @@ static CUresult finish(CUstream stream) {
     return context->fault;
 }
 
-CUresult work_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream,
-                   bool synchronous) {
+static CUresult check_route(struct route *route, CUstream stream) {
+    if (!route->target) {
+        route->target = route->source = stream->context;
+        return CUDA_SUCCESS;
+    }
+    TRY(context_check(route->target));
+    TRY(context_check(route->source));
+    return capture_refuse_on(stream);
+}
+
+CUresult work_copy_by(struct route route, CUdeviceptr target, CUdeviceptr source, size_t bytes,
+                      CUstream stream, bool synchronous) {
     TRY(context_refuse_dead());
     TRY(work_prepare(&stream));
+    TRY(check_route(&route, stream));
     if (bytes == 0)
         return CUDA_SUCCESS;
     struct work work = {
         .run = run_copy, .target = to_host(target), .source = to_host(source), .bytes = bytes};
     TRY(check_target(&work));
     TRY(check_range(work.source, bytes, &work.source_pageable));
+    TRY(check_access(route.target, work.target, bytes, true));
+    TRY(check_access(route.source, work.source, bytes, false));
     if (stream->capture) {
         stream_submit(stream, &work);
         return CUDA_SUCCESS;
@@ -241,8 +277,11 @@ CUresult work_set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream s
     TRY(work_prepare(&stream));
     if (bytes == 0)
         return CUDA_SUCCESS;
-    struct work work = {
-        .run = run_set, .target = to_host(target), .bytes = bytes, .pattern = pattern};
+    struct work work = {.run = run_set,
+                        .target = to_host(target),
+                        .bytes = bytes,
+                        .pattern = pattern,
+                        .by_alias = target & REGISTERED_ALIAS};
     TRY(check_target(&work));
     if (work.target_pageable)
         return CUDA_ERROR_INVALID_VALUE;

@@ -12,11 +12,21 @@ CUresult work_prepare(CUstream *stream);
 /* Waits, without the lock, for all that is queued on the device so far. */
 void work_wait_for_device(CUdevice device, bool stall_launches);
 
+/* The contexts that a peer copy names. A plain copy has neither, and goes by its stream's. */
+struct route {
+    CUcontext target, source;
+};
+
 /* `synchronous` is for the calls that name no stream. Without SYNC_MEMOPS, even those do not wait
  * for a copy within the device, or for a memset of it. */
-CUresult work_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream,
-                   bool synchronous);
+CUresult work_copy_by(struct route route, CUdeviceptr target, CUdeviceptr source, size_t bytes,
+                      CUstream stream, bool synchronous);
 CUresult work_set(CUdeviceptr target, uint32_t pattern, size_t bytes, CUstream stream,
                   bool synchronous);
+
+static inline CUresult work_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes,
+                                 CUstream stream, bool synchronous) {
+    return work_copy_by((struct route){0}, target, source, bytes, stream, synchronous);
+}
 
 #endif
