@@ -4,15 +4,9 @@
 /* The driver's time is per page, whatever its size, so pages this large make it negligible. */
 #define LARGEST_PAGE (64 * MIB)
 
-static _Atomic uint64_t peers_of[MAX_DEVICES];
-
-uint64_t device_peers(int device) {
-    return atomic_load(&peers_of[device]);
-}
-
-void device_set_peers(int device, uint64_t peers) {
-    atomic_store(&peers_of[device], peers);
-}
+/* Whether a device's pages are marked for RDMA. WSL2 offers the mark and then refuses to open such
+ * pages, so the first growth finds out. It changes under the device's growth lock. */
+static enum marking { MARK_ON_TRIAL, MARKED, NO_MARK_ON_TRIAL, UNMARKED } markings[MAX_DEVICES];
 
 static tenure_status reserve(const struct backing *backing, size_t bytes, uintptr_t *address) {
     CUdeviceptr base = 0;
@@ -26,7 +20,7 @@ static void unreserve(uintptr_t address, size_t bytes) {
 }
 
 static tenure_status alias(uintptr_t address, size_t bytes, uint64_t handle) {
-    return driver_check(cuda.page_map(address, bytes, 0, handle, 0), "cuMemMap");
+    return mapping_check(cuda.page_map(address, bytes, 0, handle, 0), "cuMemMap");
 }
 
 static bool unalias(uintptr_t address, size_t bytes) {
@@ -38,10 +32,13 @@ static tenure_status create(const struct backing *backing, uintptr_t address, si
     CUmemAllocationProp properties = device_page_properties(backing->device);
     if (backing->exportable)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    enum marking marking = markings[backing->device];
+    properties.allocFlags.gpuDirectRDMACapable =
+        backing->rdma_offered && (marking == MARK_ON_TRIAL || marking == MARKED);
     CUmemGenericAllocationHandle page;
     CUresult result = cuda.page_create(&page, bytes, &properties, 0);
     if (result)
-        return driver_fail(result, "cuMemCreate");
+        return mapping_check(result, "cuMemCreate");
     *handle = page;
     tenure_status status = alias(address, bytes, page);
     if (status)
@@ -50,13 +47,17 @@ static tenure_status create(const struct backing *backing, uintptr_t address, si
 }
 
 static tenure_status open_pages(const struct backing *backing, uintptr_t address, size_t bytes) {
-    CUmemAccessDesc access[MAX_DEVICES];
-    size_t count = 0;
-    for (uint64_t rest = device_reach(backing->device); rest; rest &= rest - 1)
-        access[count++] = (CUmemAccessDesc){
-            .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = __builtin_ctzll(rest)},
-            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return driver_check(cuda.page_set_access(address, bytes, access, count), "cuMemSetAccess");
+    return mapping_check(access_grant(backing->device, address, bytes), "cuMemSetAccess");
+}
+
+/* The mark is given up only if pages fail with it, and then work without it. */
+static bool should_retry(const struct backing *backing, tenure_status status, bool ran_out) {
+    enum marking *marking = &markings[backing->device];
+    if (*marking == NO_MARK_ON_TRIAL)
+        *marking = status ? MARK_ON_TRIAL : UNMARKED;
+    else if (*marking == MARK_ON_TRIAL && backing->rdma_offered && !ran_out)
+        *marking = status ? NO_MARK_ON_TRIAL : MARKED;
+    return *marking == NO_MARK_ON_TRIAL;
 }
 
 static bool destroy(uintptr_t address, size_t bytes, uint64_t handle) {
@@ -66,6 +67,34 @@ static bool destroy(uintptr_t address, size_t bytes, uint64_t handle) {
     return true;
 }
 
+/* A full device cannot be asked, and then a refusal is found with its first page. */
+tenure_status device_pages_probe(const struct backing *backing) {
+    struct backing unmarked = *backing;
+    unmarked.rdma_offered = false;
+    size_t bytes = backing->granule;
+    uintptr_t address;
+    uint64_t handle;
+    tenure_status status = reserve(backing, bytes, &address);
+    if (!status) {
+        bool mapped = !(status = create(&unmarked, address, bytes, &handle));
+        if (mapped)
+            status = open_pages(backing, address, bytes);
+        if (!mapped || destroy(address, bytes, handle))
+            unreserve(address, bytes);
+    }
+    return status == TENURE_OUT_OF_MEMORY ? TENURE_OK : status;
+}
+
+/* A driver that does not know the attribute lacks the feature. */
+static tenure_status ask_for(CUdevice_attribute feature, CUdevice handle, bool *has) {
+    int value;
+    CUresult result = cuda.device_attribute(&value, feature, handle);
+    *has = !result && value;
+    return result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_NOT_SUPPORTED
+               ? TENURE_OK
+               : driver_check(result, "cuDeviceGetAttribute");
+}
+
 tenure_status device_pages_init(struct backing *backing, int device,
                                 const tenure_device_info *info) {
     static const struct page_calls calls = {.reserve = reserve,
@@ -73,22 +102,23 @@ tenure_status device_pages_init(struct backing *backing, int device,
                                             .create = create,
                                             .open = open_pages,
                                             .destroy = destroy,
+                                            .should_retry = should_retry,
                                             .alias = alias,
                                             .unalias = unalias};
     CUdevice handle;
     tenure_status status = device_handle(device, &handle);
-    if (status)
+    bool exportable, rdma;
+    if (status ||
+        (status = ask_for(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, handle,
+                          &exportable)) ||
+        (status =
+             ask_for(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, handle, &rdma)))
         return status;
-    int exportable;
-    CUresult result = cuda.device_attribute(
-        &exportable, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, handle);
-    /* A driver that does not know the attribute has no such handles. */
-    if (result && result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_NOT_SUPPORTED)
-        return driver_fail(result, "cuDeviceGetAttribute");
     size_t granule = larger(info->page_bytes, SMALLEST_PAGE);
     *backing = (struct backing){.pages = &calls,
                                 .device = device,
-                                .exportable = !result && exportable,
+                                .exportable = exportable,
+                                .rdma_offered = rdma,
                                 .free_bytes = device_free_bytes,
                                 .granule = granule,
                                 .largest_page = larger(granule, LARGEST_PAGE),

@@ -18,6 +18,7 @@
     CALL(primary_retain, cuDevicePrimaryCtxRetain, 7000, REQUIRED)                                 \
     CALL(primary_release, cuDevicePrimaryCtxRelease, 11000, REQUIRED)                              \
     CALL(primary_state, cuDevicePrimaryCtxGetState, 7000, REQUIRED)                                \
+    CALL(context_create, cuCtxCreate, 3020, OPTIONAL)                                              \
     CALL(context_current, cuCtxGetCurrent, 4000, REQUIRED)                                         \
     CALL(context_id, cuCtxGetId, 12000, REQUIRED)                                                  \
     CALL(context_device, cuCtxGetDevice, 2000, REQUIRED)                                           \
@@ -66,6 +67,9 @@
     CALL(pointer_attributes, cuPointerGetAttributes, 7000, REQUIRED)                               \
     CALL(copy, cuMemcpy, 4000, REQUIRED)                                                           \
     CALL(copy_async, cuMemcpyAsync, 4000, REQUIRED)                                                \
+    CALL(copy_peer_async, cuMemcpyPeerAsync, 4000, REQUIRED)                                       \
+    CALL(copy_3d_async, cuMemcpy3DAsync, 3020, REQUIRED)                                           \
+    CALL(copy_3d_peer_async, cuMemcpy3DPeerAsync, 4000, REQUIRED)                                  \
     CALL(set_bytes_async, cuMemsetD8Async, 3020, REQUIRED)                                         \
     CALL(page_granularity, cuMemGetAllocationGranularity, 10020, REQUIRED)                         \
     CALL(address_reserve, cuMemAddressReserve, 10020, REQUIRED)                                    \

@@ -64,6 +64,36 @@ int device_attribute(int device, CUdevice_attribute attribute) {
                : value;
 }
 
+SLOW_PATH static tenure_status ask_about_registered(bool *reach) {
+    int count;
+    tenure_status status = device_count(&count);
+    *reach = true;
+    for (int device = 0; !status && *reach && device < count; device++) {
+        CUdevice handle;
+        int can = 0;
+        if (!(status = device_handle(device, &handle)))
+            status = driver_check(
+                cuda.device_attribute(
+                    &can, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, handle),
+                "cuDeviceGetAttribute");
+        *reach = can;
+    }
+    return status;
+}
+
+tenure_status devices_reach_registered(bool *reach) {
+    enum { UNASKED, NO, YES };
+    static _Atomic uint8_t answer;
+    if (UNLIKELY(load_relaxed(&answer) == UNASKED)) {
+        tenure_status status = ask_about_registered(reach);
+        if (status)
+            return status;
+        store_relaxed(&answer, *reach ? YES : NO);
+    }
+    *reach = load_relaxed(&answer) == YES;
+    return TENURE_OK;
+}
+
 SLOW_PATH static int read_node(int device) {
     char text[64];
     (void)snprintf(text, sizeof text, "/sys/bus/pci/devices/%04x:%02x:%02x.0/numa_node",

@@ -23,6 +23,10 @@ tenure_status device_of_uuid(const CUuuid *uuid, int *device);
 /* Zero if the driver does not say. */
 int device_attribute(int device, CUdevice_attribute attribute);
 
+/* Whether kernels on every device can use registered memory by its host address. On WSL2 they
+ * cannot. The driver has started. */
+tenure_status devices_reach_registered(bool *reach);
+
 /* The NUMA node that the device is attached to, or -1. */
 int device_node(int device);
 

@@ -1,5 +1,6 @@
 #include "growth/choose.h"
 
+#include "growth/peers.h"
 #include "growth/source.h"
 #include "pool/lane.h"
 #include "reuse/burial.h"
@@ -43,11 +44,24 @@ SLOW_PATH static tenure_status find_or_add(struct account *account, const struct
                                            struct context *context, enum pool_size size,
                                            struct pool **pool) {
     slabs_bury_the_dead(account);
+    if (account->kind == TENURE_DEVICE)
+        peers_note_use(account->device);
     lock_acquire(&pools_lock);
     if (!(*pool = find(account, backing, context, size)))
         *pool = add(account, backing, context, size);
     lock_release(&pools_lock);
     return *pool ? TENURE_OK : fail_bookkeeping();
+}
+
+/* Kernels must be able to use a pinned block by its address, unless it only stages copies. */
+static tenure_status choose_pinned_flavour(const struct request *request, uint32_t *flavour) {
+    if (request->flavour == TENURE_WRITE_COMBINED || request->optional)
+        return TENURE_OK;
+    bool reach;
+    tenure_status status = devices_reach_registered(&reach);
+    if (!status && !reach)
+        *flavour = FLAVOUR_ALLOCATED;
+    return status;
 }
 
 tenure_status pool_choose(tenure_kind kind, const struct request *request, struct context *context,
@@ -56,7 +70,10 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
     const struct backing *backing;
     int device = request->device == NO_DEVICE && context ? context->device : request->device;
     tenure_status status = account_open(kind, device, &account);
-    if (status || (status = source_open(account, request->flavour, device, &backing)))
+    uint32_t flavour = request->flavour;
+    if (!status && kind == TENURE_PINNED)
+        status = choose_pinned_flavour(request, &flavour);
+    if (status || (status = source_open(account, flavour, device, &backing)))
         return status;
     if (!backing->slabs)
         context = NULL;

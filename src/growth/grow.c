@@ -305,23 +305,54 @@ static tenure_status prepare_peer(int peer) {
     return TENURE_OK;
 }
 
+static bool has_pages(struct account *account) {
+    bool any = false;
+    lock_acquire(&account->lock);
+    for (const struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        any |= pool_maps_pages(pool) && pool->reserved;
+    lock_release(&account->lock);
+    return any;
+}
+
+/* The driver refuses a peer only when memory is opened to it, so some is even if there is none. */
+static tenure_status reopen_all(struct account *account, const struct backing *usual) {
+    bool has_imports;
+    tenure_status status = access_reopen_borrowed(account->device, &has_imports);
+    for (struct pool *pool = pool_first(account); pool && !status; pool = pool_next(pool))
+        status = reopen(pool);
+    if (status || has_imports || has_pages(account))
+        return status;
+    if (usual->pages)
+        return device_pages_probe(usual);
+    struct context *context = context_in_use(account->device);
+    return context ? classic_slabs_share(context) : TENURE_OK;
+}
+
 tenure_status grow_add_peer(int device, int peer) {
     struct account *account;
     const struct backing *usual;
     tenure_status status = account_open(TENURE_DEVICE, device, &account);
     if (status || (status = source_open(account, 0, device, &usual)))
         return status;
-    if (uses_slabs(account, usual) && (status = prepare_peer(peer)))
+    bool slabs = uses_slabs(account, usual);
+    if (!slabs && access_is_open(device, peer))
+        return TENURE_OK;
+    if (slabs && (status = prepare_peer(peer)))
         return status;
     slabs_bury_the_dead(account);
 
     CUstreamCaptureMode mode = begin_growth(account);
-    uint64_t before = device_peers(device);
-    device_set_peers(device, before | UINT64_C(1) << peer);
-    for (struct pool *pool = pool_first(account); pool && !status; pool = pool_next(pool))
-        status = reopen(pool);
-    if (status)
-        device_set_peers(device, before);
+    bool is_new = !(device_peers(device) >> peer & 1);
+    access_begin(device, peer);
+    if (!(status = reopen_all(account, usual)) && access_was_refused(device, peer))
+        status = fail(TENURE_UNSUPPORTED,
+                      "the driver refuses device %d access to device %d. On PCIe a device can have "
+                      "eight peers at most; use tenure_copy() instead",
+                      peer, device);
+    if (!status)
+        access_settle(device, peer);
+    else if (is_new)
+        access_withdraw(device, peer);
     end_growth(account, mode);
     return status;
 }

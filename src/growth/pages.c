@@ -99,6 +99,24 @@ static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_
     return backing->pages->open(backing, gap.start, extent_bytes(gap));
 }
 
+/* If it fails, `left` is what could not be destroyed again. */
+static tenure_status fill_gap(struct pool *pool, struct extent gap, uintptr_t edge,
+                              struct extent *left) {
+    const struct backing *backing = pool->backing;
+    for (;;) {
+        *left = gap;
+        tenure_status status = create_pages(pool, gap, edge, &left->end);
+        bool ran_out = status == TENURE_OUT_OF_MEMORY && left->end < gap.end;
+        if (status)
+            left->start = destroy_pages(pool, *left);
+        /* Pages that are stuck leave no room for another try either. */
+        if (!backing->pages->should_retry ||
+            !backing->pages->should_retry(backing, status,
+                                          ran_out || (status && extent_bytes(*left))))
+            return status;
+    }
+}
+
 /* Pages that can be neither used nor destroyed wait for the next release. */
 static void keep_stuck(struct pool *pool, struct block *block) {
     block->state = BLOCK_WAITING;
@@ -153,10 +171,8 @@ tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end) {
     set_aside(&account->spares, &aside);
 
     lock_release(&account->lock);
-    struct extent left = gap;
-    tenure_status status = create_pages(pool, gap, edge, &left.end);
-    if (status)
-        left.start = destroy_pages(pool, left);
+    struct extent left;
+    tenure_status status = fill_gap(pool, gap, edge, &left);
     lock_acquire(&account->lock);
 
     if (!status) {

@@ -73,7 +73,7 @@ static struct region *find_unpinned(uintptr_t address) {
         return NULL;
     bool outlives = range->account->kind == TENURE_PINNED && !range->adopted && !range->context;
     struct region *region = outlives ? CONTAINER_OF(range, struct region, range) : NULL;
-    struct context *home = region ? region->home : NULL;
+    struct context *home = region && !region->pool->backing->stays_pinned ? region->home : NULL;
     lock_release(&range->account->lock);
     return home && context_is_dead(home) ? region : NULL;
 }

@@ -43,6 +43,8 @@ static tenure_status choose(tenure_kind kind, int device, struct source *source)
         classic_slabs_init(backing, device, &info);
     else if (source->flavour == TENURE_WRITE_COMBINED)
         write_combined_slabs_init(backing);
+    else if (source->flavour == FLAVOUR_ALLOCATED)
+        allocated_pinned_slabs_init(backing);
     else if (kind == TENURE_DEVICE)
         status = choose_for_device(device, &info, backing);
     else if (kind == TENURE_MANAGED)
@@ -82,7 +84,7 @@ SLOW_PATH static tenure_status add(struct account *account, struct source chosen
 
 tenure_status source_open(struct account *account, uint32_t flavour, int device,
                           const struct backing **backing) {
-    bool placed = account->kind == TENURE_PINNED && flavour != TENURE_WRITE_COMBINED;
+    bool placed = account->kind == TENURE_PINNED && (!flavour || flavour == TENURE_HUGE_PAGES);
     int node = placed ? device_node(device) : ANY_NODE;
     *backing = find(account, flavour, node);
     return LIKELY(*backing)

@@ -5,6 +5,10 @@
 #include "backing/backing.h"
 #include "ledger/account.h"
 
+/* A flavour that no caller names. It takes the place of registered memory where kernels cannot use
+ * that: see allocated_pinned_slabs_init(). */
+enum { FLAVOUR_ALLOCATED = 1 << 30 };
+
 /* No lock is held. `device` matters to device, managed and pinned memory. */
 tenure_status source_open(struct account *account, uint32_t flavour, int device,
                           const struct backing **backing);

@@ -69,6 +69,28 @@
          (address, bytes, flags)) \
     HOOK(host_unregister, cuMemHostUnregister, (void *address), (address)) \
     \
+    HOOK(copy, cuMemcpy, (CUdeviceptr target, CUdeviceptr source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(copy_async, cuMemcpyAsync, \
+         (CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream)) \
+    HOOK(upload, cuMemcpyHtoD_v2, (CUdeviceptr target, const void *source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(upload_async, cuMemcpyHtoDAsync_v2, \
+         (CUdeviceptr target, const void *source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream)) \
+    HOOK(download, cuMemcpyDtoH_v2, (void *target, CUdeviceptr source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(download_async, cuMemcpyDtoHAsync_v2, \
+         (void *target, CUdeviceptr source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream)) \
+    HOOK(copy_2d, cuMemcpy2D_v2, (const CUDA_MEMCPY2D *rows), (rows)) \
+    HOOK(copy_2d_async, cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *rows, CUstream stream), \
+         (rows, stream)) \
+    HOOK(copy_3d, cuMemcpy3D_v2, (const CUDA_MEMCPY3D *box), (box)) \
+    HOOK(copy_3d_async, cuMemcpy3DAsync_v2, (const CUDA_MEMCPY3D *box, CUstream stream), \
+         (box, stream)) \
+    \
     HOOK(memory_info, cuMemGetInfo_v2, (size_t *free_bytes, size_t *total_bytes), \
          (free_bytes, total_bytes)) \
     HOOK(address_range, cuMemGetAddressRange_v2, \
@@ -145,6 +167,39 @@
     HOOK(graph_launch, cuGraphLaunch_ptsz, (CUgraphExec graph, CUstream stream), (graph, stream)) \
     HOOK(graph_launch, cuGraphUpload, (CUgraphExec graph, CUstream stream), (graph, stream)) \
     HOOK(graph_launch, cuGraphUpload_ptsz, (CUgraphExec graph, CUstream stream), (graph, stream)) \
+    HOOK(copy, cuMemcpyDtoD_v2, (CUdeviceptr target, CUdeviceptr source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(copy, cuMemcpy_ptds, (CUdeviceptr target, CUdeviceptr source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(copy, cuMemcpyDtoD_v2_ptds, (CUdeviceptr target, CUdeviceptr source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(copy_async, cuMemcpyDtoDAsync_v2, \
+         (CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream)) \
+    HOOK(copy_async, cuMemcpyAsync_ptsz, \
+         (CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream_or_default(stream))) \
+    HOOK(copy_async, cuMemcpyDtoDAsync_v2_ptsz, \
+         (CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream_or_default(stream))) \
+    HOOK(upload, cuMemcpyHtoD_v2_ptds, (CUdeviceptr target, const void *source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(upload_async, cuMemcpyHtoDAsync_v2_ptsz, \
+         (CUdeviceptr target, const void *source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream_or_default(stream))) \
+    HOOK(download, cuMemcpyDtoH_v2_ptds, (void *target, CUdeviceptr source, size_t bytes), \
+         (target, source, bytes)) \
+    HOOK(download_async, cuMemcpyDtoHAsync_v2_ptsz, \
+         (void *target, CUdeviceptr source, size_t bytes, CUstream stream), \
+         (target, source, bytes, stream_or_default(stream))) \
+    HOOK(copy_2d, cuMemcpy2DUnaligned_v2, (const CUDA_MEMCPY2D *rows), (rows)) \
+    HOOK(copy_2d, cuMemcpy2D_v2_ptds, (const CUDA_MEMCPY2D *rows), (rows)) \
+    HOOK(copy_2d, cuMemcpy2DUnaligned_v2_ptds, (const CUDA_MEMCPY2D *rows), (rows)) \
+    HOOK(copy_2d_async, cuMemcpy2DAsync_v2_ptsz, (const CUDA_MEMCPY2D *rows, CUstream stream), \
+         (rows, stream_or_default(stream))) \
+    HOOK(copy_3d, cuMemcpy3D_v2_ptds, (const CUDA_MEMCPY3D *box), (box)) \
+    HOOK(copy_3d_async, cuMemcpy3DAsync_v2_ptsz, (const CUDA_MEMCPY3D *box, CUstream stream), \
+         (box, stream_or_default(stream))) \
     HOOK(host_register, cuMemHostRegister, (void *address, size_t bytes, unsigned flags), \
          (address, bytes, flags)) \
     HOOK(attach_managed, cuStreamAttachMemAsync_ptsz, \

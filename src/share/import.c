@@ -2,6 +2,7 @@
 
 #include "backing/backing.h"
 #include "base/options.h"
+#include "growth/peers.h"
 #include "order/deferred.h"
 #include "outside/adopt.h"
 #include "share/link.h"
@@ -15,8 +16,8 @@
 struct mapping {
     uintptr_t base;
     size_t bytes, mapped_bytes;
-    uint64_t page;  /* as in the answer */
-    uint64_t peers; /* that it is open to */
+    uint64_t page; /* as in the answer */
+    struct borrowed_pages borrowed;
     bool slab;
     const struct page_calls *pages;
     size_t references;
@@ -44,6 +45,7 @@ static void drop_mapping(struct link *link, struct mapping *mapping, bool alive)
     while (*place != mapping)
         place = &(*place)->next;
     *place = mapping->next;
+    access_return(&mapping->borrowed);
     CUstreamCaptureMode mode = driver_relax();
     if (mapping->slab && mapping->base && alive)
         cuda.slab_close(mapping->base);
@@ -88,7 +90,9 @@ static tenure_status map_pages(const struct import *import, int device) {
     status = backing.pages->reserve(&backing, mapping->bytes, &mapping->base);
     while (!status && mapping->mapped_bytes < mapping->bytes)
         status = map_next_page(import);
-    return status ? status : backing.pages->open(&backing, mapping->base, mapping->bytes);
+    mapping->borrowed = (struct borrowed_pages){
+        .device = device, .address = mapping->base, .bytes = mapping->bytes};
+    return status ? status : access_borrow(&mapping->borrowed);
 }
 
 static tenure_status open_slab(struct mapping *mapping, const struct answer *answer) {
@@ -109,9 +113,9 @@ static tenure_status open_slab(struct mapping *mapping, const struct answer *ans
 
 /* Blocks are told by their addresses, so two imports of the same bytes need two mappings. */
 static struct mapping *find_mapping(const struct link *link, const struct answer *answer,
-                                    size_t bytes, int device) {
+                                    size_t bytes) {
     struct mapping *mapping = answer->page ? link->mappings : NULL;
-    while (mapping && !(mapping->page == answer->page && mapping->peers == device_peers(device) &&
+    while (mapping && !(mapping->page == answer->page &&
                         range_make_way(mapping->base + answer->offset, bytes)))
         mapping = mapping->next;
     return mapping;
@@ -119,7 +123,7 @@ static struct mapping *find_mapping(const struct link *link, const struct answer
 
 static tenure_status map(struct import *import, const struct answer *answer, size_t bytes,
                          int device) {
-    if ((import->mapping = find_mapping(import->link, answer, bytes, device))) {
+    if ((import->mapping = find_mapping(import->link, answer, bytes))) {
         import->mapping->references++;
         return TENURE_OK;
     }
@@ -127,7 +131,6 @@ static tenure_status map(struct import *import, const struct answer *answer, siz
         return fail_bookkeeping();
     *import->mapping = (struct mapping){.bytes = answer->bytes,
                                         .page = answer->page,
-                                        .peers = device_peers(device),
                                         .slab = answer->form == FORM_SLAB,
                                         .references = 1,
                                         .next = import->link->mappings};
@@ -153,12 +156,38 @@ static void release(void *argument, bool alive) {
     free(import);
 }
 
-static tenure_status choose_context(const struct answer *answer, struct context **context) {
-    int device;
-    tenure_status status = device_of_uuid(&answer->device, &device);
-    if (status || (status = context_current(context)))
+/* Who an import is for, and where its memory is. */
+struct place {
+    int holder, user;
+    bool user_is_named;
+    struct context *context; /* that opens it */
+};
+
+/* A legacy handle serves only the context that opens it, so that is the named user's. */
+static tenure_status find_place(const struct answer *answer, int named, struct place *place) {
+    struct context *current;
+    tenure_status status = device_of_uuid(&answer->device, &place->holder);
+    if (status || (status = context_current(&current)))
         return status;
-    return *context && (*context)->device == device ? TENURE_OK : context_choose(device, context);
+    place->user_is_named = named != NO_DEVICE;
+    place->user = place->user_is_named ? named : current ? current->device : place->holder;
+    bool opened_by_user = answer->form == FORM_SLAB && place->user_is_named;
+    if (opened_by_user && (status = peers_open(place->holder, place->user)))
+        return status;
+    int device = opened_by_user ? place->user : place->holder;
+    place->context = current;
+    return current && current->device == device ? TENURE_OK
+                                                : context_choose(device, &place->context);
+}
+
+/* The current device may be so only by chance, and then the import does not depend on it. */
+static tenure_status open_to_user(const struct place *place) {
+    peers_note_use(place->holder);
+    if (place->user == place->holder)
+        return TENURE_OK;
+    return peers_try(place->holder, place->user) || !place->user_is_named
+               ? TENURE_OK
+               : peers_open(place->holder, place->user);
 }
 
 /* If it succeeds, the block has taken over the reference to the link. */
@@ -166,19 +195,22 @@ static tenure_status import_from_device(struct link *link, const struct answer *
                                         struct request *request) {
     struct import opened = {.link = link, .hold = answer->hold};
     struct import *import = malloc(sizeof *import);
-    struct context *context = NULL;
+    struct place place = {0};
     struct context_scope scope;
-    tenure_status status = import ? choose_context(answer, &context) : fail_bookkeeping();
+    tenure_status status =
+        import ? find_place(answer, request->device, &place) : fail_bookkeeping();
+    struct context *context = place.context;
     if (status || !context_enter(context, &scope)) {
         undo(&opened, false);
         free(import);
         return status ? status : context_fail(context);
     }
     *import = opened;
-    if (!(status = map(import, answer, request->bytes, context->device))) {
+    if (!(status = map(import, answer, request->bytes, place.holder)) &&
+        !(status = open_to_user(&place))) {
         request->address = import->mapping->base + answer->offset;
         status = adopt_block(&(struct adoption){.kind = TENURE_DEVICE,
-                                                .device = context->device,
+                                                .device = place.holder,
                                                 .context = context,
                                                 .home = import->mapping->slab ? context : NULL,
                                                 .release = release,

@@ -5,7 +5,8 @@
 #include "ledger/ledger.h"
 #include "share/token.h"
 
-/* `request` asks for the token's bytes, of which there are some. */
+/* `request` asks for the token's bytes, of which there are some. Its device, if it has one,
+ * is the one whose kernels must reach them. */
 tenure_status import_block(struct token token, struct request *request);
 
 #endif
