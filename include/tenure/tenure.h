@@ -159,8 +159,10 @@ tenure_status tenure_record_use(const void *address, tenure_stream stream);
  * or changes the source. For Tenure's blocks outside device memory, the copy is a declared use. */
 tenure_status tenure_copy(void *target, const void *source, size_t bytes, tenure_stream stream);
 
-/* Lets kernels on device `peer` reach Tenure's blocks on `device`, present and future. Of
- * imported blocks it covers future ones only. */
+/* Lets kernels on device `peer` reach Tenure's blocks on `device`, present and future.
+ *
+ * Given TENURE_ALL_DEVICES as the peer, `device` and every device on which Tenure has or later gets
+ * memory are opened to each other. A pair that cannot be opened is then no error. */
 tenure_status tenure_enable_peer_access(int device, int peer);
 
 /* ---- Arrays larger than the device ---------------------------------------------------------- */
@@ -252,7 +254,9 @@ tenure_status tenure_export(char token[TENURE_TOKEN_BYTES], const void *address,
 
 /* Maps a token's bytes as a block of this process, which tenure_free() closes as a deferred
  * clean-up. They are not reused while it is open, whatever the exporter does. `bytes` may be NULL.
- * Of the options, `owner`, `generation` and `tag` apply. */
+ * Of the options, `owner`, `generation` and `tag` apply, and TENURE_ON_DEVICE: the import then
+ * fails unless that device's kernels can be given access to device memory, on whichever GPU it
+ * lies. */
 tenure_status tenure_import(void **block, size_t *bytes, const char *token,
                             const tenure_alloc_options *options);
 

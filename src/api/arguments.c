@@ -54,6 +54,20 @@ tenure_status read_plain_options(const tenure_alloc_options *options, const char
     return read_common(options, 0, use, request);
 }
 
+static tenure_status read_device(const tenure_alloc_options *options, struct request *request) {
+    if (!(options->flags & TENURE_ON_DEVICE))
+        return TENURE_OK;
+    if (options->device < 0)
+        return fail(TENURE_NO_DEVICE, "there is no device %d", options->device);
+    request->device = options->device;
+    return TENURE_OK;
+}
+
+tenure_status read_import_options(const tenure_alloc_options *options, struct request *request) {
+    tenure_status status = read_common(options, TENURE_ON_DEVICE, "an import", request);
+    return status ? status : read_device(options, request);
+}
+
 tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind,
                            struct request *request) {
     uint32_t flavours = kind == TENURE_DEVICE   ? TENURE_CLASSIC
@@ -87,10 +101,5 @@ tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind
         request->as_tenant = true;
         request->size = round_up(request->size, smaller(request->alignment, LARGEST_TENANT_GRAIN));
     }
-    if (options->flags & TENURE_ON_DEVICE) {
-        if (options->device < 0)
-            return fail(TENURE_NO_DEVICE, "there is no device %d", options->device);
-        request->device = options->device;
-    }
-    return TENURE_OK;
+    return read_device(options, request);
 }

@@ -33,6 +33,9 @@ tenure_status read_options(const tenure_alloc_options *options, tenure_kind kind
 tenure_status read_plain_options(const tenure_alloc_options *options, const char *use,
                                  struct request *request);
 
+/* The same, and the device whose kernels are to reach it. */
+tenure_status read_import_options(const tenure_alloc_options *options, struct request *request);
+
 /* Hands a granted request to the caller. `options` may be NULL. */
 static inline tenure_status deliver(const struct request *request, void **block,
                                     const tenure_alloc_options *options) {

@@ -1,6 +1,6 @@
 /* The exported calls on streams, devices and clean-up. */
 #include "api/arguments.h"
-#include "growth/grow.h"
+#include "growth/peers.h"
 #include "heap/resize.h"
 #include "heap/settle.h"
 #include "order/deferred.h"
@@ -40,16 +40,13 @@ tenure_status tenure_synchronize(tenure_stream stream) {
 }
 
 tenure_status tenure_enable_peer_access(int device, int peer) {
-    tenure_device_info info;
+    if (peer != TENURE_ALL_DEVICES)
+        return peers_open(device, peer);
     CUdevice handle;
-    tenure_status status = device_describe(device, &info);
-    if (status || (status = device_handle(peer, &handle)) || peer == device)
-        return status;
-    if (!(info.peers >> peer & 1))
-        return fail(TENURE_UNSUPPORTED,
-                    "device %d has no path to the memory of device %d; use tenure_copy() instead",
-                    peer, device);
-    return grow_add_peer(device, peer);
+    tenure_status status = device_handle(device, &handle);
+    if (!status)
+        peers_open_all(device);
+    return status;
 }
 
 tenure_status tenure_trim(void) {

@@ -70,7 +70,7 @@ tenure_status tenure_import(void **block, size_t *bytes, const char *token,
     if (status || (status = accept_options(&options, &copy)))
         return status;
     struct request request = request_for(read.bytes);
-    if ((options && (status = read_plain_options(options, "an import", &request))) ||
+    if ((options && (status = read_import_options(options, &request))) ||
         (read.bytes && (status = import_block(read, &request))))
         return status;
     if (bytes)

@@ -2,6 +2,7 @@
 
 #include "clone/scratch.h"
 #include "heap/query.h"
+#include "transfer/crossing.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -199,7 +200,8 @@ SLOW_PATH static tenure_status fetch(struct reader *reader, void *target, uintpt
     struct context_scope scope;
     if (!context_enter(reader->context, &scope))
         return context_fail(reader->context);
-    CUresult result = cuda.copy_async((uintptr_t)target, address, bytes, reader->stream);
+    CUresult result =
+        crossing_copy((uintptr_t)target, address, bytes, reader->context, reader->stream);
     if (!result)
         result = cuda.stream_synchronize(reader->stream);
     context_leave(&scope);

@@ -1,6 +1,5 @@
 /* The hooks on legacy handles between processes, which the driver refuses for mapped pages. The
  * handle of one of Tenure's blocks holds a token, so its importer needs the stand-in too. */
-#include "growth/grow.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/free.h"
@@ -76,6 +75,7 @@ static CUresult import(struct opened *opened, struct context *context) {
         client_for((struct manner){.library = the_driver, .context = context});
     struct request request = request_for(opened->token.bytes);
     request.owner = client ? client->owner : 0;
+    request.device = context->device;
     inside_driver_call = true;
     tenure_status status = import_block(opened->token, &request);
     inside_driver_call = false;
@@ -83,22 +83,9 @@ static CUresult import(struct opened *opened, struct context *context) {
     opened->generation = request.generation;
     return status == TENURE_STALE_TOKEN     ? CUDA_ERROR_INVALID_HANDLE
            : status == TENURE_OUT_OF_MEMORY ? CUDA_ERROR_OUT_OF_MEMORY
+           : status == TENURE_UNSUPPORTED   ? CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
            : status                         ? CUDA_ERROR_MAP_FAILED
                                             : CUDA_SUCCESS;
-}
-
-/* An import is open to the peers that its device had at the time, and only the import tells which
- * device that is. */
-static CUresult import_for(struct opened *opened, struct context *context) {
-    CUresult result = import(opened, context);
-    struct known block = known_at(opened->address);
-    if (result || block.is != IMPORTED ||
-        device_reach(block.account->device) >> context->device & 1)
-        return result;
-    close_import(&block);
-    return grow_add_peer(block.account->device, context->device)
-               ? CUDA_ERROR_PEER_ACCESS_UNSUPPORTED
-               : import(opened, context);
 }
 
 /* The lock is held. Records whose blocks have gone with their contexts are dropped on the way. */
@@ -139,7 +126,7 @@ CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandl
         struct opened *opened = calloc(1, sizeof *opened);
         if (opened)
             *opened = (struct opened){.token = contents.token, .context = context};
-        if ((result = opened ? import_for(opened, context) : CUDA_ERROR_OUT_OF_MEMORY))
+        if ((result = opened ? import(opened, context) : CUDA_ERROR_OUT_OF_MEMORY))
             free(opened);
         else
             *link = opened;

@@ -165,7 +165,9 @@ void step_context(void) {
     int peer = pick_device();
     if (one_in(8))
         CHECK_STATUS(tenure_enable_peer_access(device, peer),
-                     is_device(device) && is_device(peer) ? TENURE_OK : TENURE_NO_DEVICE);
+                     is_device(device) && (is_device(peer) || peer == TENURE_ALL_DEVICES)
+                         ? TENURE_OK
+                         : TENURE_NO_DEVICE);
 }
 
 /* ---- Limits and clean-ups ------------------------------------------------------------------- */
