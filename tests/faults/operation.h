@@ -16,7 +16,7 @@ enum traits {
     TIDIES = 1 << 3,
     /* A block that cannot be tied to its graph is never used again. */
     FREES_IN_A_CAPTURE = 1 << 4,
-    /* An import's pages are unmapped once, where a pool's are tried again. */
+    /* An import's pages, or a probe's, are unmapped once, where a pool's are tried again. */
     CLOSES_AN_IMPORT = 1 << 5,
     /* The trace keeps a note for each address that was tried, and for work that was waited for. */
     TAKES_NOTES = 1 << 6,

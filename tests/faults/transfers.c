@@ -40,6 +40,13 @@ static void two_devices_and_no_context(void) {
     CHECK_CUDA(cuda.context_set_current(NULL));
 }
 
+static void a_download_under_another_device(void) {
+    static char pageable[BLOCK];
+    two_devices_and_no_context();
+    use_device(1);
+    target = pageable;
+}
+
 static void a_captured_source(void) {
     a_capture();
     source = others[0];
@@ -105,6 +112,7 @@ static tenure_status run_pipeline(void) {
 const struct operation transfers[] = {
     OPERATION("tenure_copy", a_pinned_target, copy, check_arrived, 0),
     OPERATION("tenure_copy", two_devices_and_no_context, copy, check_arrived, 0),
+    OPERATION("tenure_copy", a_download_under_another_device, copy, check_arrived, 0),
     OPERATION("tenure_copy", a_captured_source, copy, end_graph_and_free_all, 0),
     OPERATION("tenure_copy", a_large_pageable_source, copy, check_arrived, 0),
     OPERATION("tenure_copy", a_large_pageable_target, copy, check_arrived, 0),

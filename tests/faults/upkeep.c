@@ -192,6 +192,7 @@ const struct operation upkeep[] = {
     OPERATION("tenure_set_option", an_idle_page, lower_the_limit, NULL, NEVER_FAILS),
     OPERATION("tenure_enable_peer_access", blocks_of_both_backings, enable_peer,
               write_from_the_peer, 0),
+    OPERATION("tenure_enable_peer_access", a_context, enable_peer, NULL, CLOSES_AN_IMPORT),
     OPERATION("tenure_adopt", a_foreign_block, adopt, check_deleted_once, 0),
     OPERATION("tenure_adopt", a_foreign_managed_block, adopt, check_deleted_once, 0),
     OPERATION("tenure_query", a_foreign_block, query_foreign, check_foreign, NEVER_FAILS),

@@ -48,3 +48,14 @@ endforeach()
 tenure_add_program(features LIBRARIES host_support)
 tenure_add_runs(features VARIANT old_driver DRIVERS cpu ENVIRONMENT ${old_driver})
 tenure_add_runs(features VARIANT no_pages DRIVERS cpu ENVIRONMENT TENURE_CPU_MAPPED_PAGES=0)
+
+tenure_add_test(several_gpus LIBRARIES host_support)
+tenure_add_runs(several_gpus VARIANT classic DRIVERS cpu ENVIRONMENT ${classic}
+                CASES "^(copies|all_devices|import_for)_")
+tenure_add_runs(several_gpus VARIANT without_fences CASES "_keeps_its_place_" WITHOUT_FENCES)
+
+tenure_add_test(plain_copies LIBRARIES host_support ENVIRONMENT TENURE_TEST_STAND_IN=1)
+tenure_add_runs(plain_copies VARIANT no_peers DRIVERS cpu
+                ENVIRONMENT TENURE_TEST_STAND_IN=1 TENURE_CPU_PEER_GROUP=1)
+
+tenure_add_test(platforms LIBRARIES host_support DRIVERS cpu)

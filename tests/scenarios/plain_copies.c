@@ -1,0 +1,157 @@
+/* An unchanged program's copies between two devices, with the stand-in in between. */
+#include "host/host.h"
+
+#include <string.h>
+
+#define BYTES (64 * KIB)
+
+static CUdeviceptr filled_on(int device, uint8_t value) {
+    require_devices(2);
+    use_device(device);
+    CUdeviceptr block;
+    CHECK_CUDA(cuda.memory_alloc(&block, BYTES));
+    CHECK_EQUAL(info_of((void *)block).state, TENURE_ADDRESS_LIVE);
+    fill((void *)block, BYTES, value, NULL);
+    CHECK_CUDA(cuda.context_synchronize());
+    return block;
+}
+
+/* In the order of that device's default stream. */
+static void check_on(int device, CUdeviceptr block, uint8_t value) {
+    static uint8_t seen[BYTES];
+    use_device(device);
+    CHECK_CUDA(cuda.download(seen, block, BYTES));
+    CHECK_HOLDS(seen, BYTES, value);
+}
+
+static void enable_peer_if_possible(void) {
+    int possible = 0;
+    CHECK_CUDA(cuda.device_can_access_peer(&possible, 0, 1));
+    CUcontext second = use_device(1);
+    use_device(0);
+    if (possible)
+        CHECK_CUDA(cuda.context_enable_peer(second, 0));
+}
+
+enum { FORMS = 6 };
+
+static CUresult copy_in_form(int form, CUdeviceptr target, CUdeviceptr source) {
+    __typeof__(cuda.copy) per_thread =
+        (__typeof__(cuda.copy))find_per_thread_call("cuMemcpy", 7000);
+    __typeof__(cuda.copy_async) per_thread_async =
+        (__typeof__(cuda.copy_async))find_per_thread_call("cuMemcpyAsync", 7000);
+    switch (form) {
+    case 0:
+        return cuda.copy(target, source, BYTES);
+    case 1:
+        return cuda.copy_on_device(target, source, BYTES);
+    case 2:
+        return per_thread(target, source, BYTES);
+    case 3:
+        return cuda.copy_async(target, source, BYTES, NULL);
+    case 4:
+        return cuda.copy_on_device_async(target, source, BYTES, new_stream());
+    default:
+        return per_thread_async(target, source, BYTES, NULL);
+    }
+}
+
+TEST(every_form_copies_both_ways_under_either_device) {
+    for (int turn = 0; turn < 4 * FORMS; turn++) {
+        int from = turn % 2;
+        CUdeviceptr source = filled_on(from, turn + 1), target = filled_on(!from, 0);
+        use_device(turn / 2 % 2);
+        CHECK_CUDA(copy_in_form(turn / 4, target, source));
+        CHECK_CUDA(cuda.context_synchronize());
+        check_on(!from, target, turn + 1);
+    }
+}
+
+TEST(host_copies_work_under_the_other_device) {
+    static uint8_t host[BYTES];
+    CUdeviceptr block = filled_on(1, OLD);
+    use_device(0);
+    CHECK_CUDA(cuda.download(host, block, BYTES));
+    CHECK_HOLDS(host, BYTES, OLD);
+    CHECK_CUDA(cuda.upload(block, memset(host, NEW, BYTES), BYTES));
+    CHECK_CUDA(cuda.download_async(memset(host, 0, BYTES), block, BYTES, NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    CHECK_HOLDS(host, BYTES, NEW);
+    CHECK_CUDA(cuda.upload_async(block, memset(host, OLD, BYTES), BYTES, NULL));
+    CHECK_CUDA(cuda.copy((uintptr_t)memset(host, 0, BYTES), block, BYTES));
+    CHECK_HOLDS(host, BYTES, OLD);
+}
+
+TEST(rows_and_layers_land_where_they_should) {
+    enum { PITCH = 512, ROWS = 8, LEFT = 16, WIDTH = 100, TOP = 2, HEIGHT = 3, FRONT = 1 };
+    static uint8_t seen[BYTES];
+    for (int form = 0; form < 5; form++) {
+        CUdeviceptr source = filled_on(0, NEW), target = filled_on(1, OLD);
+#define SHAPE                                                                                      \
+    .srcMemoryType = CU_MEMORYTYPE_UNIFIED, .srcDevice = source, .srcPitch = PITCH / 2,            \
+    .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = target, .dstPitch = PITCH,                 \
+    .dstXInBytes = LEFT, .dstY = TOP, .WidthInBytes = WIDTH, .Height = HEIGHT
+        CUDA_MEMCPY2D rows = {SHAPE};
+        CUDA_MEMCPY3D box = {SHAPE, .srcHeight = ROWS, .dstHeight = ROWS, .dstZ = FRONT,
+                             .Depth = 2};
+        use_device(0);
+        CHECK_CUDA(form == 0   ? cuda.copy_2d(&rows)
+                   : form == 1 ? cuda.copy_2d_unaligned(&rows)
+                   : form == 2 ? cuda.copy_2d_async(&rows, NULL)
+                   : form == 3 ? cuda.copy_3d(&box)
+                               : cuda.copy_3d_async(&box, NULL));
+        CHECK_CUDA(cuda.download(seen, target, BYTES));
+        for (size_t i = 0; i < BYTES; i++) {
+            size_t layer = i / PITCH / ROWS;
+            bool inside = i % PITCH - LEFT < WIDTH && i / PITCH % ROWS - TOP < HEIGHT &&
+                          (form < 3 ? layer == 0 : layer - FRONT < box.Depth);
+            CHECK_EQUAL(seen[i], inside ? NEW : OLD);
+        }
+    }
+}
+
+TEST(copy_that_names_no_stream_is_in_order_with_both_devices) {
+    for (int with_access = 0; with_access < 2; with_access++) {
+        CUdeviceptr near = filled_on(0, 0), far = filled_on(1, 0);
+        if (with_access)
+            enable_peer_if_possible();
+        use_device(1);
+        gate_close(NULL, GATE_BRIEF);
+        fill((void *)far, BYTES, OLD, NULL);
+        use_device(0);
+        CHECK_CUDA(cuda.copy(near, far, BYTES));
+        check_on(0, near, OLD);
+
+        gate_close(NULL, GATE_BRIEF);
+        fill((void *)near, BYTES, NEW, NULL);
+        CHECK_CUDA(cuda.copy(far, near, BYTES));
+        check_on(1, far, NEW);
+    }
+}
+
+TEST(free_waits_for_a_copy_that_the_other_device_has_queued) {
+    CUdeviceptr first = filled_on(1, 0), source = filled_on(0, OLD);
+    CUstream stream = new_stream();
+    gate_close(stream, GATE_BRIEF);
+    CHECK_CUDA(cuda.copy_async(first, source, BYTES, stream));
+    use_device(1);
+    CHECK_CUDA(cuda.memory_free(first));
+    CUdeviceptr second = filled_on(1, NEW);
+    CHECK_EQUAL(second, first);
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    check_on(1, second, NEW);
+}
+
+TEST(copy_between_peers_is_captured) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    int possible = 0;
+    CHECK_CUDA(cuda.device_can_access_peer(&possible, 0, 1));
+    if (!possible)
+        skip("the GPUs have no peer access");
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_CUDA(cuda.copy_async(target, source, BYTES, stream));
+    CHECK_CUDA(cuda.graph_launch(end_capture(stream), stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    check_on(1, target, NEW);
+}
