@@ -127,13 +127,18 @@ static PyObject *borrow(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *import_token(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *token;
     number owner;
-    if (!PyArg_ParseTuple(arguments, "sK", &token, &owner))
+    int device = -1;
+    if (!PyArg_ParseTuple(arguments, "sK|i", &token, &owner, &device))
         return NULL;
     struct block *block = new_block(TENURE_SHARED, 0);
     if (!block)
         return NULL;
     tenure_alloc_options options = {
         .size = sizeof options, .owner = owner, .generation = &block->holding.generation};
+    if (device >= 0) {
+        options.flags = TENURE_ON_DEVICE;
+        options.device = device;
+    }
     tenure_address_info info = {.size = sizeof info};
     void *address;
     size_t bytes;

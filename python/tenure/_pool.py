@@ -24,6 +24,9 @@ KINDS: dict[Kind, int] = {
 LIBRARY_ALIGNMENT = 512
 NO_LIMIT = 2**64 - 1
 
+# That a device can have on PCIe.
+_MOST_PEERS = 8
+
 # How long to wait for a collection that is going on elsewhere. It may be further up this stack.
 _COLLECTION_PATIENCE_SECONDS = 0.5
 
@@ -115,15 +118,50 @@ def get_library() -> str:
 
 
 def use_device(device: int) -> None:
-    """Opens the devices that libraries use to each other, as their own calls do not reach pages."""
-    if device in _devices_in_use:
-        return
-    others = tuple(_devices_in_use)
-    _devices_in_use.add(device)
-    for other in others:
-        for holder, peer in ((device, other), (other, device)):
-            if _core.device_info(holder)["peers"] >> peer & 1:
-                _core.enable_peer_access(holder, peer)
+    """Opens the devices in use to each other, as the libraries' own calls do not reach pages.
+
+    The core knows of every device that has memory, whoever allocates there, now or later.
+    """
+    if device not in _devices_in_use:
+        _core.enable_peer_access(device, _core.ALL_DEVICES)
+        _devices_in_use.add(device)
+
+
+def opens_devices() -> bool:
+    return bool(_devices_in_use)
+
+
+def flags_for_plain_copies(device: int) -> int:
+    """For the blocks of a library that copies between devices with the driver's plain call.
+
+    That refuses mapped pages without peer access. So where some device may not get it, the blocks
+    are classic, from the first one on. This also puts the device in use.
+    """
+    use_device(device)
+    reached = _has_paths_to_all(device) and all(
+        _opens(device, other) and _opens(other, device) for other in tuple(_devices_in_use)
+    )
+    return 0 if reached else _core.CLASSIC
+
+
+@functools.cache
+def _has_paths_to_all(device: int) -> bool:
+    others = set(range(_core.driver_info()["device_count"])) - {device}
+    return len(others) <= _MOST_PEERS and all(
+        _core.device_info(device)["peers"] >> other
+        & _core.device_info(other)["peers"] >> device
+        & 1
+        for other in others
+    )
+
+
+@functools.cache
+def _opens(device: int, peer: int) -> bool:
+    try:
+        _core.enable_peer_access(device, peer)
+    except _core.Error:
+        return False
+    return True
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from cuda import core
 
 from tenure import _core
-from tenure._pool import LIBRARY_ALIGNMENT, OWNERS, kind_number, use_device
+from tenure._pool import LIBRARY_ALIGNMENT, OWNERS, flags_for_plain_copies, kind_number, use_device
 from tenure._stream import handle_of
 
 __all__ = ["MemoryResource"]
@@ -26,7 +26,8 @@ class MemoryResource(core.MemoryResource):  # type: ignore[misc]
         self._blocks: dict[int, _core.Block] = {}
 
     def allocate(self, size: int, *, stream: Any) -> Any:
-        place = (0, 0) if self._kind == _core.MANAGED else (_core.ON_DEVICE, self._device)
+        flags = flags_for_plain_copies(self._device) if self._kind == _core.DEVICE else 0
+        place = (0, 0) if self._kind == _core.MANAGED else (_core.ON_DEVICE | flags, self._device)
         alignment = LIBRARY_ALIGNMENT if self._kind == _core.DEVICE else 0
         block = _core.allocate(self._kind, size, _handle(stream), _OWNER, alignment, *place)
         use_device(self._device)

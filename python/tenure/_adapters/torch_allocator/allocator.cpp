@@ -278,9 +278,7 @@ class Allocator final : public Forwarding {
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
         if (handle.rfind("tenure", 0) != 0)
             return stock_->getIpcDevPtr(std::move(handle));
-        void *block;
-        check(tenure_import(&block, nullptr, handle.c_str(), nullptr));
-        return {block, close_import};
+        return {import_for_current_device(handle.c_str()), close_import};
     }
 
     void enablePeerAccess(Device device, Device holder) override {
