@@ -10,7 +10,7 @@ from tenure import _core, _transport
 from tenure._element_types import name_of, read_type
 from tenure._layout import Array, Shape, read_layout
 from tenure._memory import Memory, check_size
-from tenure._pool import Kind, follow_numba_settings, kind_number
+from tenure._pool import Kind, follow_numba_settings, kind_number, opens_devices, use_device
 from tenure._stream import AnyStream
 from tenure._view import View
 
@@ -47,6 +47,8 @@ class Buffer(_core.Lender):
         self._memory = Memory.allocate(
             kind_number(kind), nbytes, stream, alignment, flags, device, tag
         )
+        if kind == "device" and nbytes and not opens_devices():
+            use_device(self._memory.device or 0)
         if kind == "shared":
             _transport.carry_shared_arrays()
 

@@ -23,7 +23,14 @@ from cupy_backends.cuda.api.runtime import CUDARuntimeError, getDevice, setDevic
 
 from tenure import _core
 from tenure._core import AS_TENANT, DEVICE, PINNED
-from tenure._pool import LIBRARY_ALIGNMENT, NO_LIMIT, OWNERS, cache_emptiers, use_device
+from tenure._pool import (
+    LIBRARY_ALIGNMENT,
+    NO_LIMIT,
+    OWNERS,
+    cache_emptiers,
+    flags_for_plain_copies,
+    use_device,
+)
 
 __all__ = ["allocate", "allocate_pinned"]
 
@@ -50,10 +57,11 @@ def _follow_limit(device: int) -> None:
     _core.tenant_set_limit(_OWNER, device, _POOL.get_limit() or NO_LIMIT)
 
 
-def _prepare(device: int) -> None:
-    """Called when a thread's device is not that of its last allocation."""
+def _prepare(device: int) -> int:
+    """Called when a thread's device is not that of its last allocation. Returns further flags."""
     _use(device)
     _follow_limit(device)
+    return flags_for_plain_copies(device)
 
 
 def _watch(stream: Any) -> list[bool] | None:

@@ -16,6 +16,7 @@ from typing import Any
 from tenure import _core, _pool
 from tenure._adapters import ipc
 from tenure._adapters.backlog import Backlog, free_bytes
+from tenure._stream import handle_of
 
 __all__ = ["MemoryManager"]
 
@@ -244,8 +245,41 @@ def _extend(driver: ModuleType) -> SimpleNamespace:
         return stock_extents(memory)  # type: ignore[no-any-return]
 
     numba._CudaIpcImpl = Importer
+    numba.device_to_device = functools.partial(_copy_on_devices, numba, numba.device_to_device)
     numba.device_extents = device_extents
     return SimpleNamespace(Pointer=Pointer, Mapped=Mapped, Handle=Handle)
+
+
+@functools.cache
+def _has_several_devices() -> bool:
+    return _core.driver_info()["device_count"] > 1
+
+
+def _copy_on_devices(
+    numba: Any, stock: Any, dst: Any, src: Any, size: int, stream: Any = 0
+) -> None:
+    """Numba's `device_to_device`, whose plain call does not reach another device's pages."""
+    if not size or not _has_several_devices():
+        stock(dst, src, size, stream)
+        return
+    ends = numba.device_pointer(dst), numba.device_pointer(src)
+    with numba.driver.get_active_context() as active:
+        others = {_core.query(each)["device"] for each in ends} - {-1, active.devnum}
+    if not others:
+        stock(dst, src, size, stream)
+    elif stream:
+        _core.copy(*ends, size, handle_of(stream))
+    else:
+        # CUDA puts a copy that names no stream in order with both devices' default streams.
+        for other in others:
+            context = numba.driver.get_device(other).get_primary_context()
+            context.push()
+            try:
+                _core.synchronize(_core.STREAM_LEGACY)
+            finally:
+                context.pop()
+        _core.copy(*ends, size, _core.STREAM_LEGACY)
+        _core.synchronize(_core.STREAM_LEGACY)
 
 
 def _rebuild_handle(driver_name: str, handle: bytes, *fields: object) -> Any:

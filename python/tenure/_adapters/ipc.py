@@ -1,7 +1,6 @@
 """Tokens in the place of CUDA's legacy IPC handles, which cannot name mapped pages."""
 
 from tenure import _core
-from tenure._pool import use_device
 
 HANDLE_BYTES = 64
 _MARK = b"tenure"
@@ -22,14 +21,7 @@ def import_handle(handle: bytes, owner: int, device: int) -> _core.Block:
     """Maps the bytes for kernels on `device`."""
     prefix, dash, rest = handle.partition(b"-")
     token = (prefix + dash).decode(errors="replace") + rest[1:][: rest[0] if rest else 0].hex()
-    block = _core.import_token(token, owner)
-    holder = _core.query(block.address)["device"]
-    if holder in (device, -1):
-        return block
-    # Peer access covers only the imports that come after it.
-    use_device(holder)
-    use_device(device)
-    return _core.import_token(token, owner)
+    return _core.import_token(token, owner, device)
 
 
 def pooled_extent(address: int) -> tuple[int, int] | None:
