@@ -27,6 +27,11 @@ def main() -> int:
                 arguments.html,
                 arguments.csv,
             )
+        if arguments.command == "check-gpus":
+            # It imports subprocess, which the other commands start faster without.
+            from tenure._cli.check_gpus import check_gpus
+
+            return check_gpus(arguments.nccl)
         if arguments.command == "replay":
             replay(arguments.file, arguments.limit, arguments.json)
         else:
@@ -102,6 +107,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
         "--limit", metavar="SIZE", help="the most device memory to reserve, such as 4GiB"
     )
     replay_parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    gpus_parser = add_command("check-gpus", "try copies, peers, sharing and NCCL across the GPUs")
+    gpus_parser.add_argument("--nccl", metavar="LIBRARY", help="the libnccl.so to try")
 
     arguments = parser.parse_args(words)
     if arguments.command == "run":
