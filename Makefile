@@ -6,8 +6,9 @@
 #   make lint     the formatters and checkers (`make format` applies the formatters)
 #   make coverage the branches of src/ that the C tests take on the CPU driver; it needs GCC
 #   make guards   takes each ordering guard out of a copy of src/, and checks that its test fails
+#   make torch    compiles PyTorch's allocator against 2.11 and the newest release; downloads 1 GB
 #   make bench    Tenure beside its peers, on a GPU; options go in BENCH_ARGS
-#   make wheel    a wheel in dist/
+#   make wheel    a wheel in dist/, for glibc 2.28 and later if there is micromamba or a SYSROOT
 #
 # CMAKE_ARGS goes to CMake.
 
@@ -29,7 +30,18 @@ COMMAND_SOURCES := CMakeLists.txt $(shell find cmake cpu_driver include python s
 C_FILES = $(shell find bench cpu_driver examples include python src stand_in tests -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' \))
 
-.PHONY: all configure library run test lint format coverage guards bench wheel clean
+# A wheel runs on the glibc that it was linked against, and on later ones. So it is linked against
+# 2.28, that of RHEL 8. With an empty SYSROOT it is linked against this machine's, and tagged so.
+MACHINE := $(shell uname -m)
+FETCHED_SYSROOT := .venv/sysroot/$(MACHINE)-conda-linux-gnu/sysroot
+SYSROOT ?= $(if $(shell command -v micromamba),$(FETCHED_SYSROOT))
+# Without -B, Debian's GCC would still link its own libc. Debian's Python.h needs /usr/include.
+SYSROOT_FLAGS = --sysroot="$(abspath $(SYSROOT))" -B"$(abspath $(SYSROOT))/usr/lib64" \
+	-idirafter /usr/include
+WHEEL_SOURCE ?= .
+WHEEL_FOLDER ?= dist
+
+.PHONY: all configure library run test lint format coverage guards torch bench wheel clean
 .NOTPARALLEL:
 
 all: library $(COMMAND)
@@ -77,11 +89,19 @@ guards: .venv/build.installed
 	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/python tests/guards/remove_each.py --cmake $(CMAKE) \
 		$(CMAKE_ARGS)
 
+torch: $(COMMAND) .venv/test.installed .venv/torch.installed build/torch/unpacked
+	$(BIN)/python -m pytest --quiet --numprocesses $(JOBS) tests/torch
+
 bench: library
 	$(PYTHON) bench/run.py $(BENCH_ARGS)
 
-wheel: .venv/build.installed
-	$(PIP) wheel --no-deps --wheel-dir dist .
+# auditwheel checks the wheel and tags it. With no patcher it can graft and rename nothing.
+wheel: .venv/wheel.installed $(SYSROOT)
+	rm -rf build/untagged
+	$(if $(SYSROOT),CFLAGS='$(SYSROOT_FLAGS) $(CFLAGS)') \
+		$(PIP) wheel --no-deps --wheel-dir build/untagged "$(WHEEL_SOURCE)"
+	$(BIN)/auditwheel repair --patcher none --wheel-dir "$(WHEEL_FOLDER)" \
+		$(if $(SYSROOT),--only-plat --plat manylinux_2_28_$(MACHINE)) build/untagged/*.whl
 
 clean:
 	rm -rf build dist .venv
@@ -94,6 +114,14 @@ clean:
 # One dependency group of pyproject.toml.
 .venv/%.installed: pyproject.toml .venv/created
 	$(PIP) install --group $*
+	touch $@
+
+$(FETCHED_SYSROOT): | .venv/created
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/sysroot" --override-channels \
+		--channel conda-forge sysroot_linux-$(MACHINE:x86_64=64)=2.28
+
+build/torch/unpacked: .ci/torch_releases.py | .venv/created
+	$(BIN)/python .ci/torch_releases.py build/torch
 	touch $@
 
 # An editable install: Python files take effect at once, and C files at the next `make`.

@@ -1,10 +1,11 @@
 #include "trace/sites.h"
 
+#include "base/call_stack.h"
 #include "base/map.h"
+#include "base/thread.h"
 #include "trace/file.h"
 #include "trace/machine_code.h"
 
-#include <execinfo.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -206,7 +207,7 @@ static uint32_t borrow_stack(void) {
 
 void sites_load_unwinder(void) {
     void *address;
-    backtrace(&address, 1);
+    call_stack(&address, 1);
 }
 
 static uint32_t present_stack(void) {
@@ -220,7 +221,7 @@ static uint32_t present_stack(void) {
     /* Unwinding is slow. */
     void *addresses[MOST_FRAMES];
     lock_release(&trace_lock);
-    count = (size_t)backtrace(addresses, MOST_FRAMES);
+    count = (size_t)call_stack(addresses, MOST_FRAMES);
     for (size_t depth = 0; depth < count; depth++)
         frames[depth] = (uintptr_t)addresses[depth];
     lock_acquire(&trace_lock);
@@ -233,7 +234,7 @@ uint32_t sites_call(CUstream stream, enum errand errand) {
     if (errand != AS_BEFORE)
         is_programs_thread = errand == FOR_THE_PROGRAM;
     if (!thread_id)
-        thread_id = gettid();
+        thread_id = thread_own_id();
     uint32_t stack = present_stack();
     uint64_t key = mix(mix(key_for(CALL), (uint64_t)thread_id << 32 | stack), (uintptr_t)stream);
     uint32_t number;

@@ -1,6 +1,6 @@
 # Pinned, managed, registered and shared memory, tried through the public API with real processes.
 add_library(host_support STATIC host.c system.c)
-target_link_libraries(host_support PUBLIC scenario_support)
+target_link_libraries(host_support PUBLIC scenario_support rt) # for shm_open() before glibc 2.34
 
 foreach(program kinds pinned pinned_upkeep host_graphs host_exit_and_fork registration dropped shared
                 tokens device_sharing classic host_threads)
@@ -13,6 +13,13 @@ endforeach()
 # On a machine that has no GPU, NVIDIA's driver is really missing.
 tenure_add_runs(shared VARIANT no_driver DRIVERS cpu ENVIRONMENT TENURE_DRIVER=cuda
                 CASES "_need_no_driver$")
+
+# These show Tenure files of their own in the place of the kernel's.
+add_library(kernel_files STATIC kernel_files.c ../faults/linkage.c)
+target_link_libraries(kernel_files PUBLIC host_support)
+foreach(program control_groups numa_policy)
+  tenure_add_test(${program} LIBRARIES kernel_files DRIVERS cpu)
+endforeach()
 
 tenure_add_program(host_races LIBRARIES host_support)
 foreach(stream legacy promised plain per_thread unknown)
