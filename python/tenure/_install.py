@@ -53,6 +53,9 @@ def install() -> None:
         _watched.add("jax")
         jax.forget_parents_selection()
         after_import("jax", jax.select_allocator)
+        after_import("jax", _follow_python)
+        if _is_recorded():
+            _follow_python()
     if sys.modules.get("jax"):
         jax.select_allocator()
     for library in _LIBRARIES:
@@ -75,6 +78,18 @@ def pass_to_children(variables: MutableMapping[str, str]) -> None:
     path = variables.get("PYTHONPATH")
     others = [each for each in path.split(os.pathsep) if each != STARTUP_FOLDER] if path else []
     variables["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *others])
+
+
+def _is_recorded() -> bool:
+    return bool(os.getenv("TENURE_TRACE_FILE")) or os.getenv("TENURE_CHECK", "") not in ("", "off")
+
+
+def _follow_python() -> None:
+    """An adapter does this as it loads. A library that only the stand-in serves has none."""
+    if _stand_in.is_on_path(os.environ):
+        from tenure._tracing import follow_python
+
+        follow_python(_is_recorded)
 
 
 def _place_stand_in() -> None:

@@ -1,6 +1,7 @@
-"""Has the core's trace and checks name Python's lines."""
+"""Has the core's trace and checks name Python's lines, and marks the program's exit."""
 
 import atexit
+import functools
 import os
 import sys
 import warnings
@@ -8,23 +9,22 @@ from collections.abc import Callable
 
 from tenure import _core
 
-# Functions that let go of what a library keeps for itself until the process ends.
-exit_clean_ups: list[Callable[[], None]] = []
+
+@functools.cache
+def _show_frames() -> bool:
+    """Only once, since other threads may be reading their frames by then."""
+
+    def from_a_known_frame() -> bool:
+        return _core.follow_stacks(sys._getframe(), os.path.dirname(__file__) + os.sep)
+
+    return from_a_known_frame()
 
 
 def follow_python(is_traced: Callable[[], bool]) -> None:
     """`is_traced` is asked late, since it has the core read its variables."""
-
-    def show_frames() -> bool:
-        return _core.follow_stacks(sys._getframe(), os.path.dirname(__file__) + os.sep)
-
-    def end() -> None:
-        _core.end_stacks()
-        for clean_up in exit_clean_ups if is_traced() else ():
-            clean_up()
-
-    if show_frames():
-        atexit.register(end)
-    elif is_traced():
+    # The last handler to be registered runs first, and the mark should precede libraries' own.
+    atexit.unregister(_core.end_stacks)
+    atexit.register(_core.end_stacks)
+    if not _show_frames() and is_traced():
         message = "Tenure cannot read this Python's frames, so it will not name Python's lines"
         warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,7 +1,10 @@
 /* The exported calls on traces. */
 #include "trace/trace.h"
 #include "api/arguments.h"
+#include "api/at_exit.h"
 #include "heap/settle.h"
+
+#include <string.h>
 
 tenure_status tenure_trace_mark(const char *label) {
     if (!label)
@@ -10,6 +13,8 @@ tenure_status tenure_trace_mark(const char *label) {
         heaps_settle(STREAMS_ONLY);
         trace_mark(label);
     }
+    if (strcmp(label, EXIT_MARK) == 0)
+        at_exit_note();
     return TENURE_OK;
 }
 

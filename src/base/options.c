@@ -56,6 +56,9 @@ static const struct definition {
     [OPTION_INTERCEPT] =
         {"intercept", "TENURE_INTERCEPT", CHOICE, "auto", "auto|on|off",
          "Whether `tenure run` and install() put the stand-in for the driver in place"},
+    [OPTION_TRACE_LIMIT] =
+        {"trace_limit", "TENURE_TRACE_LIMIT", SIZE, "none", NULL,
+         "The most that a trace may take; older blocks that were freed drop out"},
 };
 
 static struct setting {

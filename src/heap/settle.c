@@ -27,11 +27,13 @@ static void trace_heap(struct heap *heap, uint64_t allocated_bytes) {
     lock_acquire(&heap->lock);
     tenure_stats stats = heap->stats;
     struct wrong_free last = heap->last_wrong;
+    uint64_t refused = heap->failures;
     uint64_t wrong = heap->wrong_frees - heap->wrong_frees_traced;
     heap->wrong_frees_traced = heap->wrong_frees;
     lock_release(&heap->lock);
     trace_reserved_bytes();
     trace_level(TENURE_KERNEL, heap->device, LEVEL_ALLOCATED, allocated_bytes);
+    trace_level(TENURE_KERNEL, heap->device, LEVEL_REFUSED, refused);
     trace_totals(TENURE_KERNEL, heap->device, &stats);
     enum misuse what = last.why == TNR_INTERIOR   ? MISUSE_INTERIOR_FREE
                        : last.why == TNR_NOT_OURS ? MISUSE_UNKNOWN_FREE

@@ -1,12 +1,30 @@
 #include "observe/observe.h"
 
 #include "base/options.h"
+#include "driver/nvml.h"
 #include "observe/guard.h"
+#include "pool/tenant.h"
 #include "serve/alloc.h"
 #include "serve/free.h"
 
 /* Asking the driver about the card takes as long as a thousand allocations. */
 enum { OUTSIDE_INTERVAL_MILLISECONDS = 250 };
+
+/* NVML takes longer still, so it is asked only when the whole has changed. */
+static void split_outside(int device, uint64_t outside, uint64_t reserved) {
+    static _Atomic uint64_t last_split[MAX_DEVICES];
+    uint64_t used;
+    if (!option_value(OPTION_TRACE_FILE) ||
+        atomic_exchange(&last_split[device], outside) == outside)
+        return;
+    struct saved_error saved = error_save();
+    if (nvml_read_own_bytes(device, &used)) {
+        uint64_t own = smaller(excess(used, reserved), outside);
+        trace_level(TENURE_DEVICE, device, LEVEL_OUTSIDE_OWN, own);
+        trace_level(TENURE_DEVICE, device, LEVEL_OUTSIDE_OTHERS, outside - own);
+    }
+    error_set("%s", saved.text);
+}
 
 static void follow_outside(struct account *account) {
     static _Atomic uint64_t due[MAX_DEVICES];
@@ -16,9 +34,20 @@ static void follow_outside(struct account *account) {
     store_relaxed(&due[account->device], now + OUTSIDE_INTERVAL_MILLISECONDS);
     struct context *context = context_in_use(account->device);
     size_t free_bytes, total_bytes;
-    if (context && context_read_memory(context, &free_bytes, &total_bytes) == CUDA_SUCCESS)
-        trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE,
-                    excess(total_bytes - free_bytes, account_stats(account).reserved_bytes));
+    if (!context || context_read_memory(context, &free_bytes, &total_bytes) != CUDA_SUCCESS)
+        return;
+    uint64_t reserved = account_stats(account).reserved_bytes;
+    uint64_t outside = excess(total_bytes - free_bytes, reserved);
+    trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE, outside);
+    split_outside(account->device, outside, reserved);
+}
+
+/* A library's own limit, such as PyTorch's memory fraction, counts too. */
+static struct bound bound_for(const struct account *account, const struct request *request) {
+    const struct tenant *tenant = request->as_tenant ? tenant_find(account, request->owner) : NULL;
+    uint64_t limit = smaller(pool_limit(account), tenant ? load_relaxed(&tenant->limit) : NO_LIMIT);
+    uint64_t capacity = load_relaxed(&account->capacity);
+    return (struct bound){smaller(limit, capacity), limit < capacity};
 }
 
 static struct account *account_for(tenure_kind kind, const struct request *request) {
@@ -42,7 +71,7 @@ tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream h
     if (kind == TENURE_DEVICE)
         follow_outside(account);
     if (failed)
-        trace_failure(account, handle, request);
+        trace_failure(account, handle, request, bound_for(account, request));
     else
         trace_allocation(account, handle, request, false);
     if (!failed)

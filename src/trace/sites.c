@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 enum { MOST_FRAMES = 256, TEXT_PIECE = 16, LONGEST_TEXT = 4096, LONGEST_SHOWN = 120 };
-enum { LINES_NAMED = 3, ONLY_COUNTED = 256 };
+enum { FRAMES_OUTLINED = 3 };
 enum place_flags { IN_A_LIBRARY = 1, NOT_LOOKED_UP = 2 };
 
 /* What a number stands for. Each sort is numbered on its own. */
@@ -27,14 +27,9 @@ union site {
     struct {
         uint32_t place, caller;
     } stack;
-    uint32_t call_stack;
-    struct {
-        uint64_t live_bytes;
-        uint32_t call, account;
-    } origin;
 };
 
-enum sort { TEXT, PLACE, STACK, CALL, ORIGIN, SORTS, WHOLE_STACK };
+enum sort { TEXT, PLACE, STACK, SORTS, WHOLE_STACK };
 
 DEFINE_LOCK(trace_lock, LOCK_TRACE)
 
@@ -43,8 +38,9 @@ static struct {
     uint32_t count, capacity;
 } lists[SORTS];
 
-/* Numbers by a hash of what they stand for. At 64 bits, the hash is taken for the thing. */
+/* Numbers by a hash of what they stand for. */
 static struct map numbers;
+static uint64_t text_records;
 
 static tenure_stack_walker walk_interpreter;
 static tenure_frame_reader read_interpreter;
@@ -67,13 +63,8 @@ static const char *text_at(uint32_t number) {
     return number ? site_at(TEXT, number)->text : "";
 }
 
-static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash * UINT64_C(0xd6e8feb86659fd93) + word) * GOLDEN_RATIO;
-    return hash ^ hash >> 29;
-}
-
 static uint64_t key_for(enum sort sort) {
-    return mix(sort + 1, 0);
+    return sites_mix(sort + 1, 0);
 }
 
 static bool recall(uint64_t key, uint32_t *number) {
@@ -104,18 +95,22 @@ static uint32_t add(enum sort sort, uint64_t key, union site site) {
     return remember(key, lists[sort].count);
 }
 
-static uint32_t define(enum sort sort, uint64_t key, union site site, struct record record) {
-    uint32_t number = add(sort, key, site);
-    if (number)
-        file_add(record);
-    return number;
+static void write_text(const char *text) {
+    size_t length = strlen(text);
+    for (size_t done = 0; done <= length; done += TEXT_PIECE) {
+        uint64_t piece[2] = {0};
+        size_t used = smaller(length - done, TEXT_PIECE);
+        memcpy(piece, text + done, used);
+        file_add((struct record){RECORD_TEXT, 0, used, piece[0], (uint32_t)piece[1],
+                                 (uint32_t)(piece[1] >> 32)});
+    }
 }
 
 uint32_t sites_text(const char *text) {
     size_t length = text ? strnlen(text, LONGEST_TEXT) : 0;
     uint64_t key = key_for(TEXT);
     for (size_t i = 0; i < length; i++)
-        key = mix(key, (unsigned char)text[i]);
+        key = sites_mix(key, (unsigned char)text[i]);
     uint32_t number = 0;
     if (!length || recall(key, &number))
         return number;
@@ -124,13 +119,8 @@ uint32_t sites_text(const char *text) {
         free(copy);
         return 0;
     }
-    for (size_t done = 0; done <= length; done += TEXT_PIECE) {
-        uint64_t piece[2] = {0};
-        size_t used = smaller(length - done, TEXT_PIECE);
-        memcpy(piece, text + done, used);
-        file_add((struct record){RECORD_TEXT, 0, used, piece[0], (uint32_t)piece[1],
-                                 (uint32_t)(piece[1] >> 32)});
-    }
+    write_text(copy);
+    text_records += length / TEXT_PIECE + 1;
     return number;
 }
 
@@ -157,7 +147,7 @@ static uint32_t add_place(uint64_t key, struct place place) {
 
 /* Zero for a frame that is left out. */
 static uint32_t place_of(uint64_t frame, size_t depth, bool interpreted) {
-    uint64_t key = mix(key_for(PLACE), frame);
+    uint64_t key = sites_mix(key_for(PLACE), frame);
     uint32_t number;
     if (recall(key, &number))
         return number;
@@ -175,19 +165,25 @@ static uint32_t place_of(uint64_t frame, size_t depth, bool interpreted) {
     return add_place(key, place);
 }
 
+static void write_stack(uint32_t number) {
+    const union site *site = site_at(STACK, number);
+    file_add((struct record){RECORD_STACK, .c = site->stack.place, .d = site->stack.caller});
+}
+
 static uint32_t push(uint32_t caller, uint32_t place) {
-    uint64_t key = mix(key_for(STACK), (uint64_t)caller << 32 | place);
+    uint64_t key = sites_mix(key_for(STACK), (uint64_t)caller << 32 | place);
     uint32_t number = caller;
     if (!place || recall(key, &number))
         return number;
-    return define(STACK, key, (union site){.stack = {place, caller}},
-                  (struct record){RECORD_STACK, .c = place, .d = caller});
+    if ((number = add(STACK, key, (union site){.stack = {place, caller}})))
+        write_stack(number);
+    return number;
 }
 
 static uint32_t stack_of(const uint64_t *frames, size_t count, bool interpreted) {
     uint64_t key = key_for(WHOLE_STACK);
     for (size_t depth = 0; depth < count; depth++)
-        key = mix(key, frames[depth]);
+        key = sites_mix(key, frames[depth]);
     uint32_t stack;
     if (recall(key, &stack))
         return stack;
@@ -228,42 +224,31 @@ static uint32_t present_stack(void) {
     return stack_of(frames, count, false);
 }
 
-/* ---- Calls and origins ---------------------------------------------------------------------- */
-
-uint32_t sites_call(CUstream stream, enum errand errand) {
+struct call sites_call(CUstream stream, enum errand errand) {
     if (errand != AS_BEFORE)
         is_programs_thread = errand == FOR_THE_PROGRAM;
     if (!thread_id)
         thread_id = thread_own_id();
-    uint32_t stack = present_stack();
-    uint64_t key = mix(mix(key_for(CALL), (uint64_t)thread_id << 32 | stack), (uintptr_t)stream);
-    uint32_t number;
-    return recall(key, &number) ? number
-                                : define(CALL, key, (union site){.call_stack = stack},
-                                         (struct record){RECORD_CALL, 0, (uint64_t)thread_id,
-                                                         (uintptr_t)stream, .c = stack});
+    return (struct call){(uintptr_t)stream, (uint32_t)thread_id, present_stack()};
 }
 
-uint32_t sites_origin(uint32_t call, const struct account *account, const struct request *request,
-                      bool only_counted) {
-    uint32_t tag = sites_text(request->tag);
-    uint64_t key = mix(key_for(ORIGIN), (uint64_t)call << 32 | tag);
-    key = mix(mix(key, request->owner), 2 * account->number + only_counted);
-    uint32_t number;
-    if (recall(key, &number))
-        return number;
-    uint32_t owner = sites_text(owner_name(request->owner).text);
-    uint64_t device = (uint64_t)(account->device + 1) + (only_counted ? ONLY_COUNTED : 0);
-    return define(ORIGIN, key, (union site){.origin = {0, call, account->number}},
-                  (struct record){RECORD_ORIGIN, (uint8_t)account->kind, device, call, owner, tag});
+uint32_t sites_stack_count(void) {
+    return lists[STACK].count;
 }
 
-void sites_count(uint32_t origin, int64_t bytes) {
-    site_at(ORIGIN, origin)->origin.live_bytes += origin ? (uint64_t)bytes : 0;
+/* ---- Beginning again ------------------------------------------------------------------------ */
+
+void sites_restate(void) {
+    for (uint32_t number = 1; number <= lists[TEXT].count; number++)
+        write_text(text_at(number));
+    for (uint32_t number = 1; number <= lists[PLACE].count; number++)
+        write_place(number);
+    for (uint32_t number = 1; number <= lists[STACK].count; number++)
+        write_stack(number);
 }
 
-uint32_t sites_call_of(uint32_t origin) {
-    return site_at(ORIGIN, origin)->origin.call;
+uint64_t sites_records(void) {
+    return text_records + lists[PLACE].count + lists[STACK].count;
 }
 
 void sites_forget(void) {
@@ -272,6 +257,7 @@ void sites_forget(void) {
     for (int sort = 0; sort < SORTS; sort++)
         lists[sort].count = 0;
     map_clear(&numbers);
+    text_records = 0;
     last_interpreted = 0;
     thread_id = 0;
 }
@@ -322,17 +308,31 @@ void sites_look_up(void) {
         machine_code_look_up(path, batch.offsets, batch.count, refine, &batch);
 }
 
-static uint32_t users_place(uint32_t call) {
-    uint32_t innermost = site_at(CALL, call)->call_stack;
+static struct place place_in(uint32_t stack) {
+    return site_at(PLACE, site_at(STACK, stack)->stack.place)->place;
+}
+
+static uint32_t caller_of(uint32_t stack) {
+    return site_at(STACK, stack)->stack.caller;
+}
+
+uint64_t sites_lines_key(uint32_t stack) {
+    uint64_t key = 0;
+    for (; stack; stack = caller_of(stack))
+        key = sites_mix(sites_mix(key, place_in(stack).file), place_in(stack).line);
+    return key | 1;
+}
+
+/* The stack up to its innermost frame that is in no library, or else all of it. */
+static uint32_t users_part(uint32_t innermost) {
     uint32_t stack = innermost;
-    while (stack && site_at(PLACE, site_at(STACK, stack)->stack.place)->place.flags & IN_A_LIBRARY)
-        stack = site_at(STACK, stack)->stack.caller;
-    return site_at(STACK, stack ? stack : innermost)->stack.place;
+    while (stack && place_in(stack).flags & IN_A_LIBRARY)
+        stack = caller_of(stack);
+    return stack ? stack : innermost;
 }
 
 /* Its end is what tells a long path from others. Nothing in it may steer a terminal. */
-static void append_text(uint32_t number) {
-    const char *text = text_at(number);
+static void append_text(const char *text) {
     size_t cut = excess(strlen(text), LONGEST_SHOWN);
     error_append("%s", cut ? "..." : "");
     for (const unsigned char *each = (const unsigned char *)text + cut; *each; each++) {
@@ -341,9 +341,8 @@ static void append_text(uint32_t number) {
     }
 }
 
-static void append_place(uint32_t number) {
-    struct place place = site_at(PLACE, number)->place;
-    append_text(place.file);
+static void append_place(struct place place, bool with_folder) {
+    append_text(with_folder ? text_at(place.file) : basename(text_at(place.file)));
     if (!place.file) {
         error_append("an unknown line");
     } else if (place.flags & NOT_LOOKED_UP) {
@@ -352,39 +351,42 @@ static void append_place(uint32_t number) {
         if (place.line)
             error_append(":%" PRIu64, place.line);
         error_append(" in ");
-        append_text(place.function);
+        append_text(text_at(place.function));
     }
 }
 
-void sites_append_call(uint32_t call) {
-    append_place(users_place(call));
+void sites_append_line(uint32_t stack) {
+    append_place(place_in(users_part(stack)), true);
 }
 
-void sites_append_largest(const struct account *account) {
-    /* Places that are one line count together, under the first. */
-    struct map firsts = {0};
-    uint64_t *bytes = calloc(lists[PLACE].count + 1, sizeof *bytes);
-    for (uint32_t number = 1; bytes && number <= lists[ORIGIN].count; number++) {
-        const union site *site = site_at(ORIGIN, number);
-        if (site->origin.account != account->number || !site->origin.live_bytes)
-            continue;
-        uint32_t own = users_place(site->origin.call);
-        struct place place = site_at(PLACE, own)->place;
-        uint64_t *first = map_add(&firsts, mix(place.file, place.line) | 1);
-        if (first && !*first)
-            *first = own;
-        bytes[first ? *first : own] += site->origin.live_bytes;
+static bool has_a_line(struct place place) {
+    return place.line && !(place.flags & NOT_LOOKED_UP);
+}
+
+/* Functions such as `Module._call_impl`, and decorators' wrappers, only pass a call on. */
+static bool is_plumbing(struct place place) {
+    const char *name = text_at(place.function);
+    return *name == '_' || strstr(name, "._") || strstr(name, "<locals>");
+}
+
+void sites_append_outline(uint32_t stack) {
+    /* From the inside out: the library's frames that say most, the user's line, and its callers. */
+    struct place shown[FRAMES_OUTLINED];
+    size_t count = 0;
+    uint32_t users = users_part(stack);
+    for (; stack != users && count < FRAMES_OUTLINED - 1; stack = caller_of(stack))
+        if (has_a_line(place_in(stack)) && !(count && is_plumbing(place_in(stack))))
+            shown[count++] = place_in(stack);
+    size_t users_index = count;
+    shown[count++] = place_in(users);
+    for (stack = caller_of(users); stack && count < FRAMES_OUTLINED; stack = caller_of(stack)) {
+        struct place place = place_in(stack);
+        bool repeats = place.file == shown[count - 1].file && place.line == shown[count - 1].line;
+        if (has_a_line(place) && !(place.flags & IN_A_LIBRARY) && !repeats)
+            shown[count++] = place;
     }
-    for (int named = 0; bytes && named < LINES_NAMED; named++) {
-        uint32_t largest = 0;
-        for (uint32_t place = 1; place <= lists[PLACE].count; place++)
-            largest = bytes[place] > bytes[largest] ? place : largest;
-        if (!bytes[largest])
-            break;
-        error_append("%s%s from ", named ? "; " : ". Most is held by: ", SIZE_TEXT(bytes[largest]));
-        append_place(largest);
-        bytes[largest] = 0;
+    while (count--) {
+        append_place(shown[count], count == users_index);
+        error_append("%s", count ? " > " : "");
     }
-    free(bytes);
-    map_clear(&firsts);
 }

@@ -1,4 +1,4 @@
-/* Call sites: the texts, places, stacks, calls and origins of docs/trace-format.md. Each gets its
+/* Call sites: the texts, places and stacks of docs/trace-format.md. Each gets its
  * number, and its record in the file, when it is first seen. For lack of memory the number is zero.
  *
  * The caller holds the trace's lock, unless a function says otherwise. */
@@ -14,29 +14,43 @@ void sites_load_unwinder(void);
 
 void sites_set_source(tenure_stack_walker walk, tenure_frame_reader read);
 
+/* One step of a hash. At 64 bits, the hash is taken for the thing. */
+static inline uint64_t sites_mix(uint64_t hash, uint64_t word) {
+    hash = (hash * UINT64_C(0xd6e8feb86659fd93) + word) * GOLDEN_RATIO;
+    return hash ^ hash >> 29;
+}
+
 uint32_t sites_text(const char *text);
+
+struct call {
+    uint64_t stream;
+    uint32_t thread, stack;
+};
 
 /* Whom a thread that is not running interpreted code works for. */
 enum errand { FOR_THE_PROGRAM, FOR_A_LIBRARY, AS_BEFORE };
 
 /* This thread's present call. The lock may be let go meanwhile. */
-uint32_t sites_call(CUstream stream, enum errand errand);
+struct call sites_call(CUstream stream, enum errand errand);
 
-uint32_t sites_origin(uint32_t call, const struct account *account, const struct request *request,
-                      bool only_counted);
+uint32_t sites_stack_count(void);
 
-/* Follows an origin's live bytes. */
-void sites_count(uint32_t origin, int64_t bytes);
-
-uint32_t sites_call_of(uint32_t origin);
+/* Not zero, and the same for stacks that have the same lines. */
+uint64_t sites_lines_key(uint32_t stack);
 
 /* Finds the lines of the program's places in machine code. No lock is held. */
 void sites_look_up(void);
 
-/* These add to the thread's error: the user's line of a call, as "main.c:12 in f", and the lines
- * that hold most of an account. */
-void sites_append_call(uint32_t call);
-void sites_append_largest(const struct account *account);
+/* These add to the thread's error. The first adds the user's line, as "main.c:12 in f". The second
+ * adds up to two more frames, as "train.py:9 in main > gpt2.py:80 in forward > linear.py:12 in f".
+ */
+void sites_append_line(uint32_t stack);
+void sites_append_outline(uint32_t stack);
+
+/* Writes all of them again, with the same numbers, to a file that has begun again. That takes
+ * sites_records() records. */
+void sites_restate(void);
+uint64_t sites_records(void);
 
 /* In a forked child, whose file starts afresh. */
 void sites_forget(void);

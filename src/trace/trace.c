@@ -1,9 +1,10 @@
 #include "trace/trace.h"
 
-#include "base/map.h"
 #include "base/options.h"
 #include "trace/file.h"
-#include "trace/sites.h"
+#include "trace/holders.h"
+#include "trace/misuses.h"
+#include "trace/shorten.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -12,24 +13,14 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Freed blocks are remembered until their addresses are reused, or there are this many. */
-#define MOST_FREED ((size_t)1 << 20)
-
-struct entry {
-    uint64_t bytes, generation;
-    uint32_t origin, freeing_call;
-    bool live;
-};
-
 _Atomic bool trace_is_wanted = true;
 _Thread_local unsigned trace_calls_under_way;
 static _Atomic bool on;
+static _Atomic int exit_status;
 
 /* Under the trace's lock. */
-static bool begun;
-static struct map entries; /* by address */
-static size_t live_count;
-static struct map told; /* the misuses that have been printed */
+static bool begun, exit_is_marked;
+static struct record process_record;
 static uint64_t levels[TENURE_KERNEL + 1][MAX_DEVICES + 1][LEVEL_END];
 
 /* ---- Beginning and ending ------------------------------------------------------------------- */
@@ -45,11 +36,27 @@ static bool read_options(void) {
     }
 }
 
+static void note_exit_status(int status, void *unused) {
+    (void)unused;
+    store_relaxed(&exit_status, status);
+}
+
+/* Exit handlers run in reverse, and the loader's own, which ends the trace, is registered before
+ * main(). So the status is known by then, unless the first allocation is a library's constructor's.
+ */
+static void watch_the_exit(void) {
+    static _Atomic bool watching;
+    if (!atomic_exchange(&watching, true))
+        on_exit(note_exit_status, NULL);
+}
+
 bool trace_is_on(void) {
     if (load_acquire(&on) || !trace_may_be_on() || options_are_bad())
         return load_acquire(&on);
     if (option_value(OPTION_CHECK) || option_value(OPTION_TRACE_FILE))
         sites_load_unwinder();
+    if (option_value(OPTION_TRACE_FILE))
+        watch_the_exit();
     lock_acquire(&trace_lock);
     store_release(&on, read_options());
     store_relaxed(&trace_is_wanted, load_relaxed(&on));
@@ -101,32 +108,29 @@ static void enter(void) {
     begun = true;
     if (!option_value(OPTION_TRACE_FILE))
         return;
-    file_create(option_text(OPTION_TRACE_FILE), find_rank());
+    uint64_t limit = option_value(OPTION_TRACE_LIMIT);
+    option_fix(OPTION_TRACE_LIMIT, limit);
+    file_create(option_text(OPTION_TRACE_FILE), find_rank(), limit);
     uint32_t driver = sites_text(driver_name());
     uint32_t command = define_command();
-    file_add((struct record){RECORD_PROCESS, 0, (uint64_t)getpid(), driver, command,
-                             sites_text(find_rank())});
+    process_record = (struct record){RECORD_PROCESS, 0,       (uint64_t)getpid(),
+                                     driver,         command, sites_text(find_rank())};
+    file_add(process_record);
 }
 
 static void leave(void) {
     lock_release(&trace_lock);
 }
 
-static struct entry *entry_in(const struct map_entry *slot) {
-    return slot->key ? (struct entry *)(uintptr_t)slot->value : NULL;
-}
-
 static void after_fork_in_child(void) {
     if (!begun)
         return;
-    begun = false;
+    begun = exit_is_marked = false;
     file_abandon();
     sites_forget();
-    for (size_t i = 0; i < entries.capacity; i++)
-        free(entry_in(&entries.entries[i]));
-    map_clear(&entries);
-    map_clear(&told);
-    live_count = 0;
+    origins_forget();
+    blocks_forget();
+    misuses_forget();
     memset(levels, 0, sizeof levels);
 }
 
@@ -148,17 +152,40 @@ __attribute__((destructor)) static void end_trace(void) {
     sites_look_up();
     trace_reserved_bytes();
     enter();
-    file_end();
+    file_end(load_relaxed(&exit_status));
     leave();
 }
 
 /* ---- Levels --------------------------------------------------------------------------------- */
 
+static void write_level(int kind, int device, int level) {
+    file_add_event((struct record){RECORD_LEVEL, (uint8_t)kind, (uint64_t)(device + 1),
+                                   levels[kind][device + 1][level], .c = (uint32_t)level});
+}
+
 static void set_level(tenure_kind kind, int device, enum level level, uint64_t value) {
     uint64_t *last = &levels[kind][device + 1][level];
-    if (*last != value)
-        file_add_event((struct record){RECORD_LEVEL, (uint8_t)kind, (uint64_t)(device + 1),
-                                       *last = value, .c = level});
+    if (*last == value)
+        return;
+    *last = value;
+    write_level((int)kind, device, (int)level);
+}
+
+static void restate_process_and_levels(void) {
+    file_add(process_record);
+    for (int kind = 0; kind <= TENURE_KERNEL; kind++)
+        for (int device = NO_DEVICE; device < MAX_DEVICES; device++)
+            for (int level = 0; level < LEVEL_END; level++)
+                if (levels[kind][device + 1][level])
+                    write_level(kind, device, level);
+}
+
+/* For the events that a program can have without end, before they look up any number. What follows
+ * the exit mark is only the clean-up, which must not push out the mark. */
+static void enter_with_room(void) {
+    enter();
+    if (UNLIKELY(shorten_is_due()) && !exit_is_marked)
+        shorten_file(restate_process_and_levels);
 }
 
 static void follow_reserved(struct account *account) {
@@ -169,7 +196,7 @@ static void follow_reserved(struct account *account) {
 }
 
 void trace_level(tenure_kind kind, int device, enum level level, uint64_t value) {
-    enter();
+    enter_with_room();
     set_level(kind, device, level, value);
     leave();
 }
@@ -182,7 +209,7 @@ void trace_reserved_bytes(void) {
 }
 
 void trace_totals(tenure_kind kind, int device, const tenure_stats *stats) {
-    enter();
+    enter_with_room();
     set_level(kind, device, LEVEL_RESERVED, stats->reserved_bytes);
     set_level(kind, device, LEVEL_LIVE, stats->live_bytes);
     set_level(kind, device, LEVEL_BLOCKS, stats->live_blocks);
@@ -192,163 +219,102 @@ void trace_totals(tenure_kind kind, int device, const tenure_stats *stats) {
 
 /* ---- Blocks --------------------------------------------------------------------------------- */
 
-static struct entry *find(uintptr_t address) {
-    const uint64_t *value = address ? map_find(&entries, address) : NULL;
-    return value ? (struct entry *)(uintptr_t)*value : NULL;
+static void end_block(struct traced_block *block, struct call call) {
+    uint32_t call_number = call.thread ? origins_call_number(call) : 0;
+    blocks_end(block, call);
+    file_add_event((struct record){RECORD_FREE, 0, block->bytes, block->address,
+                                   block->origin_number, call_number});
 }
 
-/* A removal can move another entry into the same place, or empty the map. */
-static void forget_the_freed(void) {
-    for (size_t i = 0; i < entries.capacity;) {
-        struct entry *entry = entry_in(&entries.entries[i]);
-        if (entry && !entry->live) {
-            map_remove(&entries, entries.entries[i].key);
-            free(entry);
-        } else {
-            i++;
-        }
-    }
-}
-
-static struct entry *add(uintptr_t address) {
-    if (entries.count - live_count > larger(MOST_FREED, live_count))
-        forget_the_freed();
-    struct entry *entry = calloc(1, sizeof *entry);
-    uint64_t *value = entry ? map_add(&entries, address) : NULL;
-    if (!value) {
-        free(entry);
-        return NULL;
-    }
-    *value = (uintptr_t)entry;
-    return entry;
-}
-
-static void end_block(struct entry *entry, uintptr_t address, uint32_t call) {
-    entry->live = false;
-    entry->freeing_call = call;
-    live_count--;
-    sites_count(entry->origin, -(int64_t)entry->bytes);
-    file_add_event((struct record){RECORD_FREE, 0, entry->bytes, address, entry->origin, call});
-}
-
-static uint32_t origin_for(struct account *account, CUstream stream, const struct request *request,
-                           bool only_counted) {
-    uint32_t call = sites_call(stream, request->owner ? FOR_A_LIBRARY : FOR_THE_PROGRAM);
+/* The lock may be let go meanwhile. */
+static struct origin origin_for(struct account *account, CUstream stream,
+                                const struct request *request, bool only_counted) {
+    struct call call = sites_call(stream, request->owner ? FOR_A_LIBRARY : FOR_THE_PROGRAM);
     follow_reserved(account);
-    return sites_origin(call, account, request, only_counted);
+    return origins_describe(call, account, request, only_counted);
 }
 
 void trace_allocation(struct account *account, CUstream stream, const struct request *request,
                       bool only_counted) {
-    enter();
-    uint32_t origin = origin_for(account, stream, request, only_counted);
-    struct entry *entry = find(request->address);
-    if (entry && entry->live) /* it died with its context */
-        end_block(entry, request->address, 0);
-    if (origin && (entry || (entry = add(request->address)))) {
-        *entry = (struct entry){request->bytes, request->generation, origin, .live = true};
-        live_count++;
-        sites_count(origin, (int64_t)request->bytes);
-        file_add_event(
-            (struct record){RECORD_ALLOCATE, 0, request->bytes, request->address, .c = origin});
-    }
+    enter_with_room();
+    struct traced_block block = {request->address, request->bytes, request->generation,
+                                 .origin = origin_for(account, stream, request, only_counted)};
+    struct traced_block *earlier = blocks_find(request->address);
+    if (earlier && earlier->live) /* it died with its context */
+        end_block(earlier, (struct call){0});
+    block.origin_number = origins_number(block.origin);
+    file_add_clock();
+    block.time = file_clock();
+    if (block.origin_number && blocks_add(block))
+        file_add((struct record){RECORD_ALLOCATE, 0, block.bytes, block.address,
+                                 .c = block.origin_number});
     leave();
 }
 
-void trace_failure(struct account *account, CUstream stream, const struct request *request) {
+void trace_failure(struct account *account, CUstream stream, const struct request *request,
+                   struct bound bound) {
     sites_look_up();
-    enter();
-    uint32_t origin = origin_for(account, stream, request, false);
+    enter_with_room();
+    uint32_t origin = origins_number(origin_for(account, stream, request, false));
     if (origin)
-        file_add_event((struct record){RECORD_FAILURE, 0, request->bytes, .c = origin});
-    sites_append_largest(account);
+        file_add_event((struct record){RECORD_FAILURE, bound.is_limit, request->bytes, bound.bytes,
+                                       .c = origin});
+    holders_append(account);
     leave();
 }
 
 void trace_free(uintptr_t address, uint64_t generation, CUstream stream) {
     lock_acquire(&trace_lock);
-    uint32_t call = begun ? sites_call(stream, AS_BEFORE) : 0;
-    struct entry *entry = find(address);
-    if (entry && entry->live && (generation == ANY_GENERATION || generation == entry->generation))
-        end_block(entry, address, call);
+    struct call call = begun ? sites_call(stream, AS_BEFORE) : (struct call){0};
+    struct traced_block *block = blocks_find(address);
+    if (block && block->live && (generation == ANY_GENERATION || generation == block->generation))
+        end_block(block, call);
     leave();
 }
 
 uintptr_t *trace_list_blocks(size_t *count) {
     lock_acquire(&trace_lock);
-    uintptr_t *addresses = calloc(live_count + 1, sizeof *addresses);
+    uintptr_t *addresses = calloc(blocks_live_count() + 1, sizeof *addresses);
+    size_t cursor = 0;
     *count = 0;
-    for (size_t i = 0; addresses && i < entries.capacity; i++)
-        if (entry_in(&entries.entries[i]) && entry_in(&entries.entries[i])->live)
-            addresses[(*count)++] = entries.entries[i].key;
+    for (const struct traced_block *block; addresses && (block = blocks_next_live(&cursor));)
+        addresses[(*count)++] = block->address;
     leave();
     return addresses;
 }
 
 void trace_mark(const char *label) {
     trace_reserved_bytes();
-    lock_acquire(&trace_lock);
-    if (begun) {
-        uint32_t call = sites_call(NULL, AS_BEFORE);
-        file_add_event((struct record){RECORD_MARK, .c = sites_text(label), .d = call});
-    }
+    if (!has_begun())
+        return;
+    bool is_exit = strcmp(label, EXIT_MARK) == 0;
+    /* The exit mark must not push out the failure that the program has died of. */
+    if (is_exit)
+        enter();
+    else
+        enter_with_room();
+    uint32_t call = origins_call_number(sites_call(NULL, AS_BEFORE));
+    file_add_event((struct record){RECORD_MARK, .c = sites_text(label), .d = call});
+    exit_is_marked |= is_exit;
     leave();
 }
 
 /* ---- Misuse --------------------------------------------------------------------------------- */
 
-static void describe(struct incident incident, struct entry block, uint32_t call) {
-    static const char *const names[] = {[MISUSE_REPEATED_FREE] = "repeated free of",
-                                        [MISUSE_INTERIOR_FREE] = "free inside a block, at",
-                                        [MISUSE_UNKNOWN_FREE] = "free of the unknown address",
-                                        [MISUSE_FOREIGN_FREE] = "free of another allocator's",
-                                        [MISUSE_OVERRUN] = "overrun at",
-                                        [MISUSE_WRITE_AFTER_FREE] = "write after free at"};
-    error_set("%s %p%s", names[incident.what], (void *)incident.address,
-              incident.by_kernel ? ", by a kernel" : "");
-    if (block.origin && (incident.address != incident.block || incident.what >= MISUSE_OVERRUN))
-        error_append(", byte %zu", (size_t)(incident.address - incident.block));
-    if (block.origin) {
-        error_append("\n  a block of %zu bytes, allocated at ", (size_t)block.bytes);
-        sites_append_call(sites_call_of(block.origin));
-    }
-    if (block.freeing_call) {
-        error_append("\n  freed at ");
-        sites_append_call(block.freeing_call);
-    }
-    if (!incident.found_late) {
-        error_append("\n  freed wrongly at ");
-        sites_append_call(call);
-    }
-}
-
-static void print(struct incident incident, struct entry block, uint32_t call) {
+static void print(const struct noted_misuse *misuse) {
     struct saved_error saved = error_save();
     sites_look_up();
     enter();
-    describe(incident, block, call);
+    misuses_describe(misuse);
     leave();
     (void)fprintf(stderr, "tenure: %s\n", error_message());
     error_set("%s", saved.text);
 }
 
 void trace_misuse(struct incident incident) {
-    enter();
-    uint32_t call = sites_call(NULL, AS_BEFORE);
-    const struct entry *entry = find(incident.block);
-    /* A repeated free that finds a live block has found a newer one. */
-    bool known = entry && !(entry->live && incident.what == MISUSE_REPEATED_FREE);
-    struct entry block = known ? *entry : (struct entry){0};
-    file_add_clock();
-    if (known)
-        file_add((struct record){RECORD_BLOCK, 0, block.bytes, incident.block, block.origin,
-                                 block.freeing_call});
-    file_add((struct record){RECORD_MISUSE, (uint8_t)incident.what, incident.count,
-                             incident.address, incident.by_kernel, call});
-    uint64_t place = known ? (uint64_t)block.origin << 1 : (uint64_t)call << 1 | 1;
-    uint64_t *times = map_add(&told, place << 8 | incident.what);
-    bool is_news = !times || !(*times)++;
+    enter_with_room();
+    struct noted_misuse misuse = misuses_note(incident);
     leave();
-    if (is_news && option_value(OPTION_CHECK))
-        print(incident, block, call);
+    if (misuse.is_news && option_value(OPTION_CHECK))
+        print(&misuse);
 }

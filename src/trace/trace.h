@@ -23,6 +23,9 @@ enum level {
     LEVEL_BLOCKS,
     LEVEL_ALLOCATIONS,
     LEVEL_ALLOCATED,
+    LEVEL_OUTSIDE_OWN,
+    LEVEL_OUTSIDE_OTHERS,
+    LEVEL_REFUSED,
     LEVEL_END
 };
 
@@ -47,8 +50,15 @@ void trace_set_stack_source(tenure_stack_walker walk, tenure_frame_reader read);
 void trace_allocation(struct account *account, CUstream stream, const struct request *request,
                       bool only_counted);
 
-/* Adds the lines that hold most of the account to the thread's error. */
-void trace_failure(struct account *account, CUstream stream, const struct request *request);
+/* The most that an account could have had: a limit, or else all that there is. */
+struct bound {
+    uint64_t bytes;
+    bool is_limit;
+};
+
+/* Adds the stacks that hold most of the account to the thread's error. */
+void trace_failure(struct account *account, CUstream stream, const struct request *request,
+                   struct bound bound);
 
 /* Does nothing unless such a block is live. */
 void trace_free(uintptr_t address, uint64_t generation, CUstream stream);
@@ -71,6 +81,9 @@ void trace_totals(tenure_kind kind, int device, const tenure_stats *stats);
 /* Each is recorded only if it has changed. */
 void trace_level(tenure_kind kind, int device, enum level level, uint64_t value);
 void trace_reserved_bytes(void);
+
+/* The label by which an interpreter says that the program's own work has ended. */
+#define EXIT_MARK "exit"
 
 void trace_mark(const char *label);
 

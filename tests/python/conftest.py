@@ -1,4 +1,5 @@
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,28 @@ def write(tmp_path_factory):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def save(write):
+    """Writes traces, or the bytes of some, and returns their paths."""
+
+    def save(*traces):
+        contents = (bytes(getattr(trace, "data", trace)) for trace in traces)
+        return [str(write(content, f"{n}.trace")) for n, content in enumerate(contents)]
+
+    return save
+
+
+@pytest.fixture
+def script(tmp_path):
+    def script(*lines):
+        """A command that runs these lines, of which the first is line 2."""
+        path = tmp_path / "script.py"
+        path.write_text("\n".join(["import os, subprocess, sys, threading, tenure", *lines, ""]))
+        return sys.executable, path
+
+    return script
 
 
 @pytest.fixture

@@ -64,8 +64,7 @@ def recorded(folder, *arguments, variables=None):
     options = {"env": variables, "capture_output": True, "text": True, "timeout": PATIENCE}
     ended = subprocess.run([*command, "run", "-o", folder / "trace", *arguments], **options)
     assert ended.returncode <= 0, ended.stderr
-    traces = sorted(folder.glob("trace*"))
-    report = subprocess.run([*command, "report", "--json", *traces], check=True, **options)
+    report = subprocess.run([*command, "report", "--json", folder / "trace"], check=True, **options)
     return ended, json.loads(report.stdout)
 
 
@@ -85,8 +84,7 @@ def compile_c(source, folder, *options):
     return program
 
 
-def compile_library(source, folder, *options):
-    """As a libcuda.so.1."""
-    command = [*shlex.split(os.getenv("CC", "cc")), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
-    subprocess.run([*command, *options, source, "-o", folder / "libcuda.so.1"], check=True)
-    return folder / "libcuda.so.1"
+def compile_library(source, folder, *options, name="libcuda.so.1"):
+    command = [*shlex.split(os.getenv("CC", "cc")), "-shared", "-fPIC", f"-Wl,-soname,{name}"]
+    subprocess.run([*command, *options, source, "-o", folder / name], check=True)
+    return folder / name

@@ -202,6 +202,7 @@ def test_users_text_stays_text_and_fits_a_phone(show, text, shown):
         "#notes li",
         "#timeline-legend li",
         "#leaks td",
+        "#leaks .stack li",
         "#misuses td.place",
     ):
         assert page.text_content(selector) == shown
@@ -216,6 +217,22 @@ def test_the_charts_follow_the_window_from_no_width_at_all(show):
     page.set_viewport_size({"width": 800, "height": 900})
     width = page.evaluate("document.getElementById('map').clientWidth")
     page.wait_for_selector(f'#map > svg[width="{width}"]')
+
+
+def test_a_failed_allocation_is_on_the_timeline_with_its_limit_and_holders(show):
+    data = sample()
+    data["heaps"][1] |= {"outside_own_bytes": 100 * MIB, "outside_others_bytes": 200 * MIB}
+    holder = {"place": MARKUP, "bytes": 60 * MIB, "summary": "60 blocks of 1.0 MiB"}
+    failure = {"heap": "device 0", "seconds": 2.0, "bytes": 50 * MIB, "place": "model.py:8"}
+    failure |= {"bound_bytes": 140 * MIB, "is_limit": True, "live_bytes": 99 * MIB}
+    page = show(data | {"failures": [failure | {"holders": [holder]}]})
+    assert page.text_content("#timeline .alert") == "limit 140.0 MiB"
+    assert hover(page, "#timeline line.failure") == (
+        f"Failed at 2 s 50.0 MiB model.py:8 live, of the limit 140.0 MiB 99.0 MiB {MARKUP} 60.0 MiB"
+    )
+    assert page.inner_text("#failures li") == f"60.0 MiB {MARKUP} \u00b7 60 blocks of 1.0 MiB"
+    assert page.locator("#leaks li").all_inner_texts() == ["model.py:7", "nn.py:1"]
+    assert page.locator("dd").all_text_contents()[3:] == ["100.0 MiB", "200.0 MiB"]
 
 
 def test_a_report_of_nothing_says_so(show):

@@ -4,22 +4,12 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from importlib import metadata
 
 import pytest
 from support import DATA, PATIENCE, PROGRAMS, compile_c, environment, recorded, tenure
 
-
-@pytest.fixture
-def script(tmp_path):
-    def script(*lines):
-        """The first of the lines is line 2."""
-        path = tmp_path / "script.py"
-        path.write_text("\n".join(["import os, subprocess, sys, threading, tenure", *lines, ""]))
-        return sys.executable, path
-
-    return script
+from tenure._trace.file import VERSION
 
 
 def record(folder, *command, **variables):
@@ -134,8 +124,9 @@ def test_a_recorded_trace_replays(script, tmp_path):
     assert (result["events"], result["peak_live_bytes"], result["streams"]) == (4, 120, 2)
 
 
-def test_a_trace_of_version_1_opens_whole():
-    found = json.loads(tenure("report", DATA / "version-1.trace.gz", "--json").stdout)
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_trace_of_each_version_opens_whole(version):
+    found = json.loads(tenure("report", DATA / f"version-{version}.trace.gz", "--json").stdout)
     assert [each["ending"] for each in found["processes"]] == ["whole"]
     assert {heap["name"]: heap["allocations"] for heap in found["heaps"]} == {
         "device 0": 3,

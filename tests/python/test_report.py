@@ -30,15 +30,6 @@ MIB = 1 << 20
 IN_TORCH = ("torch/nn.py", 7, "forward", 1)
 
 
-@pytest.fixture(scope="module")
-def save(write):
-    def save(*traces):
-        contents = (bytes(getattr(trace, "data", trace)) for trace in traces)
-        return [str(write(content, f"{n}.trace")) for n, content in enumerate(contents)]
-
-    return save
-
-
 @pytest.fixture(params=[3, 1 << 16], ids=["tiny chunks", "one chunk"])
 def _any_chunks(request, monkeypatch):
     monkeypatch.setattr(records, "CHUNK_RECORDS", request.param)
@@ -126,6 +117,14 @@ def test_the_command_prints_text_and_fails_only_when_asked(save):
     assert re.search(r"300 B +1 +torch +app.py:10 in main +weights", result.stdout)
     assert re.search(r"first freed at +app.py:21", result.stdout)
     assert tenure("report", path, "--fail-on-leak").returncode == 1
+
+
+def test_what_kernels_were_refused_is_among_the_failures(save):
+    trace = sample()
+    trace.level(w.KERNEL, w.REFUSED, 3)
+    paths = save(trace.end())
+    assert re.search(r"^in-kernel 0 +3 +no line", run(paths)[1], re.MULTILINE)
+    assert "in-kernel 0 refused 3 of the kernels' allocations." in page(paths)["notes"]
 
 
 def test_a_clean_trace_passes(save, capfd):

@@ -4,6 +4,7 @@ import struct
 
 DEVICE, HOST, PINNED, MANAGED, SHARED, REGISTERED, KERNEL = range(1, 8)
 RESERVED, OUTSIDE, LIVE_BYTES, LIVE_BLOCKS, ALLOCATIONS, ALLOCATED_BYTES = range(1, 7)
+REFUSED = 9
 MAGIC = b"\x89TENURE\n"
 BEGAN = 1_700_000_000_000_000
 
@@ -12,7 +13,7 @@ class Writer:
     """A frame is a line of app.py, or (file, line, function, flags). The outermost comes first."""
 
     def __init__(self, pid=100, rank="", began=BEGAN, command="python app.py"):
-        self.data = bytearray(struct.pack("<8sIIQ", MAGIC, 1, 24, began))
+        self.data = bytearray(struct.pack("<8sIIQ", MAGIC, 2, 24, began))
         self._numbers = {}
         self._address = 0x7F00_0000_0000
         self.record(6, 0, pid, self.text("cuda"), self.text(command), self.text(rank))
@@ -78,6 +79,9 @@ class Writer:
     def exit(self):
         self.record(14, c=self.text("exit"))
 
-    def end(self, disk_full=False):
-        self.record(15, int(disk_full))
+    def fail(self, size, *frames, limit=0, **options):
+        self.record(10, int(limit > 0), size, limit, self.origin(*frames, **options))
+
+    def end(self, disk_full=False, status=0):
+        self.record(15, int(disk_full), status)
         return self

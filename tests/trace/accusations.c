@@ -171,15 +171,16 @@ static const char *run_out(void) {
     return tenure_last_error();
 }
 
-TEST(running_out_names_the_three_lines_that_hold_most) {
+TEST(running_out_names_the_three_stacks_that_hold_most) {
     start("on");
     for (uint64_t from = 1; from <= 4; from++)
         block_from(from, from * MIB / 2, TENURE_DEVICE);
     tenure_alloc_options tagged = {.size = sizeof tagged, .tag = "the same line"};
     CHECK_OK(tenure_alloc_with(&(void *){NULL}, MIB, TENURE_DEVICE, NULL, &tagged));
     block_from(5, 8 * MIB, TENURE_HOST);
-    CHECK_CONTAINS(run_out(), "Most is held by: 3.0 MiB from train.py:4 in step; 1.5 MiB from "
-                              "train.py:3 in step; 1.0 MiB from train.py:2 in step");
+    CHECK_CONTAINS(run_out(), "Most is held by: 3.0 MiB from train.py:4 in step > arrays.py:1 in "
+                              "step (2 blocks of 1.5 MiB on average); 1.5 MiB from train.py:3 in "
+                              "step > arrays.py:1 in step; 1.0 MiB from train.py:2 in step > ");
     CHECK(!strstr(tenure_last_error(), "train.py:1"));
 }
 

@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -156,6 +158,62 @@ TEST(rank_is_part_of_the_name_only_if_it_is_a_number) {
         record(one_pair);
         check_whole("trace.rank12", 1);
     }
+    leave_folder();
+}
+
+/* 24 bytes an event, so several times the limit. */
+static void pairs_under_a_limit(void) {
+    CHECK_OK(tenure_set_option("trace_limit", "1MiB"));
+    void *kept = new_block(KIB, TENURE_HOST, NULL);
+    make_pairs(10 * MANY_PAIRS);
+    CHECK_OK(tenure_free(kept, NULL));
+}
+
+TEST(file_with_a_limit_begins_again_with_the_live_blocks) {
+    enter_folder();
+    record(pairs_under_a_limit);
+    struct contents contents = take("trace*");
+    CHECK(contents.count[ALLOCATE] > 0 && contents.count[ALLOCATE] < MIB / 48);
+    CHECK_EQUAL(contents.count[FREE], contents.count[ALLOCATE]);
+    CHECK(contents.last.type == END && !contents.last.flags);
+    leave_folder();
+}
+
+static void *pairs_on_a_thread(void *unused) {
+    static const tenure_kind kinds[] = {TENURE_HOST, TENURE_PINNED, TENURE_DEVICE};
+    use_device(0);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        CHECK_OK(tenure_free(new_block(KIB, kinds[i], NULL), NULL));
+    return unused;
+}
+
+/* The most that malloc() has had in use after any of them. */
+static size_t run_threads(int count) {
+    size_t most = 0;
+    for (pthread_t thread; count--;) {
+        CHECK(!pthread_create(&thread, NULL, pairs_on_a_thread, NULL) &&
+              !pthread_join(thread, NULL));
+#if __GLIBC_PREREQ(2, 33)
+        struct mallinfo2 usage = mallinfo2();
+#else
+        struct mallinfo usage = mallinfo();
+#endif
+        size_t bytes = (size_t)usage.uordblks + (size_t)usage.hblkhd;
+        most = bytes > most ? bytes : most;
+    }
+    return most;
+}
+
+static void threads_come_and_go(void) {
+    enum { THREADS = 2000 };
+    size_t early = run_threads(THREADS);
+    CHECK(run_threads(2 * THREADS) < early + 64 * KIB);
+}
+
+TEST(recorder_keeps_nothing_for_threads_that_have_gone) {
+    enter_folder();
+    record(threads_come_and_go);
+    check_whole("trace", 18000);
     leave_folder();
 }
 

@@ -8,7 +8,6 @@ from typing import Any
 from tenure import _core, _stand_in
 from tenure._adapters.torch_build import BuildError, build
 from tenure._pool import OWNERS, cache_emptiers
-from tenure._tracing import exit_clean_ups
 
 
 def _has_driver() -> bool:
@@ -29,12 +28,6 @@ def _empty_private_pools(torch: Any, library: ctypes.CDLL, kind: int) -> None:
         # Tensors that were sent to other processes, and that both sides have dropped.
         torch.cuda.ipc_collect()
         library.tenure_torch_empty_own_cache()
-
-
-def _drop_workspaces(torch: Any) -> None:
-    """PyTorch never frees them, so a trace would show them as the leaks of some line."""
-    if torch.cuda.is_initialized():
-        torch._C._cuda_clearCublasWorkspaces()
 
 
 def _load(torch: Any) -> ctypes.CDLL:
@@ -59,7 +52,6 @@ def _install(torch: Any) -> str | None:
         return f"is not on Tenure's pool: {error}. Its cache is emptied when Tenure runs short"
     library.tenure_torch_install(ctypes.c_uint64(OWNERS["torch"]))
     cache_emptiers.append(functools.partial(_empty_private_pools, torch, library))
-    exit_clean_ups.append(functools.partial(_drop_workspaces, torch))
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     if not (outside := sum(map(torch.cuda.memory_allocated, devices))):
         return None

@@ -13,7 +13,6 @@ from tenure._cli.output import CommandError, say
 from tenure._cli.recording import files_of_run
 from tenure._cli.report_text import describe, describe_leaks
 from tenure._trace.changes import Accounts
-from tenure._trace.definitions import Frame
 from tenure._trace.export import write_csv
 from tenure._trace.file import TraceError, TraceFile, is_snapshot, is_trace
 from tenure._trace.findings import Report, find
@@ -86,8 +85,6 @@ def _print_json(findings: Report) -> None:
     """A little at a time: every line repeats its texts, so the whole can dwarf the trace."""
 
     def keys(value: Any) -> dict[str, Any]:
-        if isinstance(value, Frame):
-            return keys(value.place) | {"in_library": value.in_library}
         return {field.name: getattr(value, field.name) for field in fields(value)}
 
     pieces = json.JSONEncoder(default=keys).iterencode(findings)

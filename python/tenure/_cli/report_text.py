@@ -8,7 +8,7 @@ from typing import TextIO
 from tenure._cli.output import format_bytes, format_table
 from tenure._trace.definitions import Stack
 from tenure._trace.findings import HeapFacts, Moment, Report
-from tenure._trace.holdings import Holding
+from tenure._trace.holdings import Holding, StackHolding
 from tenure._trace.leaks import Growth, Leak
 from tenure._trace.problems import Misuse
 from tenure._trace.process import Process
@@ -71,7 +71,12 @@ class _Writer:
         yield from self._problems(report)
 
     def leaks(self, leaks: list[Leak]) -> str:
-        table = self._table({"heap": it.heap, "why": it.why} | self._row(it) for it in leaks)
+        def row(leak: Leak) -> dict[str, str]:
+            frames = outline(leak.stack)
+            stack = {"stack": frames if " > " in frames else ""}
+            return {"heap": leak.heap, "why": leak.why} | self._row(leak) | stack
+
+        table = self._table(map(row, leaks))
         stacks = [
             _with_stack(
                 f"{format_bytes(it.bytes)} of {it.heap} {it.why}: {blocks_text(it, it.steps)}",
@@ -103,11 +108,7 @@ class _Writer:
             f"{shortage.seconds:.3f} s{f' in {_plain(names)}' if names else ''}, when "
             f"{format_bytes(shortage.live_bytes)}{f' of {bound}' if bound else ''} was live"
         )
-        rows = [
-            {"size": format_bytes(it.bytes), "as": blocks_text(it), "held by": outline(it.stack)}
-            for it in shortage.holders
-        ]
-        return f"{title}\n{self._table(rows)}" if rows else title
+        return f"{title}\n{self._holders(shortage.holders)}" if shortage.holders else title
 
     def _moment(self, title: str, moment: Moment) -> Iterator[str]:
         if not moment.lines:
@@ -120,6 +121,15 @@ class _Writer:
             ]
             title += f" ({some(libraries, _MOST_LINES)})"
         yield f"{title}\n{self._table(map(self._row, moment.lines), _MOST_LINES)}"
+        # One line, such as a trainer's call, can stand for a whole job.
+        if len({each.at for each in moment.stacks}) < len(moment.stacks):
+            yield self._holders(moment.stacks[:_MOST_STACKS])
+
+    def _holders(self, holders: list[StackHolding]) -> str:
+        return self._table(
+            {"size": format_bytes(it.bytes), "as": blocks_text(it), "stack": outline(it.stack)}
+            for it in holders
+        )
 
     def _problems(self, report: Report) -> Iterator[str]:
         if report.failures:

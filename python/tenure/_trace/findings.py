@@ -10,13 +10,15 @@ import numpy as np
 from tenure._trace import problems
 from tenure._trace import records as r
 from tenure._trace.file import decode
-from tenure._trace.holdings import Holding, Share, holdings, shares
+from tenure._trace.holdings import Holding, Share, StackHolding, holdings, largest_stacks, shares
 from tenure._trace.leaks import Growth, Leak, leaks_and_growth
 from tenure._trace.peaks import Gauge, Peaks
 from tenure._trace.problems import Failure, Misuse
 from tenure._trace.process import BYTES, Level, Process
 from tenure._trace.records import Heap
 from tenure._trace.shortages import Shortage, shortages
+
+_MOST_STACKS = 10
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Moment:
     live_bytes: int
     libraries: dict[str, int]
     lines: list[Holding]
+    stacks: list[StackHolding]  # only the largest
 
 
 @dataclass
@@ -161,13 +164,14 @@ def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFact
         outside_own_bytes=ours or None,
         outside_others_bytes=others if ours else None,
         peak_seconds=(live.peak_time - peaks.began) / 1e6 if live and live.peak else 0.0,
-        peak=_moment(live.peak if live else 0, at_peak),
-        exit=_moment(live_at_exit, at_exit),
+        peak=_moment(live.peak if live else 0, at_peak, peaks),
+        exit=_moment(live_at_exit, at_exit, peaks),
     )
 
 
-def _moment(live_bytes: int, held: list[Share]) -> Moment:
+def _moment(live_bytes: int, held: list[Share], peaks: Peaks) -> Moment:
     libraries: Counter[str] = Counter()
     for share in held:
         libraries[share.line.library] += share.bytes
-    return Moment(live_bytes, dict(libraries.most_common()), holdings(held))
+    stacks = largest_stacks(held, peaks.accounts.processes, _MOST_STACKS)
+    return Moment(live_bytes, dict(libraries.most_common()), holdings(held), stacks)

@@ -5,7 +5,8 @@ least that it holds there. Warm-up levels off and a sawtooth comes back down, bu
 floor. A *turn* is one allocation of the process, by any stack.
 """
 
-from collections import Counter
+import re
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from tenure._trace.process import BLOCKS, BYTES, Process
 from tenure._trace.records import Column, run_starts, stable_order
 
 REPLACED = "larger blocks took the place of smaller ones"
+LOADING = "it is a model being built or loaded"
 ONE_PASS = "it is one pass through a model's layers"
 
 _WINDOWS = 16
@@ -32,6 +34,13 @@ _SHORTEST_REST_MICROSECONDS = 1_000_000
 # A layer keeps at least so many results for the backward pass, and no model is deeper than this.
 _FEWEST_STACKS_OF_A_LAYER = 8
 _MOST_LAYERS = 256
+# The sites that allocate once a step are at least this share of those that recur, and their periods
+# are this near to each other.
+_STEP_SHARE, _ALIKE = 0.05, 0.9
+# Frames that make a model's weights, as "FILE:FUNCTION".
+_LOADER = re.compile(
+    r"/torch/nn/.*[:.](__init__|_apply)$|/torch/serialization\.py:|/safetensors/|from_pretrained$"
+)
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -61,16 +70,35 @@ def growing_sites(process: Process) -> dict[int, Trend]:
     in_one_pass = _in_one_pass(process, history, sites)
     # A trace that was held to a limit has lost the short-lived blocks that show the steps.
     step_turns = 0.0 if process.left_out_turns else history.turns_in_a_step()
-    return {
-        site: Trend(
+    # Loading keeps most of what it allocates, and only some of its stacks are known by name.
+    filling = {site for site in sites if history.span(site) < 2 * kept_blocks}
+    loading = filling if any(_is_a_loader(process, site) for site in filling) else set()
+    trends = {}
+    for site in sites:
+        excuse = None
+        if site in in_one_pass:
+            excuse = ONE_PASS
+        elif site in loading:
+            excuse = LOADING
+        elif not rises[BLOCKS, site]:
+            excuse = REPLACED
+        trends[site] = Trend(
             bytes=int(history.live[BYTES, site]),
             blocks=int(history.live[BLOCKS, site]),
             floor_bytes=int(floors[BYTES, -1, site]),
-            steps=round(history.span(site) / step_turns) + 1 if step_turns else 0,
-            excuse=ONE_PASS if site in in_one_pass else None if rises[BLOCKS, site] else REPLACED,
+            steps=round(history.span(site) / step_turns) + 1 if step_turns and not excuse else 0,
+            excuse=excuse,
         )
-        for site in sites
-    }
+    return trends
+
+
+def _is_a_loader(process: Process, site: int) -> bool:
+    """Some libraries load on threads of their own, whose stacks have no frame of the user's."""
+    stack = process.stack_of(process.first_origins[site])
+    return bool(stack) and (
+        all(frame.in_library for frame in stack)
+        or any(_LOADER.search(f"{it.place.file}:{it.place.function}") for it in stack)
+    )
 
 
 def _rises(floors: Column) -> Column:
@@ -90,18 +118,19 @@ def _in_one_pass(process: Process, history: "_History", sites: list[int]) -> set
     A training loop shows by leaving its forward and backward calls and entering them again. A loop
     that only calls its model does not, but it keeps few results, and the program ends well.
     """
-    passes = {site: int(history.pass_of[site]) for site in sites}
-    growing_in = Counter(passes.values())
+    growing_in: dict[int, list[int]] = defaultdict(list)
+    for site in sites:
+        growing_in[int(history.pass_of[site])].append(site)
 
-    def is_one_pass(site: int, number: int) -> bool:
+    def is_one_pass(number: int, own: list[int]) -> bool:
         if not number or history.entries[number] >= _FEWEST_RISES:
             return False
         if number == BACKWARD_PASS:
             return True
-        like_layers = growing_in[number] >= _FEWEST_STACKS_OF_A_LAYER or not process.ended_well
-        return like_layers and history.live[BLOCKS, site] <= _MOST_LAYERS
+        like_layers = len(own) >= _FEWEST_STACKS_OF_A_LAYER or not process.ended_well
+        return like_layers and history.live[BLOCKS, own].max() <= _MOST_LAYERS
 
-    return {site for site, number in passes.items() if is_one_pass(site, number)}
+    return {site for number, own in growing_in.items() if is_one_pass(number, own) for site in own}
 
 
 def _read_history(process: Process) -> "_History":
@@ -202,13 +231,15 @@ class _History:
         return bool(self.span(site) < _BUSY_GAP * kept_blocks and (stopped or rested))
 
     def turns_in_a_step(self) -> float:
-        """The longest period that a tenth of the recurring sites share, or zero.
+        """The longest period that several of the recurring sites share, or zero.
 
         Sites in an inner loop have shorter ones, and only a few, such as logging, a longer one.
         """
         spans = self._last[0] - self._first[0]
         recurring = (self.allocations >= _FEWEST_ALLOCATIONS) & (2 * spans >= self._total_turns)
         periods = np.sort(spans[recurring] / (self.allocations[recurring] - 1))
-        alike = np.searchsorted(periods, periods, "right") - np.searchsorted(periods, 0.9 * periods)
-        shared = periods[10 * alike >= len(periods)]
+        alike = np.searchsorted(periods, periods, "right") - np.searchsorted(
+            periods, _ALIKE * periods
+        )
+        shared = periods[alike >= max(min(2, len(periods)), _STEP_SHARE * len(periods))]
         return float(shared[-1]) if len(shared) else 0.0

@@ -3,6 +3,7 @@
 The fields of the dataclasses are keys of the report's JSON. Processes are indices into its list.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -72,6 +73,17 @@ def by_stack(
         size = largest if holding.blocks and holding.bytes == largest * holding.blocks else None
         found.append((StackHolding(**vars(holding), stack=stack, block_bytes=size), own))
     return sorted(found, key=lambda pair: -pair[0].bytes)
+
+
+def largest_stacks(held: list[Share], processes: list[Process], most: int) -> list[StackHolding]:
+    """Comparing stacks is slow, so only each process's largest are compared."""
+    sizes: dict[int, Counter[int]] = defaultdict(Counter)
+    sites = [int(processes[share.process].site_of[share.origin]) for share in held]
+    for share, site in zip(held, sites, strict=True):
+        sizes[share.process][site] += share.bytes
+    kept = {process: dict(own.most_common(most)) for process, own in sizes.items()}
+    chosen = (it for it, site in zip(held, sites, strict=True) if site in kept[it.process])
+    return [holding for holding, _ in by_stack(chosen, processes)[:most]]
 
 
 def _added_up(own: list[Share]) -> Holding:

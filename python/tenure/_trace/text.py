@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from tenure._sizes import format_bytes
 from tenure._trace.definitions import Frame, Place, Stack
@@ -22,8 +23,8 @@ _ENDINGS = {
 }
 _PACKAGES_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python3[.\d]*)/")
 # Functions such as `Module._call_impl`, and decorators' wrappers, only pass a call on.
-_PLUMBING = re.compile(r"(^|\.)(_[^_]|__call__|<locals>)")
-_OUTLINED_FRAMES = 2
+_PLUMBING = re.compile(r"(^|\.)_|<locals>")
+_OUTLINED_FRAMES = 3
 _LONGEST_BRIEF = 60
 # Blocks come at a steady rate if it is this near to a whole number.
 _RATE_TOLERANCE = 0.1
@@ -80,12 +81,18 @@ def frame_text(frame: Frame) -> str:
     return text[folder.end() :] if folder else text
 
 
+def _users_frames(stack: Stack) -> list[int]:
+    """Where they are. Beside frames that have lines, those without, such as `_start`, are noise."""
+    users = [at for at, frame in enumerate(stack) if not frame.in_library]
+    return [at for at in users if stack[at].place.line] or users
+
+
 def stack_lines(stack: Stack, most: int) -> list[tuple[str, bool]]:
     """Each frame's text, and whether it is a library's, from the user's outermost frame inwards.
 
     Of a longer stack, a run of frames in the middle is left out: not the user's last, if it can
     be helped."""
-    users = [at for at, frame in enumerate(stack) if not frame.in_library] or [0]
+    users = _users_frames(stack) or [0]
     start = max(users[0], min(users[-1] + 1 - most // 2, len(stack) - most))
     shown = [(frame_text(frame), frame.in_library) for frame in stack[start:]]
     if len(shown) > most:
@@ -96,14 +103,15 @@ def stack_lines(stack: Stack, most: int) -> list[tuple[str, bool]]:
 
 
 def outline(stack: Stack) -> str:
-    """A stack on one line: the user's last line, then the library's frames that say most."""
-    users = [at for at, frame in enumerate(stack) if not frame.in_library]
-    below = stack[users[-1] + 1 :] if users else stack
+    """Three frames on one line: the user's last, then the library's that say most. Where there
+    are too few of those, the user's earlier frames come first."""
+    users = _users_frames(stack)
+    below = [each for each in stack[users[-1] + 1 :] if each.place.line] if users else list(stack)
     telling = [each for each in below[:-1] if not _PLUMBING.search(each.place.function)]
-    frames = [stack[at] for at in users[-1:]] + [*telling, *below[-1:]][-_OUTLINED_FRAMES:]
-    return (
-        " > ".join(_clipped(_brief(frame.place), _LONGEST_BRIEF) for frame in frames) or "no line"
-    )
+    frames = [stack[at] for at in users[-_OUTLINED_FRAMES:]]
+    frames += [*telling, *below[-1:]][1 - _OUTLINED_FRAMES :]
+    names = (_clipped(_brief(each.place), _LONGEST_BRIEF) for each in frames[-_OUTLINED_FRAMES:])
+    return " > ".join(name for name, _ in groupby(names)) or "no line"
 
 
 def _brief(place: Place) -> str:
