@@ -107,8 +107,7 @@ def _tell_of_traces(traces: list[Path], output: str | None, check: bool) -> None
 
         print_problems([str(each) for each in traces])
     if output is not None and traces:
-        only = traces[0].name == Path(output).name and len(traces) == 1
-        say(f"see the lines with: tenure report {shlex.quote(output)}{'' if only else '*'}")
+        say(f"see the lines with: tenure report {shlex.quote(output)}")
 
 
 def die_by(number: int) -> NoReturn:
