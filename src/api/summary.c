@@ -1,4 +1,5 @@
 /* The line of JSON that a process appends to its summary file at exit. It makes no driver call. */
+#include "api/at_exit.h"
 #include "backing/transport.h"
 #include "base/options.h"
 #include "heap/settle.h"
@@ -15,7 +16,7 @@ static tenure_stats stats_since_the_start(struct account *account) {
     lock_acquire(&account->lock);
     account_undo_resets(account, &stats);
     lock_release(&account->lock);
-    return stats;
+    return at_exit_of_account(account, stats);
 }
 
 static void print_stats(FILE *line, tenure_kind kind, int device, tenure_stats stats,
@@ -37,6 +38,10 @@ static void print_summary(FILE *line) {
                   driver_name(), ledger_wrong_frees());
     if (transport_found)
         (void)fprintf(line, "\"transport\":\"%s\",", transport_found);
+    uint64_t refused = 0;
+    for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
+        refused += heap_info(heap).failed_allocations;
+    (void)fprintf(line, "\"refused_in_kernels\":%" PRIu64 ",", refused);
     (void)fprintf(line, "\"memory\":[");
     const char *separator = "";
     for (struct account *account = account_first(); account; account = account_next(account)) {
@@ -45,8 +50,8 @@ static void print_summary(FILE *line) {
             print_stats(line, account->kind, account->device, stats, &separator);
     }
     for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
-        print_stats(line, TENURE_KERNEL, heap->device, heap_stats(heap, SINCE_THE_START),
-                    &separator);
+        print_stats(line, TENURE_KERNEL, heap->device,
+                    at_exit_of_heap(heap, heap_stats(heap, SINCE_THE_START)), &separator);
     (void)fprintf(line, "]}\n");
 }
 

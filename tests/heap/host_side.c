@@ -34,7 +34,9 @@ TEST(leak_is_counted_exactly_and_can_be_cleared) {
 
 static void leak_and_exit(void *path) {
     CHECK_OK(tenure_set_option("summary_file", path));
-    run(new_job(use_heap(2 * MIB), 10, 64, 64), ALLOCATE);
+    tenure_heap heap = use_heap(2 * MIB);
+    run(new_job(heap, 10, 64, 64), ALLOCATE);
+    run(new_job(heap, 3, 4 * MIB, 4 * MIB), ALLOCATE);
     CHECK_OK(tenure_synchronize(NULL));
     exit(EXIT_SUCCESS);
 }
@@ -58,6 +60,7 @@ TEST(exit_summary_lists_the_leak_and_not_the_heaps_memory) {
     fclose(file);
     remove(path);
     CHECK_CONTAINS(line, "\"kind\":\"kernel\",\"device\":0,\"live_bytes\":640,\"live_blocks\":10,");
+    CHECK_CONTAINS(line, "\"refused_in_kernels\":3,");
     CHECK(!strstr(line, "\"kind\":\"device\""));
 }
 

@@ -156,3 +156,9 @@ def test_a_damaged_summary_is_reported():
         0,
         "tenure: summaries that could not be read: 2\n",
     )
+
+
+def test_allocations_that_kernels_were_refused_are_in_the_summary():
+    line = '{"pid":7,"driver":"cpu","wrong_frees":0,"refused_in_kernels":3,"memory":[]}'
+    result = tenure("run", "sh", "-c", f"echo '{line}' >> $TENURE_SUMMARY_FILE")
+    assert "in-kernel allocations refused in process 7: 3\n" in result.stderr

@@ -22,6 +22,7 @@ class _Process:
     wrong_frees: int
     transport: str | None
     rows: list[list[str]]
+    refused_in_kernels: int
 
 
 def print_summary(lines: bytes, killed_by: int | None) -> None:
@@ -47,6 +48,8 @@ def print_summary(lines: bytes, killed_by: int | None) -> None:
     for process in processes:
         if process.wrong_frees:
             say(f"wrong frees refused in process {process.pid}: {process.wrong_frees}")
+        if refused := process.refused_in_kernels:
+            say(f"in-kernel allocations refused in process {process.pid}: {refused}")
     if damaged:
         say(f"summaries that could not be read: {damaged}")
     if killed_by is not None:
@@ -64,7 +67,8 @@ def _parse(line: bytes) -> _Process:
         sizes = [format_bytes(memory[key]) for key in _SIZE_COLUMNS.values()]
         rows.append([f"{kind} {device}" if device >= 0 else str(kind), *sizes, still_live])
     pid, driver = str(record["pid"]), str(record["driver"])
-    return _Process(pid, driver, record["wrong_frees"], record.get("transport"), rows)
+    refused = record.get("refused_in_kernels", 0)
+    return _Process(pid, driver, record["wrong_frees"], record.get("transport"), rows, refused)
 
 
 def _table(processes: list[_Process]) -> str:
