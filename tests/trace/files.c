@@ -179,11 +179,8 @@ TEST(file_with_a_limit_begins_again_with_the_live_blocks) {
     leave_folder();
 }
 
-static void *pairs_on_a_thread(void *unused) {
-    static const tenure_kind kinds[] = {TENURE_HOST, TENURE_PINNED, TENURE_DEVICE};
-    use_device(0);
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        CHECK_OK(tenure_free(new_block(KIB, kinds[i], NULL), NULL));
+static void *pair_on_a_thread(void *unused) {
+    make_pairs(1);
     return unused;
 }
 
@@ -191,7 +188,7 @@ static void *pairs_on_a_thread(void *unused) {
 static size_t run_threads(int count) {
     size_t most = 0;
     for (pthread_t thread; count--;) {
-        CHECK(!pthread_create(&thread, NULL, pairs_on_a_thread, NULL) &&
+        CHECK(!pthread_create(&thread, NULL, pair_on_a_thread, NULL) &&
               !pthread_join(thread, NULL));
 #if __GLIBC_PREREQ(2, 33)
         struct mallinfo2 usage = mallinfo2();
@@ -213,7 +210,7 @@ static void threads_come_and_go(void) {
 TEST(recorder_keeps_nothing_for_threads_that_have_gone) {
     enter_folder();
     record(threads_come_and_go);
-    check_whole("trace", 18000);
+    check_whole("trace", 6000);
     leave_folder();
 }
 

@@ -475,7 +475,7 @@ function showFailures({ rows, count }) {
     ["Time", "number", (row) => formatSeconds(row.seconds)],
     ["Asked for", "number", (row) => formatBytes(row.bytes)],
     ["Live", "number", (row) => formatBytes(row.live_bytes)],
-    ["Bound", "number", (row) => (row.bound_bytes ? boundText(row) : "")],
+    ["Out of", "number", (row) => (row.bound_bytes ? boundText(row) : "")],
   ];
   showTable("failures", { rows: [...rows].reverse(), count }, columns, holdersOf);
 }

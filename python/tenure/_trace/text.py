@@ -115,7 +115,10 @@ def outline(stack: Stack) -> str:
 
 
 def _brief(place: Place) -> str:
-    return os.path.basename(str(place)) if place.line or not place.function else place.function
+    if place.function and not place.line:
+        return place.function
+    parts = 2 if place.file.endswith("/__init__.py") else 1
+    return "/".join(str(place).split("/")[-parts:])
 
 
 def blocks_text(holding: StackHolding, steps: int | None = None) -> str:
