@@ -8,6 +8,8 @@
 #include "share/import.h"
 #include "share/server.h"
 
+#include <string.h>
+
 /* A pinned block has lost its pinning if its context has died. */
 static tenure_status pin_again(uintptr_t address) {
     struct context *context;
@@ -52,6 +54,7 @@ tenure_status tenure_export(char token[TENURE_TOKEN_BYTES], const void *address,
                   (status = export_block((uintptr_t)address, bytes, &made)) ||
                   (status = server_start(&made.server))))
         return status;
+    memset(token, 0, TENURE_TOKEN_BYTES);
     token_write(token, made);
     return TENURE_OK;
 }

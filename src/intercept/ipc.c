@@ -13,13 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct contents {
-    char mark[16];
-    struct token token;
-};
-_Static_assert(sizeof(struct contents) <= sizeof(CUipcMemHandle), "a token must fit a handle");
-
-static const char mark[16] = "Tenure's token 1";
+_Static_assert(TOKEN_TEXT_BYTES == sizeof(CUipcMemHandle), "a token must fill a handle");
 
 /* A handle that is opened again gives the same address, until it has been closed as often. */
 struct opened {
@@ -49,14 +43,12 @@ CUresult hook_ipc_get(ipc_get_call *pass_on, CUipcMemHandle *handle, CUdeviceptr
     CUresult result = cuda.context_id(NULL, &id);
     if (result)
         return result;
-    struct contents contents;
-    tenure_status status = export_block(known.start, known.bytes, &contents.token);
-    if (status || (status = server_start(&contents.token.server)))
+    struct token token;
+    tenure_status status = export_block(known.start, known.bytes, &token);
+    if (status || (status = server_start(&token.server)))
         return status == TENURE_UNSUPPORTED ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_MAP_FAILED;
-    store_relaxed(&own_server, contents.token.server);
-    memcpy(contents.mark, mark, sizeof mark);
-    memset(handle, 0, sizeof *handle);
-    memcpy(handle, &contents, sizeof contents);
+    store_relaxed(&own_server, token.server);
+    token_write(handle->reserved, token);
     return CUDA_SUCCESS;
 }
 
@@ -108,24 +100,26 @@ static struct opened **find(const struct token *token, int device, uintptr_t add
 
 CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandle handle,
                        unsigned flags) {
-    struct contents contents;
-    memcpy(&contents, &handle, sizeof contents);
-    if (memcmp(contents.mark, mark, sizeof mark) != 0)
+    if (strncmp(handle.reserved, TOKEN_MARK, strlen(TOKEN_MARK)) != 0)
         return pass_on(block, handle, flags);
+    struct token token;
+    handle.reserved[TOKEN_TEXT_BYTES - 1] = 0;
+    if (token_read(handle.reserved, &token) != TENURE_OK)
+        return CUDA_ERROR_INVALID_HANDLE;
     struct context *context = home_context();
-    if (!block || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !contents.token.bytes)
+    if (!block || flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS || !token.bytes)
         return CUDA_ERROR_INVALID_VALUE;
-    if (!context || contents.token.server == load_relaxed(&own_server))
+    if (!context || token.server == load_relaxed(&own_server))
         return CUDA_ERROR_INVALID_CONTEXT;
 
     trace_is_on();
     lock_acquire(&opened_lock);
-    struct opened **link = find(&contents.token, context->device, 0);
+    struct opened **link = find(&token, context->device, 0);
     CUresult result = CUDA_SUCCESS;
     if (!*link) {
         struct opened *opened = calloc(1, sizeof *opened);
         if (opened)
-            *opened = (struct opened){.token = contents.token, .context = context};
+            *opened = (struct opened){.token = token, .context = context};
         if ((result = opened ? import(opened, context) : CUDA_ERROR_OUT_OF_MEMORY))
             free(opened);
         else

@@ -1,16 +1,17 @@
 #include "share/token.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 /* The digit is the version of the text and of the messages behind it. */
-#define PREFIX "tenure1-"
+#define PREFIX TOKEN_MARK "2-"
 #define SPACES " \t\r\n"
 
-enum { FIELD_DIGITS = 16, CHECK_DIGITS = 8 };
+static const char digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_-";
+
+enum { DIGIT_BITS = 6, DIGIT_MASK = 63, FIELD_DIGITS = 11, CHECK_DIGITS = 6 };
 enum { LENGTH = sizeof PREFIX - 1 + 4 * (size_t)FIELD_DIGITS + CHECK_DIGITS };
-_Static_assert(LENGTH < TENURE_TOKEN_BYTES, "a token must fit its buffer");
+_Static_assert(LENGTH < TOKEN_TEXT_BYTES && TOKEN_TEXT_BYTES <= TENURE_TOKEN_BYTES,
+               "a token must fit a legacy handle, and its buffer");
 
 /* FNV-1a, in which a change of any one byte changes the result. */
 static uint32_t checksum(const char *text, size_t length) {
@@ -20,20 +21,26 @@ static uint32_t checksum(const char *text, size_t length) {
     return sum;
 }
 
-void token_write(char text[TENURE_TOKEN_BYTES], struct token token) {
-    memset(text, 0, TENURE_TOKEN_BYTES);
-    (void)snprintf(text, TENURE_TOKEN_BYTES,
-                   PREFIX "%016" PRIx64 "%016" PRIx64 "%016" PRIx64 "%016" PRIx64, token.server,
-                   token.address, token.bytes, token.generation);
-    (void)snprintf(text + LENGTH - CHECK_DIGITS, CHECK_DIGITS + 1, "%08" PRIx32,
-                   checksum(text, LENGTH - CHECK_DIGITS));
+static char *write_field(char *text, uint64_t value, int count) {
+    for (int i = count - 1; i >= 0; i--, value >>= DIGIT_BITS)
+        text[i] = digits[value & DIGIT_MASK];
+    return text + count;
+}
+
+void token_write(char text[TOKEN_TEXT_BYTES], struct token token) {
+    memset(text, 0, TOKEN_TEXT_BYTES);
+    char *end = stpcpy(text, PREFIX);
+    const uint64_t fields[] = {token.server, token.address, token.bytes, token.generation};
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        end = write_field(end, fields[i], FIELD_DIGITS);
+    write_field(end, checksum(text, LENGTH - CHECK_DIGITS), CHECK_DIGITS);
 }
 
 /* Any other character gives a wrong digit, which the comparison of the whole text then finds. */
 static uint64_t read_field(const char **text) {
     uint64_t value = 0;
     for (int i = 0; i < FIELD_DIGITS; i++, ++*text)
-        value = value << 4 | ((unsigned)(**text <= '9' ? **text - '0' : **text - 'a' + 10) & 15);
+        value = value << DIGIT_BITS | ((uint64_t)(strchrnul(digits, **text) - digits) & DIGIT_MASK);
     return value;
 }
 
@@ -55,7 +62,7 @@ tenure_status token_read(const char *text, struct token *token) {
     token->bytes = read_field(&field);
     token->generation = read_field(&field);
 
-    char expected[TENURE_TOKEN_BYTES];
+    char expected[TOKEN_TEXT_BYTES];
     token_write(expected, *token);
     if (memcmp(text, expected, LENGTH) != 0)
         return fail(TENURE_BAD_TOKEN, "the token is malformed: it has been damaged on its way");

@@ -11,7 +11,12 @@ struct token {
     uint64_t generation;
 };
 
-void token_write(char text[TENURE_TOKEN_BYTES], struct token token);
+/* The text, with zeros after it, also serves as a legacy IPC handle. Those of the driver's never
+ * start with the mark. */
+#define TOKEN_MARK "tenure"
+#define TOKEN_TEXT_BYTES 64
+
+void token_write(char text[TOKEN_TEXT_BYTES], struct token token);
 
 /* Spaces and line ends around it do not matter. */
 tenure_status token_read(const char *text, struct token *token);

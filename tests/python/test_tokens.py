@@ -134,7 +134,7 @@ def test_what_cannot_be_exported_or_imported_is_named():
     for token, error, cause in [
         (b"tenure", TypeError, "a token is a str"),
         ("", tenure.Error, "malformed"),
-        ("tenure1-00", tenure.Error, "malformed"),
+        ("tenure2-00", tenure.Error, "malformed"),
     ]:
         with pytest.raises(error, match=cause):
             tenure.import_token(token)

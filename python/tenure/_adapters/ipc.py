@@ -7,10 +7,7 @@ _MARK = b"tenure"
 
 
 def export_handle(address: int, nbytes: int) -> bytes:
-    """The token's prefix, then its digits packed two to a byte, after their number."""
-    prefix, dash, digits = _core.export_token(address, nbytes).partition("-")
-    packed = bytes.fromhex(digits)
-    return ((prefix + dash).encode() + bytes([len(packed)]) + packed).ljust(HANDLE_BYTES, b"\0")
+    return _core.export_token(address, nbytes).encode().ljust(HANDLE_BYTES, b"\0")
 
 
 def is_ours(handle: bytes) -> bool:
@@ -19,9 +16,7 @@ def is_ours(handle: bytes) -> bool:
 
 def import_handle(handle: bytes, owner: int, device: int) -> _core.Block:
     """Maps the bytes for kernels on `device`."""
-    prefix, dash, rest = handle.partition(b"-")
-    token = (prefix + dash).decode(errors="replace") + rest[1:][: rest[0] if rest else 0].hex()
-    return _core.import_token(token, owner, device)
+    return _core.import_token(handle.partition(b"\0")[0].decode(errors="replace"), owner, device)
 
 
 def pooled_extent(address: int) -> tuple[int, int] | None:

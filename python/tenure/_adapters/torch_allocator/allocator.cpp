@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
+#include <string_view>
 
 namespace tenure_torch {
 namespace {
@@ -267,18 +268,22 @@ class Allocator final : public Forwarding {
 
     /* ---- Other processes and devices ---- */
 
+    /* PyTorch puts a version and a type before a cudaIpcMemHandle_t. Custom all-reduces cut those
+     * off and open the rest themselves, which the stand-in can do with a token. */
+    static constexpr std::string_view legacy_header = "\001c";
+
     caching::ShareableHandle shareIpcHandle(void *block) override {
         if (!tensors_.holds(block))
             return stock_->shareIpcHandle(block);
-        char token[TENURE_TOKEN_BYTES];
+        char token[TENURE_TOKEN_BYTES] = {};
         check(tenure_export(token, block, info_of(block).bytes));
-        return {0, token};
+        return {0, std::string(legacy_header).append(token, CUDA_IPC_HANDLE_SIZE)};
     }
 
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-        if (handle.rfind("tenure", 0) != 0)
+        if (handle.rfind(std::string(legacy_header) + "tenure", 0) != 0)
             return stock_->getIpcDevPtr(std::move(handle));
-        return {import_for_current_device(handle.c_str()), close_import};
+        return {import_for_current_device(handle.c_str() + legacy_header.size()), close_import};
     }
 
     void enablePeerAccess(Device device, Device holder) override {
