@@ -256,7 +256,8 @@ bool file_begin_again(void) {
     old = file;
     (void)snprintf(file.path, sizeof file.path, "%.*s.new-XXXXXX", PATH_MAX, old.path);
     if (start(mkostemp(file.path, O_CLOEXEC))) {
-        fchmod(file.descriptor, old.identity.st_mode & ACCESSPERMS);
+        file.identity.st_mode = old.identity.st_mode;
+        fchmod(file.descriptor, file.identity.st_mode & ACCESSPERMS);
         return true;
     }
     file = old;

@@ -116,7 +116,7 @@ bool path_is_a_librarys(const char *path) {
         return true;
     static const char *const starts[] = {"/lib/",         "/lib64/",         "/usr/lib",
                                          "/usr/include/", "/usr/local/cuda", "/usr/local/lib",
-                                         "<frozen ", "<tenure>"};
+                                         "<frozen ",      "<tenure>"};
     static const char *const parts[] = {"/site-packages/", "/dist-packages/", "/lib/python3"};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         if (strncmp(path, starts[i], strlen(starts[i])) == 0)

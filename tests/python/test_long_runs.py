@@ -116,7 +116,8 @@ def test_a_recording_with_a_limit_keeps_the_leak_the_misuse_and_the_end(
     )
     found = record(tmp_path, *program, TENURE_TRACE_LIMIT="1MiB")[1]
     assert sorted(each.name for each in tmp_path.iterdir()) == ["script.py", "trace"]
-    assert (tmp_path / "trace").stat().st_size <= MIB
+    status = (tmp_path / "trace").stat()
+    assert (status.st_size <= MIB, status.st_mode) == (True, program[1].stat().st_mode)
     (process,), (heap,) = found["processes"], found["heaps"]
     assert process["left_out_allocations"] > 40_000
     assert process["left_out_allocations"] + heap["allocations"] == 60_101
