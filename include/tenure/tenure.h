@@ -495,7 +495,9 @@ tenure_status tenure_check(void);
 
 /* ---- Traces --------------------------------------------------------------------------------- */
 
-/* Labels this moment in the trace, if one is being recorded. */
+/* Labels this moment in the trace, if one is being recorded. The label "exit" is for a language's
+ * runtime: the program's own work has ended, so the summary and the report take "at exit" from
+ * here. */
 tenure_status tenure_trace_mark(const char *label);
 
 typedef struct tenure_frame {
