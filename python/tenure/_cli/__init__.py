@@ -91,7 +91,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
     )
 
     report_parser = add_command("report", "show the peaks, leaks and misuses in traces, by line")
-    report_parser.add_argument("files", nargs="+", metavar="FILE", help="a trace, plain or gzip")
+    report_parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="a trace or a PyTorch snapshot"
+    )
     report_parser.add_argument("--json", action="store_true", help="print the report as JSON")
     report_parser.add_argument(
         "--fail-on-leak", action="store_true", help="exit with 1 if there is a leak or a misuse"
@@ -102,7 +104,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
     )
 
     replay_parser = add_command("replay", "play a trace or an RMM log through the allocator")
-    replay_parser.add_argument("file", metavar="FILE", help="a trace or a CSV log, plain or gzip")
+    replay_parser.add_argument(
+        "file", metavar="FILE", help="a trace, a PyTorch snapshot or a CSV log"
+    )
     replay_parser.add_argument(
         "--limit", metavar="SIZE", help="the most device memory to reserve, such as 4GiB"
     )
