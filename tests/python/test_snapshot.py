@@ -128,6 +128,11 @@ def test_a_backward_pass_is_named_by_its_node(write: Write) -> None:
     assert "has no times" in text
 
 
+def test_a_tuple_may_lie_across_two_of_the_pickles_frames(write: Write) -> None:
+    content = sample() | {"pools": [(number, number) for number in range(100_000)]}
+    assert facts(saved(write, content))["heaps"][0]["allocations"] == 2
+
+
 class MakesAFolder:
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -30,7 +30,9 @@ def _counted(most: int) -> bytes:
     return b"(?:%s)" % b"|".join(b"\\x%02x.{%d}" % (count, count) for count in range(most + 1))
 
 
-_NUMBER = b"(?:%s)" % b"|".join(
+# A new frame can begin after any value, even within a tuple.
+_FRAME = pickle.FRAME + rb"....\x00{4}"
+_VALUE = b"|".join(
     [
         pickle.BININT1 + b".",
         pickle.BININT2 + b"..",
@@ -40,6 +42,7 @@ _NUMBER = b"(?:%s)" % b"|".join(
         _any_of(pickle.NONE, pickle.NEWTRUE, pickle.NEWFALSE),
     ]
 )
+_NUMBER = b"(?:(?:%s)(?:%s)?)" % (_VALUE, _FRAME)
 _HARMLESS = re.compile(
     b"(?:%s)*+"
     % b"|".join(
@@ -58,7 +61,7 @@ _HARMLESS = re.compile(
             pickle.SHORT_BINUNICODE + _counted(255),
             # The unpickler makes a table as long as this number, so it stays under 2**26.
             pickle.LONG_BINPUT + rb"...[\x00-\x03]",
-            pickle.FRAME + rb"....\x00{4}",
+            _FRAME,
         ]
     ),
     re.DOTALL,
