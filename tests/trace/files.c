@@ -208,6 +208,9 @@ static void threads_come_and_go(void) {
 }
 
 TEST(recorder_keeps_nothing_for_threads_that_have_gone) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    skip("a sanitizer's malloc() does not say how much is in use");
+#endif
     enter_folder();
     record(threads_come_and_go);
     check_whole("trace", 6000);
