@@ -1,5 +1,5 @@
 add_library(tenure_cpu_driver SHARED
-  account.c advice.c array.c capture.c context.c device.c entry.c errors.c event.c graph.c
+  account.c advice.c array.c capture.c card.c context.c device.c entry.c errors.c event.c graph.c
   graph_memory.c handles.c host.c ipc.c lookup.c memory.c node.c ordered.c pages.c peers.c
   per_thread.c pitched.c pointer.c pool.c queue.c region.c settings.c store.c stream.c transfer.c
   work.c)

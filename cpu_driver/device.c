@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include "card.h"
 #include "peers.h"
 
 #include <stdio.h>
@@ -19,11 +20,12 @@ CUresult device_check(CUdevice device) {
 }
 
 size_t device_free_bytes(CUdevice device) {
-    return settings()->device_bytes - taken_bytes[device];
+    size_t taken = taken_bytes[device] + card_taken_by_others(device);
+    return taken < settings()->device_bytes ? settings()->device_bytes - taken : 0;
 }
 
 CUresult device_charge(CUdevice device, size_t bytes) {
-    if (bytes > device_free_bytes(device))
+    if (bytes > device_free_bytes(device) || !card_take(device, taken_bytes[device] + bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     taken_bytes[device] += bytes;
     return CUDA_SUCCESS;
@@ -31,6 +33,7 @@ CUresult device_charge(CUdevice device, size_t bytes) {
 
 void device_refund(CUdevice device, size_t bytes) {
     taken_bytes[device] -= bytes;
+    card_take(device, taken_bytes[device]);
 }
 
 void device_grant(uint64_t *readers, uint64_t *writers, const CUmemAccessDesc *access) {
@@ -50,6 +53,8 @@ CUresult cu_init(unsigned flags) {
         return CUDA_ERROR_INVALID_VALUE;
     if (settings()->device_count == 0)
         return CUDA_ERROR_NO_DEVICE;
+    if (!started && !card_join())
+        return CUDA_ERROR_INVALID_VALUE;
     if (!started)
         driver_start();
     started = true;
@@ -88,6 +93,8 @@ CUresult cu_device_uuid(CUuuid *uuid, CUdevice device) {
         return CUDA_ERROR_INVALID_VALUE;
     TRY(device_check(device));
     memcpy(uuid->bytes, "Tenure CPU GPU ", sizeof uuid->bytes);
+    for (size_t i = 0; i < sizeof(uint64_t); i++)
+        uuid->bytes[i] = (char)(uuid->bytes[i] ^ (card_number() >> 8 * i));
     uuid->bytes[sizeof uuid->bytes - 1] = (char)device;
     return CUDA_SUCCESS;
 }

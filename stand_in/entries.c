@@ -1,6 +1,7 @@
 /* The stand-in's own symbols. Each hands its call to the core, with the driver's function of the
  * same name. Any other symbol is found in the driver, which this library depends on. */
 #include "core.h"
+#include "gated.h"
 
 #include <dlfcn.h>
 
@@ -22,6 +23,12 @@ static inline void *original(enum entry entry) {
         resolve_all();
     return atomic_load_explicit(&drivers_own[entry], memory_order_relaxed);
 }
+
+static const struct {
+#define FLAG(hook, symbol, parameters, arguments) _Bool(hook);
+    HOOKS(FLAG, FLAG) FLAG(current_synchronize, , , )
+#define SET(hook) .hook = 1,
+} is_gated = {GATED_HOOKS(SET)};
 
 static CUstream stream_or_default(CUstream stream) {
     return stream ? stream : CU_STREAM_PER_THREAD;
@@ -51,7 +58,12 @@ static CUstream stream_or_default(CUstream stream) {
         if (!pass_on)                                                                              \
             return CUDA_ERROR_NOT_SUPPORTED;                                                       \
         const struct hooks *hooks = core_hooks();                                                  \
-        return hooks ? hooks->hook(__VA_ARGS__) : pass_on arguments;                               \
+        if (!hooks || !is_gated.hook)                                                              \
+            return hooks ? hooks->hook(__VA_ARGS__) : pass_on arguments;                           \
+        hooks->enter_gate();                                                                       \
+        CUresult result = hooks->hook(__VA_ARGS__);                                                \
+        hooks->leave_gate();                                                                       \
+        return result;                                                                             \
     }
 #define DEFINE_HOOK(hook, symbol, parameters, arguments)                                           \
     DEFINE(hook, entry_##symbol, #symbol, ENTRY_##symbol, parameters, arguments, pass_on,          \
@@ -91,24 +103,25 @@ static void resolve_all(void) {
 }
 
 /* The driver answers with the address of one of its symbols, which says what the signature is. */
-static CUresult swap(CUresult result, void **function) {
-    for (int entry = 0; !result && function && *function && entry < ENTRY_COUNT; entry++) {
-        if (*function == original((enum entry)entry)) {
-            *function = entries[entry].function;
-            break;
-        }
-    }
+static CUresult swap(CUresult result, const char *name, void **function) {
+    if (result || !function || !*function)
+        return result;
+    int entry = 0;
+    while (entry < ENTRY_COUNT && *function != original((enum entry)entry))
+        entry++;
+    *function = entry < ENTRY_COUNT ? entries[entry].function : gated_swap(name, *function);
     return result;
 }
 
 CUresult entry_cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags) {
     find_call *find = original(ENTRY_cuGetProcAddress);
-    return find ? swap(find(name, function, version, flags), function) : CUDA_ERROR_NOT_SUPPORTED;
+    return find ? swap(find(name, function, version, flags), name, function)
+                : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult entry_cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                                    CUdriverProcAddressQueryResult *status) {
     find_call_v2 *find = original(ENTRY_cuGetProcAddress_v2);
-    return find ? swap(find(name, function, version, flags, status), function)
+    return find ? swap(find(name, function, version, flags, status), name, function)
                 : CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -48,7 +48,8 @@ typedef enum tenure_status {
     TENURE_BAD_TOKEN = 15,     /* the text is not a token, or is damaged */
     TENURE_STALE_TOKEN = 16,   /* its block has been freed, or its process has ended */
     TENURE_ACCESS_DENIED = 17, /* the other process is another user's */
-    TENURE_SYSTEM_ERROR = 18   /* a system call failed, for lack of descriptors for example */
+    TENURE_SYSTEM_ERROR = 18,  /* a system call failed, for lack of descriptors for example */
+    TENURE_BUSY = 19           /* a pause has given up waiting for work to end */
 } tenure_status;
 
 /* The status as it is spelled above. */
@@ -430,6 +431,27 @@ tenure_status tenure_tenant_get_info(tenure_owner owner, tenure_kind kind, int d
                                      tenure_tenant_info *info);
 /* Lowers that one peak to the present value. */
 tenure_status tenure_tenant_reset_peak(tenure_owner owner, tenure_kind kind, int device);
+
+/* ---- Pausing -------------------------------------------------------------------------------- */
+
+typedef struct tenure_pause_info {
+    size_t size;
+    uint64_t saved_bytes;     /* moved to the host */
+    uint64_t discarded_bytes; /* given up without a copy */
+    uint64_t staying_bytes;   /* still on the cards, since they cannot move */
+} tenure_pause_info;
+
+/* Moves the process's device memory to the host, and gives the cards back. Calls that need it then
+ * wait for tenure_resume(), but this thread's next one resumes by itself. It needs the stand-in for
+ * the driver. `info` may be NULL. */
+tenure_status tenure_pause(tenure_pause_info *info);
+/* Brings all of it back to the same addresses. Without room for that, the process stays paused. */
+tenure_status tenure_resume(void);
+
+/* Device blocks that this thread allocates between these two, through any library, are not worth
+ * saving: after a pause each byte is either as it was or zero. The calls nest. */
+tenure_status tenure_discardable_begin(void);
+tenure_status tenure_discardable_end(void);
 
 /* ---- The ledger ----------------------------------------------------------------------------- */
 

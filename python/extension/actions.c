@@ -27,6 +27,9 @@ ACTION(tenant_trim, "KKK", tenure_tenant_trim(n[0], (tenure_kind)n[1], (int)n[2]
 ACTION(tenant_set_limit, "KKK", tenure_tenant_set_limit(n[0], (int)n[1], n[2], TENURE_BOUND_USED))
 ACTION(defer_begin, "", tenure_defer_begin())
 ACTION(defer_end, "", tenure_defer_end())
+ACTION(resume, "", tenure_resume())
+ACTION(discardable_begin, "", tenure_discardable_begin())
+ACTION(discardable_end, "", tenure_discardable_end())
 ACTION(reset_peaks, "", tenure_reset_peaks())
 ACTION(free_block, "KK", tenure_free(POINTER(n[0]), POINTER(n[1])))
 ACTION(heap_resize, "KK", tenure_heap_resize(NULL, (int)n[0], n[1]))
@@ -60,6 +63,16 @@ static PyObject *export_token(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return status == TENURE_OK ? core_text(token) : error_raise(status);
 }
 
+static PyObject *pause_process(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    tenure_pause_info info = {.size = sizeof info};
+    tenure_status status;
+    WITHOUT_GIL(status = tenure_pause(&info));
+    return status == TENURE_OK
+               ? Py_BuildValue("KKK", (number)info.saved_bytes, (number)info.discarded_bytes,
+                               (number)info.staying_bytes)
+               : error_raise(status);
+}
+
 #define ENTRY(name)                                                                                \
     { #name, name, METH_VARARGS, "See tenure_" #name "() in tenure.h." }
 
@@ -79,12 +92,16 @@ PyMethodDef action_functions[] = {
     ENTRY(tenant_set_limit),
     ENTRY(defer_begin),
     ENTRY(defer_end),
+    ENTRY(resume),
+    ENTRY(discardable_begin),
+    ENTRY(discardable_end),
     ENTRY(reset_peaks),
     ENTRY(check),
     ENTRY(owner_create),
     ENTRY(heap_resize),
     ENTRY(heap_clear),
     ENTRY(clone_free),
+    {"pause", pause_process, METH_VARARGS, "See tenure_pause() in tenure.h."},
     {"free", free_block, METH_VARARGS, "See tenure_free() in tenure.h."},
     {"export_token", export_token, METH_VARARGS, "See tenure_export() in tenure.h."},
     {0},

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tenure._copy import copy
     from tenure._core import Error, InvalidArgumentError, OutOfMemoryError
     from tenure._install import InstallWarning, install
+    from tenure._pausing import Paused, discardable, pause, resume
     from tenure._pipeline import Chunk, Pipeline
     from tenure._pool import defer_cleanup, get_include, get_library, get_option, set_option, trim
     from tenure._stats import Peak, Stats, measure_peak, reset_peaks, stats
@@ -29,6 +30,7 @@ __all__ = [
     "InstallWarning",
     "InvalidArgumentError",
     "OutOfMemoryError",
+    "Paused",
     "Peak",
     "Pin",
     "Pipeline",
@@ -38,6 +40,7 @@ __all__ = [
     "adopt",
     "copy",
     "defer_cleanup",
+    "discardable",
     "export_token",
     "get_include",
     "get_library",
@@ -45,9 +48,11 @@ __all__ = [
     "import_token",
     "install",
     "measure_peak",
+    "pause",
     "pin",
     "pinned_empty",
     "reset_peaks",
+    "resume",
     "set_option",
     "shared_empty",
     "stats",
@@ -62,6 +67,7 @@ _MODULES = (
     "_pool",
     "_stream",
     "_stats",
+    "_pausing",
     "_view",
     "_buffer",
     "_arrays",

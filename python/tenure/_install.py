@@ -48,6 +48,9 @@ def install() -> None:
     the driver is wanted, children get it, and so does this process if it has not loaded the driver.
     """
     pass_to_children(os.environ)
+    # A core that is in use has read its variables already.
+    if (core := sys.modules.get("tenure._core")) and os.environ["TENURE_CONTROL"] == "on":
+        core.set_option("control", "on")
     _place_stand_in()
     if "jax" not in _watched:
         _watched.add("jax")
@@ -72,6 +75,7 @@ def pass_to_children(variables: MutableMapping[str, str]) -> None:
     folder works for a Python of another environment, which has no tenure.pth.
     """
     variables[STARTUP_VARIABLE] = "1"
+    variables["TENURE_CONTROL"] = variables.get("TENURE_CONTROL") or "on"
     path = variables.get("PYTHONPATH")
     others = [each for each in path.split(os.pathsep) if each != STARTUP_FOLDER] if path else []
     variables["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *others])

@@ -2,6 +2,7 @@
 #include "api/arguments.h"
 #include "backing/transport.h"
 #include "base/options.h"
+#include "control/server.h"
 #include "driver/device.h"
 #include "ledger/account.h"
 #include "order/deferred.h"
@@ -33,6 +34,7 @@ const char *tenure_status_name(tenure_status status) {
         NAME(TENURE_STALE_TOKEN)
         NAME(TENURE_ACCESS_DENIED)
         NAME(TENURE_SYSTEM_ERROR)
+        NAME(TENURE_BUSY)
 #undef NAME
     }
     return "no tenure_status";
@@ -60,6 +62,8 @@ tenure_status tenure_set_option(const char *name, const char *value) {
     if (pinned)
         account_doubt_cap(pinned); /* its cap may have changed */
     deferred_caps_changed();
+    if (changed == OPTION_CONTROL)
+        control_start_if_due();
     if (changed == OPTION_DEVICE_BACKING)
         transport_look();
     if (changed == OPTION_TRACE_FILE || changed == OPTION_CHECK)

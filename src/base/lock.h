@@ -45,6 +45,8 @@ enum lock_rank {
     LOCK_PIPE,
     LOCK_TRACE,
     LOCK_DEFAULT_POOLS,
+    LOCK_DISCARDABLE,
+    LOCK_CONTROL,
 
     /* Those of an allocation and a free. */
     LOCK_ACCOUNT,

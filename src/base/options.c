@@ -9,7 +9,7 @@
 
 enum { TEXT_BYTES = 4096 }; /* holds any path */
 
-enum option_type { CHOICE, SIZE, SIZE_OR_SHARE, COUNT, PATH };
+enum option_type { CHOICE, SIZE, SIZE_OR_SHARE, COUNT, DURATION, PATH };
 
 /* A share is held as its millionths above this, where no size of any memory lies. */
 #define FIRST_SHARE (NO_LIMIT - MILLION - 1)
@@ -56,6 +56,15 @@ static const struct definition {
     [OPTION_INTERCEPT] =
         {"intercept", "TENURE_INTERCEPT", CHOICE, "auto", "auto|on|off",
          "Whether `tenure run` and install() put the stand-in for the driver in place"},
+    [OPTION_CONTROL] = {"control", "TENURE_CONTROL", CHOICE, "off", "off|on",
+                        "Whether the user's commands can see and order the process; `tenure run` "
+                        "and install() set it"},
+    [OPTION_LEND] =
+        {"lend", "TENURE_LEND", CHOICE, "auto", "auto|on|off",
+         "Whether idle pages pass between the user's processes; auto is off on the CPU driver"},
+    [OPTION_PAUSE_IDLE] =
+        {"pause_idle", "TENURE_PAUSE_IDLE", DURATION, "none", NULL,
+         "How long a process under control gives its GPUs no work before it is paused"},
 };
 
 static struct setting {
@@ -102,6 +111,8 @@ static bool parse(const struct definition *definition, const char *text, uint64_
         }
         if (definition->type == SIZE_OR_SHARE)
             return parse_size_or_share(text, value);
+        if (definition->type == DURATION)
+            return parse_duration(text, value);
         return definition->type == SIZE ? parse_size(text, value) : parse_count(text, value);
     }
 }
@@ -114,6 +125,7 @@ static tenure_status refuse(const struct definition *definition, const char *sou
         [SIZE_OR_SHARE] =
             "a size such as 1048576, 512MiB or 1.5GB, a percentage up to 100%, or none",
         [COUNT] = "a whole number, or none",
+        [DURATION] = "a time such as 30s, 5min or 1.5h, or none",
         [PATH] = "a path of at most 4095 bytes",
     };
     return fail(TENURE_INVALID_OPTION, "%s is \"%.100s\", but must be %s%s", source, text,

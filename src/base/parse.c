@@ -50,7 +50,7 @@ bool parse_count(const char *text, uint64_t *value) {
     return text && is_blank(text);
 }
 
-static bool read_unit(const char *text, uint64_t *unit) {
+static bool read_size_unit(const char *text, uint64_t *unit) {
     uint64_t power = 0;
     bool decimal = parse_choice(text, "b|kb|mb|gb|tb", &power);
     if (!decimal && !parse_choice(text, "|kib|mib|gib|tib", &power) &&
@@ -61,7 +61,17 @@ static bool read_unit(const char *text, uint64_t *unit) {
     return true;
 }
 
-bool parse_size(const char *text, uint64_t *value) {
+static bool read_time_unit(const char *text, uint64_t *unit) {
+    static const uint64_t milliseconds[] = {1, 1000, 1000, 60000, 60000, 3600000};
+    uint64_t place;
+    if (!parse_choice(text, "ms|s|sec|m|min|h", &place))
+        return false;
+    *unit = milliseconds[place];
+    return true;
+}
+
+static bool read_quantity(const char *text, bool (*read_unit)(const char *, uint64_t *),
+                          uint64_t *value) {
     text = read_digits(text, value);
     if (!text)
         return false;
@@ -82,6 +92,14 @@ bool parse_size(const char *text, uint64_t *value) {
     uint64_t part = (uint64_t)((unsigned __int128)fraction * unit / scale);
     return !__builtin_mul_overflow(*value, unit, value) &&
            !__builtin_add_overflow(*value, part, value);
+}
+
+bool parse_size(const char *text, uint64_t *value) {
+    return read_quantity(text, read_size_unit, value);
+}
+
+bool parse_duration(const char *text, uint64_t *milliseconds) {
+    return read_quantity(text, read_time_unit, milliseconds);
 }
 
 bool parse_percentage(const char *text, uint64_t *millionths) {

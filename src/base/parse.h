@@ -13,6 +13,9 @@ bool parse_count(const char *text, uint64_t *value);
 /* "4096", "1.5 GiB", "2G" (binary, as in ulimit and docker) or "2GB" (decimal). */
 bool parse_size(const char *text, uint64_t *value);
 
+/* "250ms", "30s", "5min" or "1.5 h". */
+bool parse_duration(const char *text, uint64_t *milliseconds);
+
 #define MILLION UINT64_C(1000000)
 
 /* From "0%" to "100%", with any fraction, as millionths. */

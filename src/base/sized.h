@@ -17,6 +17,7 @@
 #define FIRST_END_tenure_field flags
 #define FIRST_END_tenure_type field_count
 #define FIRST_END_tenure_tenant_info retries
+#define FIRST_END_tenure_pause_info staying_bytes
 #define FIRST_END_tenure_stats allocations
 #define FIRST_END_tenure_address_info orphaned
 #define FIRST_END_tenure_option_info number

@@ -1,6 +1,7 @@
 #include "driver/driver.h"
 
 #include "base/options.h"
+#include "driver/gated_calls.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -181,6 +182,7 @@ static tenure_status start(void) {
         lock_acquire(&start_lock);
         if (!driver_is_ready() && option_fix(OPTION_DRIVER, choice)) {
             driver_table = library->calls;
+            gated_calls_install(&driver_table);
             started = library;
             store_release(&driver_ready, true);
         }

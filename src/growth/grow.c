@@ -1,6 +1,7 @@
 #include "growth/grow.h"
 
 #include "base/nvtx.h"
+#include "driver/gate.h"
 #include "growth/pages.h"
 #include "growth/slab.h"
 #include "growth/source.h"
@@ -27,6 +28,19 @@ static CUstreamCaptureMode begin_growth(struct account *account) {
 static void end_growth(struct account *account, CUstreamCaptureMode mode) {
     driver_unrelax(mode);
     lock_release(&account->growth);
+}
+
+/* For all but giving memory back, which a paused process can do too. */
+static CUstreamCaptureMode begin_mapping(struct account *account) {
+    if (account->kind == TENURE_DEVICE)
+        gate_enter();
+    return begin_growth(account);
+}
+
+static void end_mapping(struct account *account, CUstreamCaptureMode mode) {
+    end_growth(account, mode);
+    if (account->kind == TENURE_DEVICE)
+        gate_leave();
 }
 
 static size_t backing_free_bytes(const struct attempt *attempt) {
@@ -223,7 +237,7 @@ tenure_status grow_to_serve(struct attempt *attempt, enum room room) {
     struct account *account = pool->account;
     const struct request *request = attempt->request;
     nvtx_begin("grow");
-    CUstreamCaptureMode mode = begin_growth(account);
+    CUstreamCaptureMode mode = begin_mapping(account);
     struct growth growth = {.attempt = attempt, .pool = pool, .room = room};
     bool ask = room == TIGHT || (pool_maps_pages(pool) && request->size >= LEAST_WORTH_ASKING);
     growth.free_bytes = ask ? backing_free_bytes(attempt) : SIZE_MAX;
@@ -238,7 +252,7 @@ tenure_status grow_to_serve(struct attempt *attempt, enum room room) {
         status = grow(&growth);
         lock_release(&account->lock);
     }
-    end_growth(account, mode);
+    end_mapping(account, mode);
     nvtx_end();
     return status;
 }
@@ -267,6 +281,16 @@ size_t grow_release(struct account *account, size_t wanted) {
     size_t before = bytes_in_pools(account);
     release(account, NULL, wanted, (struct extent){0});
     size_t released = before - bytes_in_pools(account);
+    end_growth(account, mode);
+    return released;
+}
+
+size_t grow_release_pages(struct account *account, size_t wanted) {
+    CUstreamCaptureMode mode = begin_growth(account);
+    size_t released = 0;
+    for (struct pool *pool = pool_first(account); pool && released < wanted; pool = pool_next(pool))
+        if (pool_maps_pages(pool))
+            released += pages_release(pool, wanted - released, (struct extent){0});
     end_growth(account, mode);
     return released;
 }
@@ -341,7 +365,7 @@ tenure_status grow_add_peer(int device, int peer) {
         return status;
     slabs_bury_the_dead(account);
 
-    CUstreamCaptureMode mode = begin_growth(account);
+    CUstreamCaptureMode mode = begin_mapping(account);
     bool is_new = !(device_peers(device) >> peer & 1);
     access_begin(device, peer);
     if (!(status = reopen_all(account, usual)) && access_was_refused(device, peer))
@@ -353,6 +377,6 @@ tenure_status grow_add_peer(int device, int peer) {
         access_settle(device, peer);
     else if (is_new)
         access_withdraw(device, peer);
-    end_growth(account, mode);
+    end_mapping(account, mode);
     return status;
 }

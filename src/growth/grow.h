@@ -22,6 +22,9 @@ void grow_ahead(struct pool *pool, struct context *context, size_t bytes);
  * how many it had. */
 size_t grow_release(struct account *account, size_t wanted);
 
+/* The same, but it leaves the slabs. */
+size_t grow_release_pages(struct account *account, size_t wanted);
+
 /* Queues the clean slabs that have not been used since that time, in milliseconds. */
 void grow_release_unused(struct account *account, uint64_t since);
 

@@ -46,7 +46,7 @@ tenure_status pages_prepare(struct pool *pool) {
     return status;
 }
 
-static void enter_page(struct region *region, uintptr_t address, size_t bytes, uint64_t handle) {
+void pages_enter(struct region *region, uintptr_t address, size_t bytes, uint64_t handle) {
     assert(!region_page(region, address) && !region_page(region, address + bytes - 1));
     size_t granule = region->pool->backing->granule;
     struct page page = {.first = (uint32_t)((address - region->range.base) / granule),
@@ -66,7 +66,7 @@ static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
         size_t bytes = region_page_bytes(region, page);
         assert(pages.start + bytes <= pages.end);
         if (!stitch_forget_page(pool, page) ||
-            !pool->backing->pages->destroy(pages.start, bytes, page->handle))
+            !(page->unmapped || pool->backing->pages->destroy(pages.start, bytes, page->handle)))
             break;
         for (uint32_t left = page->granules; left; left--)
             *page++ = (struct page){0};
@@ -93,7 +93,7 @@ static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_
         tenure_status status = backing->pages->create(backing, *end, bytes, &handle);
         if (status)
             return status;
-        enter_page(pool->regions, *end, bytes, handle);
+        pages_enter(pool->regions, *end, bytes, handle);
         *end += bytes;
     }
     return backing->pages->open(backing, gap.start, extent_bytes(gap));

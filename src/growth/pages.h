@@ -10,6 +10,9 @@ size_t pages_largest(const struct pool *pool);
 /* Reserves the pool's addresses, unless that has been done. */
 tenure_status pages_prepare(struct pool *pool);
 
+/* Enters a page in the region's table, where there is none. */
+void pages_enter(struct region *region, uintptr_t address, size_t bytes, uint64_t handle);
+
 /* Makes vacant addresses idle in the lane, all or none. `end` is that of the block that they are
  * for. The caller holds the account's lock, which is let go of meanwhile. */
 tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end);

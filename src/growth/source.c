@@ -11,6 +11,8 @@ struct source {
     struct source *next;
 };
 
+void (*source_was_added)(const struct account *account);
+
 STATIC_LOCK(sources_lock, LOCK_SOURCES)
 static _Atomic(struct source *) sources_of[ACCOUNT_COUNT];
 
@@ -79,6 +81,7 @@ SLOW_PATH static tenure_status add(struct account *account, struct source chosen
     }
     lock_release(&sources_lock);
     *backing = find(account, chosen.flavour, chosen.node);
+    source_was_added(account);
     return *backing ? TENURE_OK : fail_bookkeeping();
 }
 

@@ -55,8 +55,16 @@ struct alias {
     size_t bytes;
 };
 
+static bool has_bit(const uint64_t *bits, unsigned slot) {
+    return bits[slot / 64] >> slot % 64 & 1;
+}
+
+static void set_bit(uint64_t *bits, unsigned slot, bool on) {
+    bits[slot / 64] = (bits[slot / 64] & ~(UINT64_C(1) << slot % 64)) | (uint64_t)on << slot % 64;
+}
+
 static bool is_in_view(const struct page *page, unsigned slot) {
-    return page->views[slot / 64] >> slot % 64 & 1;
+    return has_bit(page->views, slot);
 }
 
 static struct alias alias_at(const struct view *view, size_t offset) {
@@ -76,9 +84,11 @@ static struct alias alias_at(const struct view *view, size_t offset) {
 
 static bool unmap_alias(const struct view *view, struct alias alias) {
     assert(alias.mapped);
-    if (!view->pool->backing->pages->unalias(alias.address, alias.bytes))
+    if (!has_bit(alias.page->absent, view->slot) &&
+        !view->pool->backing->pages->unalias(alias.address, alias.bytes))
         return false;
-    alias.page->views[view->slot / 64] &= ~(UINT64_C(1) << view->slot % 64);
+    set_bit(alias.page->views, view->slot, false);
+    set_bit(alias.page->absent, view->slot, false);
     return true;
 }
 
@@ -91,7 +101,7 @@ static tenure_status map_all(const struct view *view) {
             backing->pages->alias(alias.address, alias.bytes, alias.page->handle);
         if (status)
             return status;
-        alias.page->views[view->slot / 64] |= UINT64_C(1) << view->slot % 64;
+        set_bit(alias.page->views, view->slot, true);
     }
     return backing->pages->open(backing, view->range.base, view->seam.bytes);
 }
@@ -221,6 +231,65 @@ bool stitch_forget_page(struct pool *pool, struct page *page) {
             return false;
     }
     return true;
+}
+
+bool stitch_tear_all(struct pool *pool, const struct page *page) {
+    assert(lock_is_held(&pool->account->lock));
+    for (int slot = 0; slot < pool->view_slots; slot++)
+        if (is_in_view(page, (unsigned)slot) && pool->views[slot]->block)
+            return false;
+    for (int slot = 0; slot < pool->view_slots; slot++)
+        if (is_in_view(page, (unsigned)slot))
+            pool->views[slot]->torn = true;
+    return true;
+}
+
+static struct alias alias_of(const struct view *view, const struct page *page) {
+    return alias_at(view, offset_of_page(view, region_page_start(view->pool->regions, page)));
+}
+
+bool stitch_withdraw_page(struct pool *pool, struct page *page) {
+    for (unsigned slot = 0; slot < (unsigned)pool->view_slots; slot++) {
+        if (!is_in_view(page, slot) || has_bit(page->absent, slot))
+            continue;
+        struct alias alias = alias_of(pool->views[slot], page);
+        if (!pool->backing->pages->unalias(alias.address, alias.bytes))
+            return false;
+        set_bit(page->absent, slot, true);
+    }
+    return true;
+}
+
+tenure_status stitch_restore_page(struct pool *pool, struct page *page) {
+    const struct backing *backing = pool->backing;
+    tenure_status status = TENURE_OK;
+    for (unsigned slot = 0; slot < (unsigned)pool->view_slots && !status; slot++) {
+        if (!is_in_view(page, slot))
+            continue;
+        struct alias alias = alias_of(pool->views[slot], page);
+        if (has_bit(page->absent, slot) &&
+            (status = backing->pages->alias(alias.address, alias.bytes, page->handle)))
+            break;
+        set_bit(page->absent, slot, false);
+        status = backing->pages->open(backing, alias.address, alias.bytes);
+    }
+    return status;
+}
+
+struct page *stitch_page_at(const struct pool *pool, uintptr_t address, uintptr_t *end) {
+    for (int slot = 0; slot < pool->view_slots; slot++) {
+        const struct view *view = pool->views[slot];
+        if (!view || address - view->range.base >= view->range.bytes)
+            continue;
+        struct alias alias;
+        for (size_t offset = 0;; offset += alias.bytes) {
+            alias = alias_at(view, offset);
+            *end = alias.address + alias.bytes;
+            if (address < *end)
+                return alias.mapped ? alias.page : NULL;
+        }
+    }
+    return NULL;
 }
 
 tenure_status stitch_reopen_all(struct pool *pool) {

@@ -20,6 +20,18 @@ tenure_status stitch_create(struct lane *own, const struct seam *seam, size_t si
 /* Unmaps a page that no work uses from all views. */
 bool stitch_forget_page(struct pool *pool, struct page *page);
 
+/* Keeps new blocks out of the views that map the page, unless one of them has a block. With the
+ * account's lock. */
+bool stitch_tear_all(struct pool *pool, const struct page *page);
+
+/* Unmaps a page from its views for a while, and maps it there again. Each can be repeated after a
+ * failure, and the second undoes a part of the first too. */
+bool stitch_withdraw_page(struct pool *pool, struct page *page);
+tenure_status stitch_restore_page(struct pool *pool, struct page *page);
+
+/* The page that a view maps at the address, or NULL; and where it ends there. */
+struct page *stitch_page_at(const struct pool *pool, uintptr_t address, uintptr_t *end);
+
 /* Applies a change of peers to all views. */
 tenure_status stitch_reopen_all(struct pool *pool);
 

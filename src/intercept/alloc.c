@@ -66,6 +66,16 @@ static tenure_status serve(struct call *call) {
     return TENURE_OK;
 }
 
+/* During a capture, that is certain only in relaxed mode, in which PyTorch makes its graphs' pools.
+ */
+static bool is_allowed_now(void) {
+    if (!watch_sees_capture(NULL))
+        return true;
+    CUstreamCaptureMode mode = driver_relax();
+    driver_unrelax(mode);
+    return mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+}
+
 /* Serves the call, refuses it, or leaves it with room for being passed on. Whether a call is
  * allowed during a capture is for the driver to say, and so is the error for anything but a lack of
  * memory. UCX takes the free of a block in a slab for that of the whole slab. */
@@ -73,7 +83,7 @@ static CUresult begin(struct call *call, bool can_be_served) {
     struct context *context = call->manner.context;
     if (!context || !call->bytes)
         return CUDA_SUCCESS;
-    if (can_be_served && call->servable && !watch_sees_capture(NULL) && !transport_look()) {
+    if (can_be_served && call->servable && is_allowed_now() && !transport_look()) {
         tenure_status status = serve(call);
         if (status == TENURE_OUT_OF_MEMORY && call->kind == TENURE_DEVICE &&
             gauges_trim(context->device))

@@ -7,6 +7,7 @@
 #include "intercept/counted.h"
 #include "intercept/default_pool.h"
 #include "order/stream.h"
+#include "residency/marks.h"
 
 #include <string.h>
 
@@ -77,9 +78,22 @@ static bool answer(void *value, CUpointer_attribute attribute, const struct know
     }
 }
 
+/* Whoever asks for such things is about to give the block to another device's driver. */
+static void anchor_if(bool condition, const struct known *block) {
+    if (condition && block->is == IN_A_BLOCK)
+        marks_anchor(block->start, block->bytes);
+}
+
+CUresult hook_range_export(range_export_call *pass_on, void *handle, CUdeviceptr address,
+                           size_t bytes, CUmemRangeHandleType type, unsigned long long flags) {
+    marks_anchor(address, bytes);
+    return pass_on(handle, address, bytes, type, flags);
+}
+
 CUresult hook_attribute(attribute_call *pass_on, void *value, CUpointer_attribute attribute,
                         CUdeviceptr address) {
     struct known known = known_at(address);
+    anchor_if(attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS, &known);
     CUresult result = pass_on(value, attribute, known_is_unused(&known) ? NOWHERE : address);
     if (!value || !is_block(&known))
         return result;
@@ -122,6 +136,7 @@ CUresult hook_set_attribute(set_attribute_call *pass_on, const void *value,
         return pass_on(value, attribute, known_is_unused(&known) ? NOWHERE : address);
     /* The driver's setting is never switched off, since the block's neighbours may rely on it. */
     bool on = *(const unsigned *)value;
+    anchor_if(on, &known);
     CUresult result = on ? pass_on(value, attribute, address) : CUDA_SUCCESS;
     if (result)
         result = make_context_synchronous(known.context, result);

@@ -2,6 +2,7 @@
 
 #include "backing/transport.h"
 #include "base/options.h"
+#include "driver/gate.h"
 #include "order/watch.h"
 #include "trace/machine_code.h"
 #include "trace/sites.h"
@@ -21,7 +22,7 @@ static tenure_status check_fit(const char *layout, const void *driver) {
 const struct hooks *attach(const char *layout, const void *driver) {
     static const struct hooks hooks = {
 #define NAME(hook, symbol, parameters, arguments) hook_##hook,
-        HOOKS(NAME, NAME) hook_current_synchronize
+        HOOKS(NAME, NAME) hook_current_synchronize, gate_enter, gate_leave
 #undef NAME
     };
     if (option_value(OPTION_INTERCEPT) == INTERCEPT_OFF)

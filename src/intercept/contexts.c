@@ -26,9 +26,10 @@ static CUresult note_created(CUresult result) {
 /* A context takes hundreds of megabytes of its own. */
 static struct pledge pledge_on(CUdevice handle) {
     int device;
-    bool known = device_of_handle(handle, &device) == TENURE_OK;
-    return (struct pledge){.account =
-                               known ? account_at(account_number(TENURE_DEVICE, device)) : NULL};
+    struct account *account;
+    bool known =
+        !device_of_handle(handle, &device) && !account_open(TENURE_DEVICE, device, &account);
+    return (struct pledge){.account = known ? account : NULL};
 }
 
 CUresult hook_context_create(context_create_call *pass_on, CUcontext *context, unsigned flags,

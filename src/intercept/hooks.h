@@ -104,6 +104,9 @@
     HOOK(set_attribute, cuPointerSetAttribute, \
          (const void *value, CUpointer_attribute attribute, CUdeviceptr address), \
          (value, attribute, address)) \
+    HOOK(range_export, cuMemGetHandleForAddressRange, \
+         (void *handle, CUdeviceptr address, size_t bytes, CUmemRangeHandleType type, \
+          unsigned long long flags), (handle, address, bytes, type, flags)) \
     HOOK(host_flags, cuMemHostGetFlags, (unsigned *flags, void *address), (flags, address)) \
     HOOK(attach_managed, cuStreamAttachMemAsync, \
          (CUstream stream, CUdeviceptr block, size_t bytes, unsigned flags), \
@@ -250,12 +253,13 @@ struct hooks {
     HOOKS(FIELD, FIELD)
 #undef FIELD
     current_synchronize_hook *current_synchronize;
+    void (*enter_gate)(void), (*leave_gate)(void); /* see driver/gate.h */
 };
 
 /* A program may bring a core of another release than the stand-in's. They work together only if
  * this text is the same in both. */
 #define LAYOUT_WORD(hook, symbol, parameters, arguments) #hook " "
-#define HOOKS_LAYOUT HOOKS(LAYOUT_WORD, LAYOUT_WORD)
+#define HOOKS_LAYOUT HOOKS(LAYOUT_WORD, LAYOUT_WORD) "gate"
 
 /* The core's hooks, or NULL if it will not serve that driver, which has been initialised. `driver`
  * is its handle from dlopen(), and `layout` lies in the stand-in. */

@@ -2,6 +2,7 @@
 
 #include "growth/source.h"
 #include "intercept/surplus.h"
+#include "residency/neighbours.h"
 
 struct account *limited_account(tenure_kind kind, int device) {
     struct account *account;
@@ -48,7 +49,9 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
            pledge->tries < COUNT_OF(ladder))
         if (give_back(pledge->account, SIZE_MAX, ladder[pledge->tries++]))
             return true;
-    return false;
+    return result == CUDA_ERROR_OUT_OF_MEMORY && pledge->account &&
+           pledge->account->kind == TENURE_DEVICE && pledge->tries++ == COUNT_OF(ladder) &&
+           neighbours_borrow(pledge->account->device);
 }
 
 void pledge_close(struct pledge *pledge) {

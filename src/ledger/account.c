@@ -175,12 +175,20 @@ void account_undo_resets(const struct account *account, tenure_stats *stats) {
     stats->peak_reserved_bytes = larger(stats->peak_reserved_bytes, account->earlier_peak_reserved);
 }
 
-void account_reset_peaks(struct account *account) {
+uint64_t account_end_period(struct account *account) {
     call_in_credit(account);
-    account->earlier_peak_live = larger(account->earlier_peak_live, account->peak_live);
-    account->earlier_peak_reserved = larger(account->earlier_peak_reserved, account->peak_reserved);
+    uint64_t peak = account->peak_live;
+    account->peak_before_period = larger(account->peak_before_period, peak);
     account->peak_live -= account->balance.credit;
     account->balance.credit = 0;
+    return peak;
+}
+
+void account_reset_peaks(struct account *account) {
+    account_end_period(account);
+    account->earlier_peak_live = larger(account->earlier_peak_live, account->peak_before_period);
+    account->peak_before_period = 0;
+    account->earlier_peak_reserved = larger(account->earlier_peak_reserved, account->peak_reserved);
     account->peak_reserved = account->counts[COUNT_RESERVED];
 }
 
@@ -192,7 +200,7 @@ tenure_stats account_read(struct account *account) {
         .size = sizeof(tenure_stats),
         .live_bytes = live,
         .live_blocks = sum->allocations - sum->frees,
-        .peak_live_bytes = account->peak_live,
+        .peak_live_bytes = larger(account->peak_live, account->peak_before_period),
         .cached_bytes =
             account->counts[COUNT_RESERVED] - live - sum->padding - account->counts[COUNT_WAITING],
         .waiting_bytes = account->counts[COUNT_WAITING],

@@ -62,6 +62,7 @@ struct account {
     struct tally *tallies; /* the attached ones */
     uint64_t counts[COUNT_KINDS];
     uint64_t peak_live, peak_reserved;
+    uint64_t peak_before_period;                       /* see account_end_period() */
     uint64_t earlier_peak_live, earlier_peak_reserved; /* the highest that resets have lowered */
     struct adopted *mortal; /* adopted blocks that would die with a context */
     block_id evicted; /* blocks never freed whose context died, and whose address has been reused */
@@ -118,6 +119,10 @@ void account_lower(struct account *account, enum count count, size_t bytes);
 void account_note_heap_block(struct account *account, const struct block *block, bool taken);
 
 void account_reset_peaks(struct account *account);
+
+/* Returns the most that has been live since the last call, which the peaks that are reported do
+ * not show. Until that is reached again, allocations come to the account for their credit. */
+uint64_t account_end_period(struct account *account);
 
 /* The peaks since the process began, which no reset lowers. */
 void account_undo_resets(const struct account *account, tenure_stats *stats);

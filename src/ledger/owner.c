@@ -136,7 +136,7 @@ struct owner_name owner_name(tenure_owner handle) {
 tenure_owner owner_next_named(const char *name, tenure_owner last) {
     for (uint32_t number = (uint32_t)last + 1; number <= load_acquire(&owner_count); number++) {
         tenure_owner handle = load_relaxed(&owner_at(number)->handle);
-        if (handle && strcmp(owner_name(handle).text, name) == 0)
+        if (handle && (!name || strcmp(owner_name(handle).text, name) == 0))
             return handle;
     }
     return 0;

@@ -20,7 +20,8 @@ struct owner_name {
 /* Empty for no owner. */
 struct owner_name owner_name(tenure_owner handle);
 
-/* The next owner with that name, after `last` or from the start given zero; or zero. */
+/* The next owner with that name (with any, given NULL), after `last` or from the start given zero;
+ * or zero. */
 tenure_owner owner_next_named(const char *name, tenure_owner last);
 
 /* Refuses a handle that never was, or no longer is, an owner's. */

@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "observe/guard.h"
+#include "residency/marks.h"
 #include "serve/alloc.h"
 #include "serve/free.h"
 
@@ -58,6 +59,8 @@ SLOW_PATH static tenure_status alloc_observed(tenure_kind kind, CUstream handle,
                                ? guard_alloc(kind, handle, request)
                                : serve_alloc(kind, handle, request);
     observe_outcome(status, kind, handle, request);
+    if (!status && kind == TENURE_DEVICE)
+        marks_note_allocation(request);
     trace_calls_under_way--;
     return status;
 }
@@ -135,8 +138,9 @@ void observe_wrong_free(uintptr_t address, bool of_another_kind) {
 }
 
 tenure_status observe_alloc(tenure_kind kind, CUstream handle, struct request *request) {
-    return UNLIKELY(trace_may_be_on()) ? alloc_observed(kind, handle, request)
-                                       : serve_alloc(kind, handle, request);
+    return UNLIKELY(trace_may_be_on() || load_relaxed(&discardable_scopes))
+               ? alloc_observed(kind, handle, request)
+               : serve_alloc(kind, handle, request);
 }
 
 tenure_status observe_free(uintptr_t address, uint64_t generation, CUstream handle) {

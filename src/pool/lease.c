@@ -1,7 +1,5 @@
 #include "pool/lease.h"
 
-#include "driver/quiesce.h"
-
 #include <stdlib.h>
 
 /* Guards the making of leases, their streams, and their timelines' epochs and progress. */
@@ -147,12 +145,12 @@ static void advance_all(struct account *account, const struct tenant *only, enum
 }
 
 /* The epochs end first, so that a free which read an old one queued its work before the wait. */
-bool leases_end_term(struct account *account, struct tenant *tenant) {
+bool leases_end_term(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
     lock_acquire(&leases_lock);
     uint64_t term = ++terms_ended;
     advance_all(account, tenant, EPOCH, term + 1);
     lock_release(&leases_lock);
-    if (!quiesce(device_reach(account->device)))
+    if (!wait(device_reach(account->device)))
         return false;
     lock_acquire(&leases_lock);
     advance_all(account, tenant, FINISHED, term);

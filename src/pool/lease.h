@@ -64,7 +64,8 @@ tenure_status lease_open(struct tenant *tenant, const struct stream *stream, siz
 struct lease *lease_open_for_graphs(struct lease *lease, const struct stream *stream);
 
 /* Waits for all work that can reach the account's memory, and finishes the tickets that the tenant
- * (every one, given NULL) had been handed before. Fails if the driver does. */
-bool leases_end_term(struct account *account, struct tenant *tenant);
+ * (every one, given NULL) had been handed before. Fails if the wait does. */
+typedef bool wait_for_devices(uint64_t devices); /* such as quiesce() */
+bool leases_end_term(struct account *account, struct tenant *tenant, wait_for_devices *wait);
 
 #endif

@@ -10,8 +10,16 @@
 /* One for each granule; changed under the growth lock. */
 struct page {
     uint32_t first, granules; /* the page that this granule is part of; no granules if vacant */
-    uint64_t handle;          /* this and `views` are kept in a page's first granule */
+    uint64_t handle;          /* this and the rest are kept in a page's first granule */
     uint64_t views[MAX_VIEWS / 64]; /* a bit for each that maps it too */
+
+    /* These belong to residency/move.h. */
+    uint64_t absent[MAX_VIEWS / 64]; /* the views from which it has been unmapped for now */
+    uintptr_t copy;                  /* of a saved page; zero if its bytes do not matter */
+    uint32_t discardable_bytes;
+    bool saved;    /* what it holds is in `copy`, and not on the card */
+    bool unmapped; /* and so it has no handle */
+    bool anchored; /* something outside the process may reach it */
 };
 
 struct region {

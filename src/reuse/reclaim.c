@@ -1,6 +1,7 @@
 #include "reuse/reclaim.h"
 
 #include "base/nvtx.h"
+#include "driver/quiesce.h"
 #include "pool/cache.h"
 #include "pool/region.h"
 #include "pool/run.h"
@@ -70,12 +71,12 @@ bool reclaim_would_release(struct tenant *tenant) {
     return would;
 }
 
-bool reclaim(struct account *account, struct tenant *tenant) {
+bool reclaim_by(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
     assert(holds_no_lock_from(LOCK_GUARD));
     if (!gather(account, tenant))
         return false;
     nvtx_begin("reclaim");
-    bool ended = leases_end_term(account, tenant);
+    bool ended = leases_end_term(account, tenant, wait);
     for (struct pool *pool = pool_first(account); pool && ended; pool = pool_next(pool)) {
         waiting_collect(pool, QUEUES_ONLY, NULL, STREAMS_ONLY);
         for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
@@ -84,4 +85,8 @@ bool reclaim(struct account *account, struct tenant *tenant) {
     }
     nvtx_end();
     return ended;
+}
+
+bool reclaim(struct account *account, struct tenant *tenant) {
+    return reclaim_by(account, tenant, quiesce);
 }

@@ -7,6 +7,8 @@
  *   5. the program's handlers
  *   6. blocking until unfinished fences finish
  *   7. what the in-kernel heap can spare, which may wait for the whole device
+ *   8. the idle parts of partly live pages, behind a closed gate
+ *   9. other processes' idle pages
  *
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "serve/pressure.h"
@@ -35,6 +37,7 @@ enum { MOST_HANDLER_ROUNDS = 16 };
 
 void (*pressure_end_quarantine)(void);
 bool (*pressure_shrink_heap)(int device);
+bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
 static bool is_settled(tenure_status status) {
     return status != TENURE_OUT_OF_MEMORY;
@@ -229,6 +232,37 @@ static tenure_status climb_from_the_handlers(struct attempt *attempt, bool *aske
     return is_settled(status) ? status : wait_for_graphs(attempt);
 }
 
+/* Room on the card is of no use to a request that a limit refuses. */
+static bool only_the_card_is_full(const struct attempt *attempt) {
+    struct account *account = attempt->pool->account;
+    struct tenant *tenant = attempt->unbound ? NULL : attempt_tenant(attempt);
+    lock_acquire(&account->lock);
+    uint64_t allowed =
+        smaller(pool_allowance(account), tenant ? tenant_allowance(tenant) : NO_LIMIT);
+    tenure_stats stats = account_read(account);
+    lock_release(&account->lock);
+    return excess(attempt->request->size, stats.cached_bytes) <= allowed &&
+           grow_headroom(attempt) < allowed;
+}
+
+static tenure_status split_pages(struct attempt *attempt) {
+    size_t bytes = attempt->request->size + attempt->pool->backing->granule;
+    return is_within_reach(attempt) &&
+                   pressure_find_room(attempt->pool->account, bytes, SPLIT_PAGES)
+               ? climb_to_the_queue(attempt)
+               : TENURE_OUT_OF_MEMORY;
+}
+
+static tenure_status try_last_resorts(struct attempt *attempt) {
+    struct account *account = attempt->pool->account;
+    tenure_status status = split_pages(attempt);
+    if (is_settled(status) || !only_the_card_is_full(attempt) ||
+        !pressure_find_room(account, attempt->request->size, ASK_NEIGHBOURS))
+        return status;
+    /* The rungs below were passed over if they could not have been enough. */
+    return is_settled(status = climb_to_the_tenants(attempt)) ? status : split_pages(attempt);
+}
+
 tenure_status pressure_serve(struct attempt *attempt) {
     struct account *account = attempt->pool->account;
     error_set("%s", "");
@@ -244,6 +278,8 @@ tenure_status pressure_serve(struct attempt *attempt) {
         if (!asked || account_stats(account).allocations == allocations)
             break;
     }
+    if (!is_settled(status) && !guarded && account->kind == TENURE_DEVICE)
+        status = try_last_resorts(attempt);
     nvtx_end();
     return is_settled(status) ? status : out_of_memory_explain(attempt);
 }

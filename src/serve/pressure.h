@@ -8,9 +8,13 @@
  * when the library is loaded. */
 extern void (*pressure_end_quarantine)(void);
 
-/* The last rung, which the in-kernel heap sets when the library is loaded. It frees what it can of
+/* A rung that the in-kernel heap sets when the library is loaded. It frees what it can of
  * the device's memory, and says whether there may have been any. */
 extern bool (*pressure_shrink_heap)(int device);
+
+/* The last two, which residency/pause.c sets. It says whether the device has more room now. */
+enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };
+extern bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
 /* Climbs the ladder until the request is granted, or fails with a message on who holds what. */
 tenure_status pressure_serve(struct attempt *attempt);

@@ -4,6 +4,8 @@
 #include "growth/grow.h"
 #include "order/capture.h"
 #include "order/deferred.h"
+#include "order/drain.h"
+#include "order/watch.h"
 #include "pool/run.h"
 #include "pool/usage.h"
 #include "reuse/burial.h"
@@ -14,14 +16,21 @@
 #include "serve/pressure.h"
 #include "trace/trace.h"
 
+/* A trim that the program has not asked for waits this long for the work given so far. */
+enum { UNASKED_PATIENCE_MILLISECONDS = 700 };
+
 /* What is placed next starts afresh, in new runs. */
-static void begin_trim(struct account *account) {
-    slabs_bury_the_dead(account);
-    children_notice_exits();
+static void end_runs(struct account *account) {
     lock_acquire(&account->lock);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         runs_end_all(pool);
     lock_release(&account->lock);
+}
+
+static void begin_trim(struct account *account) {
+    slabs_bury_the_dead(account);
+    children_notice_exits();
+    end_runs(account);
 }
 
 /* Returns the bytes that the pools have given up. */
@@ -72,6 +81,35 @@ size_t trim_some(struct account *account, size_t wanted, enum need need) {
     size_t released = release(account, NULL, wanted, WHOLE_CONTEXTS);
     if (need != PAGES_ONLY)
         deferred_drain(ONLY_IF_READY, STREAMS_ONLY);
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    nvtx_end();
+    return released;
+}
+
+static bool wait_unnoticed(uint64_t devices) {
+    return !drain_devices(devices, clock_milliseconds() + UNASKED_PATIENCE_MILLISECONDS, NULL);
+}
+
+/* The first poll records the fences that the wait then finishes. */
+static void collect_unnoticed(struct account *account) {
+    end_runs(account);
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
+    if (!reclaim_by(account, NULL, wait_unnoticed))
+        wait_unnoticed(device_reach(account->device));
+    for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
+        waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
+}
+
+size_t trim_unnoticed(struct account *account, size_t wanted) {
+    nvtx_begin("trim");
+    if (drain_check() == TENURE_OK && !watch_sees_capture(NULL))
+        collect_unnoticed(account);
+    size_t released = grow_release_pages(account, wanted);
+    lock_acquire(&account->lock);
+    tenants_lose_clean(account, NULL, released);
+    lock_release(&account->lock);
     if (trace_may_be_on())
         trace_reserved_bytes();
     nvtx_end();

@@ -22,6 +22,10 @@ enum need {
 /* Gives back so many of the account's bytes if it can, for the stand-in. Returns how many. */
 size_t trim_some(struct account *account, size_t wanted, enum need need);
 
+/* The same for a device's pages, in a way that the program cannot notice: it holds up no thread,
+ * runs no deleter and breaks no capture. Without the stand-in, only clean pages can go so. */
+size_t trim_unnoticed(struct account *account, size_t wanted);
+
 /* Trims if an account is over its limit, as it can be after the limit was lowered. */
 void trim_to_limits(void);
 

@@ -1,6 +1,8 @@
 #include "share/export.h"
 
+#include "driver/gate.h"
 #include "pool/lane.h"
+#include "residency/marks.h"
 #include "reuse/loan.h"
 #include "share/shared.h"
 
@@ -154,6 +156,9 @@ static tenure_status open_token(struct holds *holds, struct token token, struct 
     hold->start = token.address;
     hold->end = token.address + token.bytes;
     answer->hold = (uint64_t)(hold - holds->items);
+    gate_enter();
+    marks_anchor(token.address, token.bytes);
+    gate_leave();
     if ((status = describe(hold, account->device, answer)))
         close_hold(holds, hold);
     return status;

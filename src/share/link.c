@@ -64,7 +64,7 @@ static tenure_status connect_to(struct link *link, uint64_t server) {
         if (errno != EINTR)
             return errno == ECONNREFUSED ? refuse_as_gone() : fail_system("reach the exporter");
     pid_t exporter;
-    if (!wire_is_own_user(link->socket, &exporter))
+    if (!peer_is_own_user(link->socket, &exporter))
         return fail(
             TENURE_ACCESS_DENIED,
             "the token is another user's: memory is shared only between processes of one user");

@@ -72,7 +72,7 @@ static bool admit(void) {
         make_room() ? accept4(server.sockets[0].fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
     bool stuck = socket < 0 && errno != EAGAIN;
     pid_t process;
-    if (socket >= 0 && wire_is_own_user(socket, &process))
+    if (socket >= 0 && peer_is_own_user(socket, &process))
         add_socket(socket, process);
     else if (socket >= 0)
         close(socket);

@@ -23,14 +23,6 @@ socklen_t wire_address(uint64_t server, struct sockaddr_un *address) {
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-bool wire_is_own_user(int socket, pid_t *process) {
-    struct ucred peer = {0};
-    socklen_t length = sizeof peer;
-    bool known = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
-    *process = peer.pid;
-    return known && peer.uid == geteuid();
-}
-
 bool wire_send(int socket, const void *message, size_t bytes, int descriptor) {
     union envelope envelope = {.bytes = {0}};
     struct iovec text = {(void *)message, bytes};

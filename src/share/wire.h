@@ -4,6 +4,7 @@
 #ifndef TENURE_SHARE_WIRE_H
 #define TENURE_SHARE_WIRE_H
 
+#include "base/peer.h"
 #include "share/token.h"
 
 #include <cuda.h>
@@ -36,9 +37,6 @@ struct answer {
 
 /* Returns the length of the address. */
 socklen_t wire_address(uint64_t server, struct sockaddr_un *address);
-
-/* Whether the process at the other end is this user's. Its id is zero if it has none here. */
-bool wire_is_own_user(int socket, pid_t *process);
 
 bool wire_send(int socket, const void *message, size_t bytes, int descriptor);
 

@@ -88,20 +88,27 @@ bool machine_code_find_file(uintptr_t address, struct loaded_file *file) {
     return dl_iterate_phdr(try_extent, &(struct extent_search){address, file});
 }
 
+static const struct {
+    const char *start, *name;
+} known[] = {{"libcudart", CUDA_RUNTIME}, {"libucm", CUDA_RUNTIME},   {"libcublas", "cuBLAS"},
+             {"libcudnn", "cuDNN"},       {"libcufft", "cuFFT"},      {"libcusolver", "cuSOLVER"},
+             {"libcusparse", "cuSPARSE"}, {"libcurand", "cuRAND"},    {"libcutensor", "cuTENSOR"},
+             {"libnccl", "NCCL"},         {"libnpp", "NPP"},          {"libnvjpeg", "nvJPEG"},
+             {"libnvinfer", "TensorRT"},  {"xla_cuda_plugin", "XLA"}, {"libc10_cuda", "libtorch"},
+             {"libtorch", "libtorch"}};
+
 const char *library_known_as(const char *path) {
-    static const struct {
-        const char *start, *name;
-    } known[] = {
-        {"libcudart", CUDA_RUNTIME}, {"libucm", CUDA_RUNTIME},   {"libcublas", "cuBLAS"},
-        {"libcudnn", "cuDNN"},       {"libcufft", "cuFFT"},      {"libcusolver", "cuSOLVER"},
-        {"libcusparse", "cuSPARSE"}, {"libcurand", "cuRAND"},    {"libcutensor", "cuTENSOR"},
-        {"libnccl", "NCCL"},         {"libnpp", "NPP"},          {"libnvjpeg", "nvJPEG"},
-        {"libnvinfer", "TensorRT"},  {"xla_cuda_plugin", "XLA"}, {"libc10_cuda", "libtorch"},
-        {"libtorch", "libtorch"}};
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (strncmp(basename(path), known[i].start, strlen(known[i].start)) == 0)
             return known[i].name;
     return NULL;
+}
+
+bool library_keeps_state(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return strcmp(name, "XLA") != 0;
+    return false;
 }
 
 /* Its inner functions have made-up names, and its public ones are "cuda" and a capital. */

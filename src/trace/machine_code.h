@@ -33,6 +33,9 @@ bool machine_code_find_file(uintptr_t address, struct loaded_file *file);
  */
 const char *library_known_as(const char *path);
 
+/* Whether the library of that name allocates for itself, and not for its caller's arrays. */
+bool library_keeps_state(const char *name);
+
 /* Whether a function that has no source line belongs to a CUDA runtime that was linked in. */
 bool function_is_the_runtimes(const char *name);
 

@@ -6,13 +6,13 @@
 #define CHECK_INVALID(call, cause) CHECK_REFUSED(call, TENURE_INVALID_ARGUMENT, cause)
 
 TEST(each_status_has_its_own_name) {
-    for (tenure_status status = TENURE_OK; status <= TENURE_SYSTEM_ERROR; status++) {
+    for (tenure_status status = TENURE_OK; status <= TENURE_BUSY; status++) {
         CHECK_EQUAL(strncmp(tenure_status_name(status), "TENURE_", strlen("TENURE_")), 0);
         for (tenure_status earlier = TENURE_OK; earlier < status; earlier++)
             CHECK(strcmp(tenure_status_name(earlier), tenure_status_name(status)) != 0);
     }
     CHECK_CONTAINS(tenure_status_name(TENURE_STALE_TOKEN), "TENURE_STALE_TOKEN");
-    CHECK_CONTAINS(tenure_status_name(TENURE_SYSTEM_ERROR + 1), "no tenure_status");
+    CHECK_CONTAINS(tenure_status_name(TENURE_BUSY + 1), "no tenure_status");
 }
 
 static size_t walk_nothing(uint64_t *frames, size_t most) {

@@ -22,6 +22,10 @@ static struct grammar {
     {.option = "driver", .pattern = "(cuda|cpu)"},
     {.option = "device_backing", .pattern = "(auto|mapped|classic)"},
     {.option = "check", .pattern = "(off|on|sanitizer)"},
+    {.option = "intercept", .pattern = "(auto|on|off)"},
+    {.option = "control", .pattern = "(off|on)"},
+    {.option = "lend", .pattern = "(auto|on|off)"},
+    {.option = "pause_idle", .pattern = "(none|[0-9]+)(\\.[0-9]+)?" BLANK "(ms|s|sec|m|min|h)?"},
     {.option = "_limit", .pattern = "(none|[0-9]+)(\\.[0-9]+)?" BLANK "(b|[kmgt](i?b)?)?"},
     {.option = "deferred_count", .pattern = "(none|[0-9]+)"},
     {.option = "_seconds", .pattern = "(none|[0-9]+)"},
@@ -52,13 +56,23 @@ static uint64_t unit_of(const char *text, regmatch_t unit) {
     return value;
 }
 
+/* Zero without one. */
+static uint64_t time_unit_of(const char *text, regmatch_t unit) {
+    int letter = unit.rm_so < 0 ? 0 : text[unit.rm_so] | ' ';
+    return letter == 'h'                  ? 3600000
+           : letter == 's'                ? 1000
+           : letter != 'm'                ? 0
+           : unit.rm_eo - unit.rm_so == 2 ? 1
+                                          : 60000;
+}
+
 /* Exact, whereas the parser may drop a long fraction's last byte. */
-static bool evaluate(const char *text, const regmatch_t *parts, uint64_t *number) {
+static bool evaluate(const char *text, const regmatch_t *parts, bool is_time, uint64_t *number) {
     bool has_fraction = parts[FRACTION].rm_so >= 0;
     *number = UINT64_MAX;
     if (text[parts[WHOLE].rm_so] > '9')
         return !has_fraction && parts[UNIT].rm_so < 0;
-    uint64_t unit = unit_of(text, parts[UNIT]);
+    uint64_t unit = (is_time ? time_unit_of : unit_of)(text, parts[UNIT]);
     unsigned __int128 whole = 0;
     for (int at = parts[WHOLE].rm_so; at < parts[WHOLE].rm_eo && whole <= UINT64_MAX; at++)
         whole = whole * 10 + (unsigned)(text[at] - '0');
@@ -66,7 +80,7 @@ static bool evaluate(const char *text, const regmatch_t *parts, uint64_t *number
     for (int at = parts[FRACTION].rm_eo - 1; at > parts[FRACTION].rm_so; at--)
         part = (part + (uint64_t)(text[at] - '0') * unit) / 10;
     *number = (uint64_t)(whole * unit + part);
-    return whole * unit + part <= UINT64_MAX && !(has_fraction && unit == 1);
+    return unit && whole * unit + part <= UINT64_MAX && !(has_fraction && unit == 1);
 }
 
 static bool is_valid(const char *option, const char *text, uint64_t *number) {
@@ -75,7 +89,12 @@ static bool is_valid(const char *option, const char *text, uint64_t *number) {
     *number = 0;
     if (strlen(text) > LONGEST_VALUE || regexec(&grammar->compiled, text, PARTS, parts, 0) != 0)
         return false;
-    return !strstr(grammar->pattern, "[0-9]") || evaluate(text, parts, number);
+    bool valid = !strstr(grammar->pattern, "[0-9]") ||
+                 evaluate(text, parts, strstr(grammar->pattern, "min"), number);
+    /* Percentages are kept in the last million numbers, so such a size is taken for no limit. */
+    if (strcmp(option, "device_limit") == 0 && *number >= UINT64_MAX - 1000001)
+        *number = UINT64_MAX;
+    return valid;
 }
 
 static tenure_option_info option_at(size_t index) {

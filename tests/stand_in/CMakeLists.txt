@@ -4,7 +4,7 @@ set(through TENURE_TEST_STAND_IN=1)
 add_library(stand_in_support STATIC unchanged.c)
 target_link_libraries(stand_in_support PUBLIC host_support heap_support)
 
-foreach(program serving pools ordering giving_back passing_on one_heap watching crowd)
+foreach(program serving pools ordering giving_back passing_on one_heap watching pausing crowd)
   tenure_add_test(${program} LIBRARIES stand_in_support ENVIRONMENT ${through})
 endforeach()
 foreach(program serving one_heap crowd)
@@ -12,7 +12,7 @@ foreach(program serving one_heap crowd)
                   ENVIRONMENT ${through} TENURE_DEVICE_BACKING=classic)
 endforeach()
 foreach(program serving watching crowd)
-  tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu
+  tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu CASES "^([^n]|no_)"
                   ENVIRONMENT ${through} TENURE_CPU_VERSION=12000)
 endforeach()
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)

@@ -100,18 +100,50 @@ static void *work(void *argument) {
     return NULL;
 }
 
-TEST(no_thread_sees_anothers_bytes_and_the_limit_holds) {
+static atomic_int working;
+
+static void *work_and_say_so(void *argument) {
+    work(argument);
+    working--;
+    return NULL;
+}
+
+static void run_crowd(void (*meanwhile)(void)) {
     use_device(0);
     CHECK_OK(tenure_set_option("device_limit", "128MiB"));
     unsigned seed = (unsigned)strtoul(test_argument(), NULL, 10);
     struct worker workers[THREADS];
     for (unsigned i = 0; i < THREADS; i++) {
         workers[i] = (struct worker){.seed = seed * THREADS + i, .value = (uint8_t)(i + 1)};
-        CHECK_EQUAL(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
+        working++;
+        CHECK_EQUAL(pthread_create(&workers[i].thread, NULL, work_and_say_so, &workers[i]), 0);
     }
+    while (meanwhile && working)
+        meanwhile();
     for (unsigned i = 0; i < THREADS; i++)
         CHECK_EQUAL(pthread_join(workers[i].thread, NULL), 0);
     /* For a moment, the books can hold a block that has died with a thread's own context. */
     CHECK(stats_of(TENURE_DEVICE, 0).peak_reserved_bytes <= (128 + 2 * THREADS) * MIB);
     check_every_kind_returned();
+}
+
+TEST(no_thread_sees_anothers_bytes_and_the_limit_holds) {
+    run_crowd(NULL);
+}
+
+enum { MOST_PAUSES = 50 };
+static unsigned pauses;
+
+static void pause_and_resume(void) {
+    sleep_milliseconds(1 + pauses % 5);
+    if (pauses == MOST_PAUSES)
+        return;
+    CHECK_OK(tenure_pause(NULL));
+    sleep_milliseconds(++pauses % 3);
+    CHECK_OK(tenure_resume());
+}
+
+TEST(nor_do_pauses_at_any_moment_change_that) {
+    run_crowd(pause_and_resume);
+    CHECK(pauses);
 }

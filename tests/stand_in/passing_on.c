@@ -18,7 +18,7 @@ TEST(allocation_during_a_capture_is_counted_and_limited) {
     CUstream stream = new_stream();
     begin_relaxed_capture(stream);
     CUdeviceptr block = new_plain(192 * MIB), more;
-    CHECK(!is_served(block));
+    CHECK(is_served(block)); /* or a pause would leave it on the card */
     CHECK_EQUAL(live_bytes_of("program"), 192 * MIB);
     CHECK_RESULT(cuda.memory_alloc(&more, 128 * MIB), CUDA_ERROR_OUT_OF_MEMORY);
     CHECK_CUDA(cuda.executable_destroy(end_capture(stream)));

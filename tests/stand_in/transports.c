@@ -12,10 +12,8 @@ static void *load(const char *name) {
 
 /* The driver's own answer, which is what a transport gets where there is no stand-in. */
 static bool is_classic(void *block) {
-    void *stand_in = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    void *(*behind)(void) = stand_in ? dlsym(stand_in, "tenure_stand_in_driver") : NULL;
     PFN_cuPointerGetAttribute_v4000 ask =
-        behind ? dlsym(behind(), "cuPointerGetAttribute") : cuda.pointer_attribute;
+        through_stand_in() ? find_behind_stand_in("cuPointerGetAttribute") : cuda.pointer_attribute;
     unsigned capable = 0;
     CHECK_CUDA(ask(&capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, (uintptr_t)block));
     return capable;

@@ -10,12 +10,24 @@ from tenure._cli.output import CommandError, say
 from tenure._cli.replay import replay
 from tenure._cli.run import die_by, run
 
+_ORDERS = {
+    "trim": "make a process give its idle device memory back",
+    "pause": "move a process's device memory to the host, and hold its GPU calls",
+    "resume": "bring a paused process's memory back",
+}
+
 
 def main() -> int:
     arguments = _parse(sys.argv[1:])
     try:
         if arguments.command == "run":
-            return run(arguments.program, arguments.output, arguments.check, arguments.limit)
+            return run(
+                arguments.program,
+                arguments.output,
+                arguments.check,
+                arguments.limit,
+                arguments.pause_idle,
+            )
         if arguments.command == "report":
             # It imports NumPy, which the other commands start faster without.
             from tenure._cli.report import report
@@ -34,6 +46,11 @@ def main() -> int:
             return check_gpus(arguments.nccl)
         if arguments.command == "replay":
             replay(arguments.file, arguments.limit, arguments.json)
+        elif arguments.command in _ORDERS:
+            # It imports socket, which the other commands start faster without.
+            from tenure._cli import orders
+
+            getattr(orders, arguments.command)(arguments.pid)
         else:
             info()
         # Writes now, so that a failure is reported here and not as the interpreter ends.
@@ -58,6 +75,12 @@ def main() -> int:
     return 0
 
 
+def _process_id(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no process id; `tenure top` shows those")
+    return int(text)
+
+
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tenure", description="One owner for a CUDA program's memory."
@@ -73,12 +96,18 @@ def _parse(words: list[str]) -> argparse.Namespace:
     run_parser = add_command(
         "run",
         "run a program, then summarize its memory on stderr",
-        "%(prog)s [--limit SIZE|PERCENT] [-o FILE] [--check] PROGRAM [ARGUMENT...]",
+        "%(prog)s [--limit SIZE|PERCENT] [--pause-idle DURATION] [-o FILE] [--check] "
+        "PROGRAM [ARGUMENT...]",
     )
     run_parser.add_argument(
         "--limit",
         metavar="SIZE|PERCENT",
         help="the most memory that each process may hold on each GPU, such as 8GiB or 50%%",
+    )
+    run_parser.add_argument(
+        "--pause-idle",
+        metavar="DURATION",
+        help="pause a process that gives its GPUs no work for so long, such as 5min",
     )
     run_parser.add_argument(
         "-o", "--output", metavar="FILE", help="record a trace, for `tenure report`"
@@ -107,6 +136,11 @@ def _parse(words: list[str]) -> argparse.Namespace:
         "--limit", metavar="SIZE", help="the most device memory to reserve, such as 4GiB"
     )
     replay_parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+    for order, purpose in _ORDERS.items():
+        add_command(order, purpose).add_argument(
+            "pid", type=_process_id, metavar="PID", help="it covers all that the process has started"
+        )
 
     gpus_parser = add_command("check-gpus", "try copies, peers, sharing and NCCL across the GPUs")
     gpus_parser.add_argument("--nccl", metavar="LIBRARY", help="the libnccl.so to try")

@@ -36,12 +36,17 @@ _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def run(program: list[str], output: str | None, check: bool, limit: str | None) -> int:
+def run(
+    program: list[str], output: str | None, check: bool, limit: str | None, pause_idle: str | None
+) -> int:
     environment = _callers_environment()
     if limit is not None:
-        _check_limit(limit)
-        environment["TENURE_DEVICE_LIMIT"] = limit
-    _place_stand_in(environment, limited=limit is not None)
+        _set_option(environment, "--limit", "device_limit", limit)
+    if pause_idle is not None:
+        _set_option(environment, "--pause-idle", "pause_idle", pause_idle)
+        environment["TENURE_CONTROL"] = "on"
+    needed_by = "--pause-idle" if pause_idle is not None else None if limit is None else "--limit"
+    _place_stand_in(environment, needed_by)
     trace = None if output is None else recording.prepare(output)
     # From here on a signal is only ever taken by sigwaitinfo(), so none can cut the clean-up short.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -50,6 +55,8 @@ def run(program: list[str], output: str | None, check: bool, limit: str | None) 
     with tempfile.TemporaryDirectory(prefix="tenure-", ignore_cleanup_errors=True) as folder:
         summary_file = Path(folder, "summary").absolute()
         summary_file.touch()
+        last_counts = summary_file.with_suffix(".last")
+        last_counts.mkdir()
         environment[_SUMMARY_VARIABLE] = str(summary_file)
         if check:
             environment["TENURE_CHECK"] = "on"
@@ -62,7 +69,8 @@ def run(program: list[str], output: str | None, check: bool, limit: str | None) 
         with contextlib.suppress(OSError):
             lines = summary_file.read_bytes()
             _pass_on(lines)
-            print_summary(lines, killed_by=-status if status < 0 else None)
+            last_lines = [each.read_bytes() for each in last_counts.glob("*[0-9]")]
+            print_summary(lines, last_lines, killed_by=-status if status < 0 else None)
             _tell_of_traces(recording.traces_of(trace) if trace else [], output, check)
 
     if status < 0:
@@ -70,32 +78,36 @@ def run(program: list[str], output: str | None, check: bool, limit: str | None) 
     return status
 
 
-def _check_limit(limit: str) -> None:
+def _set_option(environment: dict[str, str], flag: str, name: str, value: str) -> None:
     try:
-        _core.set_option("device_limit", limit)
+        _core.set_option(name, value)
     except _core.Error as error:
-        raise CommandError(f"--limit: {error}", 2) from None
+        raise CommandError(f"{flag}: {error}", 2) from None
+    environment[f"TENURE_{name.upper()}"] = value
 
 
-def _place_stand_in(environment: dict[str, str], limited: bool) -> None:
+def _place_stand_in(environment: dict[str, str], needed_by: str | None) -> None:
     try:
-        wanted, _ = _stand_in.choice(environment, limited)
+        wanted, _ = _stand_in.choice(environment, needed_by is not None)
     except _stand_in.StandInError as error:
         raise CommandError(str(error), 2) from None
+    if not wanted and needed_by == "--pause-idle":
+        raise CommandError(f"{needed_by} needs the stand-in, but TENURE_INTERCEPT is off", 2)
     if not wanted:
         _stand_in.take_off_path(environment)
         return
-    # An inner run, or a Python on another machine, must choose the same without seeing --limit.
+    # An inner run, or a Python on another machine, must choose the same without seeing the flag.
     if not _stand_in.choice(environment)[0]:
         environment[_stand_in.MODE_VARIABLE] = "on"
     try:
         _stand_in.put_on_path(environment)
     except _stand_in.NoDriverError as error:
-        if limited:
-            say(f"--limit will not cover the program's own calls to CUDA, since {error}")
+        if needed_by:
+            say(f"{needed_by} will not cover the program's own calls to CUDA, since {error}")
     except (_stand_in.StandInError, OSError) as error:
-        if limited:
-            raise CommandError(f"--limit needs the stand-in for the driver, but {error}") from None
+        if needed_by:
+            message = f"{needed_by} needs the stand-in for the driver, but {error}"
+            raise CommandError(message) from None
         say(f"the stand-in for the driver is not used: {error}")
         environment[_stand_in.MODE_VARIABLE] = "off"
 

@@ -1,5 +1,6 @@
 """Shows the lines that processes append to TENURE_SUMMARY_FILE as they exit."""
 
+import contextlib
 import json
 import signal
 import sys
@@ -24,13 +25,12 @@ class _Process:
     rows: list[list[str]]
 
 
-def print_summary(lines: bytes, killed_by: int | None) -> None:
-    processes, damaged = [], 0
-    for line in lines.splitlines():
-        try:
-            processes.append(_parse(line))
-        except (ValueError, KeyError, TypeError):
-            damaged += 1
+def print_summary(lines: bytes, last_lines: list[bytes], killed_by: int | None) -> None:
+    """`last_lines` are those that processes leave while they run, in case they cannot exit."""
+    processes, damaged = _parse_all(lines.splitlines())
+    exited = {process.pid for process in processes}
+    cut_short = [each for each in _parse_all(sorted(last_lines))[0] if each.pid not in exited]
+    processes += cut_short
 
     if any(process.rows for process in processes):
         say(_table(processes))
@@ -50,7 +50,20 @@ def print_summary(lines: bytes, killed_by: int | None) -> None:
     if damaged:
         say(f"summaries that could not be read: {damaged}")
     if killed_by is not None:
-        say(f"the program was killed by {_signal_name(killed_by)}, so it left no summary")
+        outcome = "" if processes else ", so it left no summary"
+        say(f"the program was killed by {_signal_name(killed_by)}{outcome}")
+    if cut_short:
+        pids = ", ".join(process.pid for process in cut_short)
+        say(f"these did not reach exit(), so their figures may be a quarter second old: {pids}")
+
+
+def _parse_all(lines: list[bytes]) -> tuple[list[_Process], int]:
+    """Also returns how many are damaged."""
+    processes = []
+    for line in lines:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            processes.append(_parse(line))
+    return processes, len(lines) - len(processes)
 
 
 def _parse(line: bytes) -> _Process:

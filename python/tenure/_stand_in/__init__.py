@@ -35,7 +35,7 @@ def automatic_choice(variables: Mapping[str, str], limited: bool) -> tuple[bool,
     if is_simulated(variables):
         return True, "TENURE_DRIVER is cpu"
     if limited:
-        return True, "there is a --limit"
+        return True, "there is a --limit or a --pause-idle"
     return False, f"on NVIDIA's driver it needs `tenure run --limit` or {MODE_VARIABLE}=on"
 
 

@@ -1,0 +1,72 @@
+#include "control/lend.h"
+
+#include "backing/backing.h"
+#include "driver/gate.h"
+#include "order/drain.h"
+#include "serve/trim.h"
+
+#include <unistd.h>
+
+/* A process is at rest once it has made no call for so long, and its device has no work left. */
+enum { REST_MILLISECONDS = 1000, LOOK_MILLISECONDS = 20 };
+
+/* Only ticks with calls count, so a period holds whole steps however long those take. */
+enum { TICKS_IN_PERIOD = 20 };
+
+/* Of the peak, for the gaps that a pool has between its blocks. */
+enum { SLACK_SHARE = 8 };
+
+static struct usage {
+    _Atomic uint64_t calls, changed_at; /* as of the last tick */
+    _Atomic uint64_t last_peak;
+    unsigned ticks;
+} usages[MAX_DEVICES];
+
+static uint64_t calls_so_far(struct account *account) {
+    return account_stats(account).allocations + gate_arrivals();
+}
+
+void lend_tick(void) {
+    for (struct account *each = account_first(); each; each = account_next(each)) {
+        if (each->kind != TENURE_DEVICE)
+            continue;
+        struct usage *usage = &usages[each->device];
+        uint64_t calls = calls_so_far(each);
+        if (calls == usage->calls)
+            continue;
+        usage->changed_at = clock_milliseconds();
+        usage->calls = calls;
+        if (++usage->ticks % TICKS_IN_PERIOD == 0) {
+            lock_acquire(&each->lock);
+            usage->last_peak = account_end_period(each);
+            lock_release(&each->lock);
+        }
+    }
+}
+
+/* Waits until that is known. */
+static bool is_at_rest(struct account *account) {
+    const struct usage *usage = &usages[account->device];
+    uint64_t calls = calls_so_far(account);
+    uint64_t since = calls == usage->calls ? usage->changed_at : clock_milliseconds();
+    for (; calls == calls_so_far(account); usleep(LOOK_MILLISECONDS * 1000)) {
+        uint64_t now = clock_milliseconds();
+        if (now >= since + REST_MILLISECONDS)
+            return drain_check() ||
+                   !drain_devices(device_reach(account->device), now + LOOK_MILLISECONDS, NULL);
+    }
+    return false;
+}
+
+size_t lend(struct account *account) {
+    tenure_stats stats = account_stats(account);
+    if (stats.cached_bytes + stats.waiting_bytes < SMALLEST_PAGE)
+        return 0;
+    if (is_at_rest(account))
+        return trim_unnoticed(account, SIZE_MAX);
+    lock_acquire(&account->lock);
+    uint64_t peak = larger(account->peak_live, usages[account->device].last_peak);
+    size_t spare = excess(account->counts[COUNT_RESERVED], peak + peak / SLACK_SHARE);
+    lock_release(&account->lock);
+    return spare ? trim_unnoticed(account, spare) : 0;
+}

@@ -1,0 +1,16 @@
+/* Giving idle pages to the same user's other processes. No lock is held.
+ *
+ * A process that is at work would ask for its idle memory again within a step, and fail. So it
+ * lends only what it has not needed lately. */
+#ifndef TENURE_CONTROL_LEND_H
+#define TENURE_CONTROL_LEND_H
+
+#include "ledger/account.h"
+
+/* Follows what the process needs. It is called by one thread, a few times a second. */
+void lend_tick(void);
+
+/* Gives back what the account can spare, and returns the bytes. It may take two seconds. */
+size_t lend(struct account *account);
+
+#endif

@@ -1,0 +1,101 @@
+#include "driver/gate.h"
+
+#include "base/thread.h"
+
+/* Each thread counts in a slot of its own, until there are more threads than slots. */
+enum { SLOTS = 128, WAIT_NANOSECONDS = 100000000 };
+
+/* A slot has the arrivals above this, and the calls under way below it. */
+#define ARRIVAL (UINT64_C(1) << 32)
+
+static struct slot { _Alignas(CACHE_LINE) _Atomic uint64_t counts; } slots[SLOTS];
+
+static _Thread_local struct {
+    struct slot *slot;
+    unsigned depth;
+} own;
+
+static _Alignas(CACHE_LINE) _Atomic uint32_t closed;
+static _Atomic unsigned waiters, threads;
+static _Atomic bool kept;
+
+void (*gate_while_waiting)(void);
+
+/* The child has no other threads, and its calls are the driver's to refuse. */
+static void after_fork_in_child(void) {
+    closed = 0;
+    kept = false;
+}
+
+AT_LOAD(watch_forks_at_the_gate) {
+    pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+SLOW_PATH static void wait_outside(void) {
+    atomic_fetch_add(&waiters, 1);
+    do {
+        atomic_fetch_sub(&own.slot->counts, 1);
+        own.depth = 0;
+        for (gate_while_waiting(); atomic_load(&closed); gate_while_waiting())
+            thread_sleep_on(&closed, 1, &(struct timespec){.tv_nsec = WAIT_NANOSECONDS});
+        own.depth = 1;
+        atomic_fetch_add(&own.slot->counts, 1);
+    } while (atomic_load(&closed));
+    atomic_fetch_sub(&waiters, 1);
+}
+
+void gate_enter(void) {
+    if (own.depth++)
+        return;
+    assert(holds_no_lock_from(LOCK_GROWTH));
+    if (UNLIKELY(!own.slot))
+        own.slot = &slots[atomic_fetch_add(&threads, 1) % SLOTS];
+    atomic_fetch_add(&own.slot->counts, ARRIVAL + 1);
+    if (UNLIKELY(atomic_load(&closed)))
+        wait_outside();
+}
+
+void gate_leave(void) {
+    if (!--own.depth)
+        atomic_fetch_sub(&own.slot->counts, 1);
+}
+
+bool gate_try_to_keep(void) {
+    if (own.depth || atomic_exchange(&kept, true))
+        return false;
+    own.depth = 1;
+    return true;
+}
+
+void gate_stop_keeping(void) {
+    assert(own.depth == 1);
+    own.depth = 0;
+    atomic_store(&kept, false);
+}
+
+void gate_close(void) {
+    atomic_store(&closed, 1);
+}
+
+void gate_open(void) {
+    atomic_store(&closed, 0);
+    thread_wake_all(&closed);
+}
+
+bool gate_is_clear(void) {
+    for (size_t i = 0; i < SLOTS; i++)
+        if (atomic_load(&slots[i].counts) % ARRIVAL)
+            return false;
+    return true;
+}
+
+bool gate_has_waiters(void) {
+    return atomic_load(&waiters);
+}
+
+uint64_t gate_arrivals(void) {
+    uint64_t arrivals = 0;
+    for (size_t i = 0; i < SLOTS; i++)
+        arrivals += load_relaxed(&slots[i].counts) / ARRIVAL;
+    return arrivals;
+}

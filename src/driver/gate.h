@@ -1,0 +1,32 @@
+/* The gate, which every call passes that gives a device work or needs its pages to be there.
+ *
+ * Behind a closed gate such calls wait. Only its *keeper*, of which there is one at a time, closes
+ * and opens it, and passes it freely. It can stay closed with no keeper. */
+#ifndef TENURE_DRIVER_GATE_H
+#define TENURE_DRIVER_GATE_H
+
+#include "base/lock.h"
+
+/* These go around such a call, and nest. The keeper takes locks from LOCK_GROWTH on, so a thread
+ * that enters holds none of those. */
+void gate_enter(void);
+void gate_leave(void);
+
+/* Called again and again by a thread that waits. It may open the gate. */
+extern void (*gate_while_waiting)(void);
+
+/* Fails if there is a keeper, or if this thread is inside the gate. */
+bool gate_try_to_keep(void);
+void gate_stop_keeping(void);
+
+void gate_close(void);
+void gate_open(void);
+
+/* Whether the calls that were under way when it closed have all returned. */
+bool gate_is_clear(void);
+bool gate_has_waiters(void);
+
+/* It changes with each call that comes. */
+uint64_t gate_arrivals(void);
+
+#endif

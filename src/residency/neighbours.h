@@ -1,0 +1,28 @@
+/* The same user's other Tenure processes, as far as they take orders: see control/server.h. */
+#ifndef TENURE_RESIDENCY_NEIGHBOURS_H
+#define TENURE_RESIDENCY_NEIGHBOURS_H
+
+#include "driver/device.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+/* The abstract address of this process's control socket, which stays the same. Returns its length.
+ */
+socklen_t neighbours_own_address(struct sockaddr_un *address);
+
+/* Whether the option `lend` lets this process lend and borrow. */
+bool neighbours_share_cards(void);
+
+struct card_name {
+    char text[2 * sizeof(CUuuid) + 1];
+};
+
+/* The device's UUID in hexadecimal; empty if the driver does not tell it. */
+struct card_name neighbours_name_card(int device);
+
+/* Asks them all for their idle pages on the device, and says whether one gave any. It waits a few
+ * seconds at most, and holds no lock. */
+bool neighbours_borrow(int device);
+
+#endif

@@ -1,0 +1,40 @@
+/* Pausing the process: its pages leave the cards, and its calls wait at the gate until they are
+ * back. No lock is held. */
+#ifndef TENURE_RESIDENCY_PAUSE_H
+#define TENURE_RESIDENCY_PAUSE_H
+
+#include "base/error.h"
+
+enum waker {
+    AN_ORDER,    /* only pause_end() resumes it */
+    THIS_THREAD, /* so does the next call of the thread that pauses it, which would wait for ever */
+    ANY_CALL
+};
+
+/* A pause is made in two steps, so that several processes can be brought to a stop together.
+ *
+ * The first makes this thread the keeper of a closed gate with no work behind it, in one try that
+ * takes about so long at most. It also holds a process that is paused already. Either of the other
+ * two ends the hold, and whatever fails leaves the process as it was. */
+tenure_status pause_hold(uint64_t milliseconds);
+tenure_status pause_held(enum waker waker);
+void pause_let_go(void);
+
+/* Both steps, with several tries. */
+tenure_status pause_begin(enum waker waker);
+
+/* The same for a process that has given no work since gate_arrivals() was as `arrivals`. It gives
+ * way to any call that comes, and does nothing if the process is paused. */
+tenure_status pause_begin_if_idle(uint64_t arrivals);
+
+/* Leaves the process paused if it fails. */
+tenure_status pause_end(void);
+
+/* These take no lock. */
+bool pause_is_on(void);
+bool pause_waits_for_room(void);
+
+/* The sum over all devices, or the part of one, as of the last move. */
+tenure_pause_info pause_info(int device);
+
+#endif

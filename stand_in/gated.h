@@ -1,0 +1,68 @@
+/* The driver's calls that pass the gate: those that give a device work on memory, and those that
+ * fail for an address with no page behind it. */
+#ifndef TENURE_STAND_IN_GATED_H
+#define TENURE_STAND_IN_GATED_H
+
+#include <stdint.h>
+
+/* clang-format off */
+/* The hooks among them. */
+#define GATED_HOOKS(GATED) \
+    GATED(copy) GATED(copy_async) GATED(upload) GATED(upload_async) GATED(download) \
+    GATED(download_async) GATED(copy_2d) GATED(copy_2d_async) GATED(copy_3d) GATED(copy_3d_async) \
+    GATED(graph_launch) GATED(capture) GATED(capture_in_mode) GATED(capture_to_graph) \
+    GATED(address_range) GATED(attribute) GATED(attributes) GATED(set_attribute) GATED(range_export)
+
+/* A whole name would be replaced here by what cuda.h has renamed it to. */
+#define ON_STREAM(GATED, name) GATED(cu##name) GATED(cu##name##_ptsz)
+#define ON_DEFAULT_STREAM(GATED, name) GATED(cu##name) GATED(cu##name##_ptds)
+
+/* The symbols that have no hook, and are only passed on. */
+#define GATED_SYMBOLS(GATED) \
+    ON_STREAM(GATED, LaunchKernel) ON_STREAM(GATED, LaunchKernelEx) \
+    ON_STREAM(GATED, LaunchCooperativeKernel) ON_STREAM(GATED, LaunchHostFunc) \
+    ON_STREAM(GATED, Memcpy3DPeerAsync) ON_STREAM(GATED, MemcpyPeerAsync) \
+    ON_STREAM(GATED, MemcpyBatchAsync) ON_STREAM(GATED, MemcpyBatchAsync_v2) \
+    ON_STREAM(GATED, Memcpy3DBatchAsync) ON_STREAM(GATED, Memcpy3DBatchAsync_v2) \
+    ON_STREAM(GATED, MemcpyWithAttributesAsync) ON_STREAM(GATED, Memcpy3DWithAttributesAsync) \
+    ON_STREAM(GATED, MemBatchDecompressAsync) ON_STREAM(GATED, MemsetD8Async) \
+    ON_STREAM(GATED, MemsetD16Async) ON_STREAM(GATED, MemsetD32Async) \
+    ON_STREAM(GATED, MemsetD2D8Async) ON_STREAM(GATED, MemsetD2D16Async) \
+    ON_STREAM(GATED, MemsetD2D32Async) ON_STREAM(GATED, StreamWaitValue32) \
+    ON_STREAM(GATED, StreamWaitValue64) ON_STREAM(GATED, StreamWriteValue32) \
+    ON_STREAM(GATED, StreamWriteValue64) ON_STREAM(GATED, StreamBatchMemOp) \
+    ON_STREAM(GATED, StreamWaitValue32_v2) ON_STREAM(GATED, StreamWaitValue64_v2) \
+    ON_STREAM(GATED, StreamWriteValue32_v2) ON_STREAM(GATED, StreamWriteValue64_v2) \
+    ON_STREAM(GATED, StreamBatchMemOp_v2) ON_STREAM(GATED, GraphInstantiateWithParams) \
+    ON_DEFAULT_STREAM(GATED, MemcpyPeer) ON_DEFAULT_STREAM(GATED, Memcpy3DPeer) \
+    ON_DEFAULT_STREAM(GATED, MemcpyAtoD_v2) ON_DEFAULT_STREAM(GATED, MemcpyDtoA_v2) \
+    ON_DEFAULT_STREAM(GATED, MemsetD8_v2) ON_DEFAULT_STREAM(GATED, MemsetD16_v2) \
+    ON_DEFAULT_STREAM(GATED, MemsetD32_v2) ON_DEFAULT_STREAM(GATED, MemsetD2D8_v2) \
+    ON_DEFAULT_STREAM(GATED, MemsetD2D16_v2) ON_DEFAULT_STREAM(GATED, MemsetD2D32_v2) \
+    GATED(cuLaunch) GATED(cuLaunchGrid) GATED(cuLaunchGridAsync) \
+    GATED(cuLaunchCooperativeKernelMultiDevice) GATED(cuGraphAddMemcpyNode) \
+    GATED(cuGraphAddMemsetNode) GATED(cuGraphAddBatchMemOpNode) GATED(cuGraphAddChildGraphNode) \
+    GATED(cuGraphAddNode) GATED(cuGraphAddNode_v2) GATED(cuGraphMemcpyNodeSetParams) \
+    GATED(cuGraphMemsetNodeSetParams) GATED(cuGraphBatchMemOpNodeSetParams) \
+    GATED(cuGraphNodeSetParams) GATED(cuGraphExecMemcpyNodeSetParams) \
+    GATED(cuGraphExecMemsetNodeSetParams) GATED(cuGraphExecBatchMemOpNodeSetParams) \
+    GATED(cuGraphExecChildGraphNodeSetParams) GATED(cuGraphExecNodeSetParams) \
+    GATED(cuGraphExecUpdate) GATED(cuGraphExecUpdate_v2) GATED(cuGraphClone) \
+    GATED(cuGraphInstantiate) GATED(cuGraphInstantiate_v2) GATED(cuGraphInstantiateWithFlags) \
+    GATED(cuTexObjectCreate) GATED(cuTexRefSetAddress_v2) GATED(cuTexRefSetAddress2D_v3) \
+    GATED(cuTensorMapEncodeTiled) GATED(cuTensorMapEncodeIm2col) \
+    GATED(cuTensorMapEncodeIm2colWide) GATED(cuTensorMapReplaceAddress) GATED(cuMemGetAccess) \
+    GATED(cuMemSetAccess)
+
+/* Each of those takes up to 16 integers and pointers. Passing on that many words is right for all
+ * of them in the C ABIs of 64-bit Linux, where the caller removes the arguments. */
+#define WORDS (uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, \
+               uintptr_t g, uintptr_t h, uintptr_t i, uintptr_t j, uintptr_t k, uintptr_t l, \
+               uintptr_t m, uintptr_t n, uintptr_t o, uintptr_t p)
+#define THE_WORDS (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+/* clang-format on */
+
+/* For an answer of cuGetProcAddress: the function to hand out in its place, which may be itself. */
+void *gated_swap(const char *name, void *function);
+
+#endif

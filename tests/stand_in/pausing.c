@@ -1,0 +1,368 @@
+/* A pause gives the card back, and a resume restores every byte at its address. */
+#include "stand_in/unchanged.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#define LARGE (96 * MIB)
+
+static tenure_pause_info pause_now(void) {
+    tenure_pause_info info = {.size = sizeof info};
+    CHECK_OK(tenure_pause(&info));
+    return info;
+}
+
+static void *filled(void *block, size_t bytes, uint8_t value) {
+    fill(block, bytes, value, NULL);
+    return block;
+}
+
+static void *new_filled(size_t bytes, uint8_t value) {
+    return filled((void *)new_plain(bytes), bytes, value);
+}
+
+TEST(card_is_given_back_and_bytes_return) {
+    use_device(0);
+    tenure_owner tenant = new_tenant("library");
+    void *small = new_filled(KIB, 1), *large = new_filled(LARGE, 2);
+    void *tensor = filled(new_block_of(tenant, 10 * MIB, TENURE_DEVICE, NULL), 10 * MIB, 3);
+    CHECK_OK(tenure_free(new_block_of(tenant, 2 * LARGE, TENURE_DEVICE, NULL), NULL));
+    for (int round = 0; round < 2; round++) {
+        size_t before = free_on_card();
+        tenure_pause_info info = pause_now();
+        CHECK_EQUAL(info.saved_bytes, 2 * MIB + LARGE + 10 * MIB);
+        CHECK_EQUAL(info.staying_bytes + info.discarded_bytes, 0);
+        CHECK(!on_cpu_driver() || free_on_card() >= before + info.saved_bytes);
+        CHECK_EQUAL(pause_now().saved_bytes, info.saved_bytes);
+        CHECK_OK(tenure_check());
+        CHECK_OK(tenure_resume());
+        CHECK_OK(tenure_resume());
+        CHECK_FILLED(small, KIB, 1);
+        CHECK_FILLED(large, LARGE, 2);
+        CHECK_FILLED(tensor, 10 * MIB, 3);
+    }
+}
+
+TEST(every_device_is_covered_and_peers_keep_their_access) {
+    CUcontext second = use_device(1);
+    void *far = new_filled(4 * MIB, 1);
+    CUcontext first = use_device(0);
+    void *near = new_filled(2 * MIB, 2);
+    enable_peers(first, second);
+    CHECK_EQUAL(pause_now().saved_bytes, 6 * MIB);
+    CHECK_OK(tenure_resume());
+    CHECK_FILLED(near, 2 * MIB, 2);
+    fill(far, MIB, 3, NULL);
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_FILLED(far, MIB, 3);
+    CHECK_FILLED((char *)far + MIB, 3 * MIB, 1);
+}
+
+TEST(stitched_block_and_graph_stay_valid) {
+    use_device(0);
+    CHECK_OK(tenure_set_option("device_limit", "6MiB"));
+    void *pages[3];
+    for (size_t i = 0; i < COUNT_OF(pages); i++)
+        pages[i] = filled(new_block(2 * MIB, TENURE_DEVICE, NULL), 2 * MIB, 1);
+    CHECK_OK(tenure_free(pages[0], NULL));
+    CHECK_OK(tenure_free(pages[2], NULL));
+    char *joined = filled(new_block(4 * MIB, TENURE_DEVICE, NULL), 4 * MIB, 2);
+    CHECK(joined + 4 * MIB <= (char *)pages[0] || joined >= (char *)pages[2] + 2 * MIB);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    fill(joined + MIB, 2 * MIB, 3, stream);
+    CUgraphExec graph = end_capture(stream);
+
+    CHECK_EQUAL(pause_now().saved_bytes, 6 * MIB);
+    CHECK_CUDA(cuda.graph_launch(graph, stream)); /* which resumes */
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    CHECK_FILLED(joined, MIB, 2);
+    CHECK_FILLED(joined + MIB, 2 * MIB, 3);
+    CHECK_FILLED(joined + 3 * MIB, MIB, 2);
+    CHECK_FILLED(pages[1], 2 * MIB, 1);
+
+    pause_now();
+    CHECK_OK(tenure_free(joined, NULL));
+    CHECK_OK(tenure_free(pages[1], NULL));
+    check_all_returned();
+    CHECK_OK(tenure_resume());
+}
+
+static void *block_of_threads;
+static atomic_int steps_done;
+
+static void *write_by_driver(void *unused) {
+    use_device(0);
+    fill(block_of_threads, MIB, NEW, NULL);
+    steps_done++;
+    return unused;
+}
+
+static void *copy_by_tenure(void *unused) {
+    static const uint8_t value = NEW;
+    use_device(0);
+    CHECK_OK(tenure_copy((char *)block_of_threads + MIB, &value, 1, NULL));
+    steps_done++;
+    return unused;
+}
+
+static void *grow_the_pool(void *unused) {
+    use_device(0);
+    CHECK_CUDA(cuda.memory_free(new_plain(LARGE)));
+    steps_done++;
+    return unused;
+}
+
+static void *ask_about_it(void *unused) {
+    use_device(0);
+    CUmemorytype type = 0;
+    CHECK_CUDA(cuda.pointer_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                      device_address(block_of_threads)));
+    CHECK_EQUAL(type, CU_MEMORYTYPE_DEVICE);
+    steps_done++;
+    return unused;
+}
+
+TEST(other_threads_wait_for_the_resume) {
+    void *(*const steps[])(void *) = {write_by_driver, copy_by_tenure, grow_the_pool, ask_about_it};
+    pthread_t threads[COUNT_OF(steps)];
+    use_device(0);
+    block_of_threads = new_filled(2 * MIB, OLD);
+    pause_now();
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        CHECK_EQUAL(pthread_create(&threads[i], NULL, steps[i], NULL), 0);
+    sleep_milliseconds(GATE_BRIEF);
+    CHECK_EQUAL(steps_done, 0);
+    CHECK_OK(tenure_resume());
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        CHECK_EQUAL(pthread_join(threads[i], NULL), 0);
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_FILLED(block_of_threads, MIB + 1, NEW);
+    CHECK_FILLED((char *)block_of_threads + MIB + 1, MIB - 1, OLD);
+}
+
+TEST(work_under_way_ends_before_the_pages_go) {
+    use_device(0);
+    void *block = new_filled(2 * MIB, OLD);
+    CUstream stream = new_stream();
+    CHECK_CUDA(cuda.context_synchronize());
+    gate_close(stream, GATE_BRIEF);
+    fill(block, 2 * MIB, NEW, stream);
+    pause_now();
+    CHECK_OK(tenure_resume());
+    CHECK_FILLED(block, 2 * MIB, NEW);
+}
+
+static void *pause_elsewhere(void *unused) {
+    pause_now();
+    steps_done++;
+    CHECK_OK(tenure_resume());
+    return unused;
+}
+
+static pthread_t begin_pause_elsewhere(void) {
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, pause_elsewhere, NULL), 0);
+    sleep_milliseconds(GATE_BRIEF);
+    CHECK_EQUAL(steps_done, 0);
+    return thread;
+}
+
+TEST(kernel_that_waits_for_a_held_call_gets_it) {
+    use_device(0);
+    void *block = new_filled(2 * MIB, OLD);
+    CHECK_CUDA(cuda.context_synchronize());
+    CUstream other = new_stream();
+    struct gate kernel = gate_close(new_stream(), GATE_LONG);
+    pthread_t thread = begin_pause_elsewhere();
+    fill(block, 2 * MIB, NEW, other);
+    CHECK(gate_open(kernel));
+    CHECK_EQUAL(pthread_join(thread, NULL), 0);
+    CHECK_FILLED(block, 2 * MIB, NEW);
+}
+
+TEST(capture_is_waited_for_and_stays_whole) {
+    use_device(0);
+    void *block = new_filled(2 * MIB, OLD);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    pthread_t thread = begin_pause_elsewhere();
+    fill(block, 2 * MIB, NEW, stream);
+    CUgraphExec graph = end_capture(stream);
+    CHECK_EQUAL(pthread_join(thread, NULL), 0);
+    CHECK_CUDA(cuda.graph_launch(graph, stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    CHECK_FILLED(block, 2 * MIB, NEW);
+}
+
+static pthread_t pauser;
+
+static void let_a_pause_try(void *unused) {
+    (void)unused;
+    pauser = begin_pause_elsewhere();
+}
+
+TEST(call_that_is_inside_the_gate_is_waited_for) {
+    require_cpu_driver();
+    use_device(0);
+    void *block = new_filled(2 * MIB, OLD);
+    CHECK_CUDA(cpu.pause("cuMemsetD8Async", 1, TENURE_CPU_BEFORE, let_a_pause_try, NULL));
+    fill(block, 2 * MIB, NEW, NULL);
+    CHECK_EQUAL(pthread_join(pauser, NULL), 0);
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_FILLED(block, 2 * MIB, NEW);
+}
+
+TEST(resume_without_room_leaves_it_paused_and_whole) {
+    use_card_of("64MiB");
+    void *block = new_filled(40 * MIB, OLD);
+    pause_now();
+    CUmemGenericAllocationHandle neighbour = new_page(32 * MIB);
+    for (int round = 0; round < 2; round++)
+        CHECK_REFUSED(tenure_resume(), TENURE_OUT_OF_MEMORY, "40.0 MiB is needed on device 0");
+    CHECK_CUDA(cuda.page_release(neighbour));
+
+    /* The room goes between the question and the last page. */
+    CHECK_CUDA(cpu.fail("cuMemCreate", 3, CUDA_ERROR_OUT_OF_MEMORY, true));
+    CHECK_STATUS(tenure_resume(), TENURE_OUT_OF_MEMORY);
+    cpu.stop_failing();
+    CHECK_EQUAL(free_on_card(), 64 * MIB);
+    CHECK_OK(tenure_resume());
+    CHECK_FILLED(block, 40 * MIB, OLD);
+}
+
+TEST(pause_without_host_memory_changes_nothing) {
+    use_card_of("4GiB");
+    void *block = new_filled(LARGE, OLD);
+    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
+    CHECK_REFUSED(tenure_pause(NULL), TENURE_OUT_OF_MEMORY, "cannot pause");
+    cpu.stop_failing();
+    CHECK_EQUAL(free_on_card(), 4 * GIB - LARGE);
+    block_of_threads = block;
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, ask_about_it, NULL), 0);
+    CHECK_EQUAL(pthread_join(thread, NULL), 0);
+    CHECK_FILLED(block, LARGE, OLD);
+}
+
+TEST(bytes_outlive_a_context_that_ends_during_the_pause) {
+    use_device(0);
+    void *block = filled(new_block(LARGE, TENURE_DEVICE, NULL), LARGE, OLD);
+    new_filled(LARGE, NEW);
+    pause_now();
+    reset_device();
+    CHECK_OK(tenure_resume());
+    CHECK_FILLED(block, LARGE, OLD);
+    CHECK_OK(tenure_free(block, NULL));
+    check_all_returned();
+}
+
+TEST(discardable_blocks_are_not_saved) {
+    use_device(0);
+    tenure_owner tenant = new_tenant("library");
+    CHECK_STATUS(tenure_discardable_end(), TENURE_INVALID_ARGUMENT);
+    char *before = new_filled(3 * MIB, 1);
+    CHECK_OK(tenure_discardable_begin());
+    CHECK_OK(tenure_discardable_begin());
+    CHECK_OK(tenure_discardable_end());
+    char *plain = new_filled(LARGE, 2);
+    char *tensor = filled(new_block_of(tenant, LARGE, TENURE_DEVICE, NULL), LARGE, 3);
+    void *gone = new_block_of(tenant, LARGE, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(gone, NULL));
+    CHECK_OK(tenure_discardable_end());
+    char *heir = filled(new_block_of(tenant, LARGE, TENURE_DEVICE, NULL), LARGE, 4);
+    CHECK(heir == gone);
+
+    tenure_pause_info info = pause_now();
+    CHECK_EQUAL(info.discarded_bytes, 2 * LARGE);
+    CHECK_EQUAL(info.saved_bytes, 4 * MIB + LARGE);
+    CHECK_OK(tenure_resume());
+    CHECK_FILLED(before, 3 * MIB, 1);
+    CHECK_FILLED(plain, LARGE, 0);
+    CHECK_FILLED(tensor, LARGE, 0);
+    CHECK_FILLED(heir, LARGE, 4);
+}
+
+TEST(memory_that_cannot_move_stays_and_is_reported) {
+    use_device(0);
+    void *moved = new_filled(4 * MIB, 1), *registered = new_filled(2 * MIB, 2);
+    void *exported = new_filled(6 * MIB, 3), *imported;
+    void *classic = new_block_with(8 * MIB, TENURE_DEVICE, TENURE_CLASSIC, NULL);
+    char token[TENURE_TOKEN_BYTES];
+    CHECK_OK(tenure_export(token, exported, 6 * MIB));
+    CHECK_OK(tenure_import(&imported, NULL, token, NULL));
+    CHECK_CUDA(cuda.pointer_set_attribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                          device_address(registered)));
+    tenure_pause_info info = pause_now();
+    CHECK_EQUAL(info.saved_bytes, 4 * MIB);
+    CHECK_EQUAL(info.staying_bytes, (2 + 6 + 8) * MIB);
+    CHECK_OK(tenure_resume());
+    fill(exported, 6 * MIB, NEW, NULL);
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_FILLED(imported, 6 * MIB, NEW);
+    CHECK_FILLED(moved, 4 * MIB, 1);
+    CHECK_OK(tenure_free(classic, NULL));
+}
+
+TEST(old_driver_is_refused_with_the_cause) {
+    CHECK_EQUAL(setenv("TENURE_CPU_VERSION", "12040", 1), 0);
+    require_cpu_driver();
+    use_device(0);
+    CHECK_REFUSED(tenure_pause(NULL), TENURE_UNSUPPORTED, "CUDA 12.5");
+}
+
+/* ---- Splitting pages ------------------------------------------------------------------------- */
+
+enum { SURVIVORS = 12 };
+#define PAGE (32 * MIB)
+
+/* The survivors lie in pages that are mostly idle, and the card is full. */
+static CUmemGenericAllocationHandle strand_pages(void *survivors[SURVIVORS]) {
+    use_card_of("32GiB");
+    CHECK_OK(tenure_free(new_block(SURVIVORS * PAGE, TENURE_DEVICE, NULL), NULL));
+    void *between[SURVIVORS];
+    for (int i = 0; i < SURVIVORS; i++) {
+        between[i] = new_block(PAGE - 9 * MIB - (size_t)i * KIB * 128, TENURE_DEVICE, NULL);
+        size_t bytes = 9 * MIB + (size_t)i * KIB * 128;
+        survivors[i] = filled(new_block(bytes, TENURE_DEVICE, NULL), 9 * MIB, (uint8_t)i);
+    }
+    for (int i = 0; i < SURVIVORS; i++)
+        CHECK_OK(tenure_free(between[i], NULL));
+    CHECK_OK(tenure_trim());
+    CHECK(reserved_on_card() >= 10 * PAGE);
+    return new_page(free_on_card());
+}
+
+static void check_survivors(void *survivors[SURVIVORS], CUmemGenericAllocationHandle rest) {
+    CHECK_OK(tenure_check());
+    for (int i = 0; i < SURVIVORS; i++) {
+        CHECK_FILLED(survivors[i], 9 * MIB, (uint8_t)i);
+        CHECK_OK(tenure_free(survivors[i], NULL));
+    }
+    CHECK_CUDA(cuda.page_release(rest));
+    check_all_returned();
+}
+
+TEST(stranded_memory_is_split_off_before_an_allocation_fails) {
+    void *survivors[SURVIVORS];
+    CUmemGenericAllocationHandle rest = strand_pages(survivors);
+    size_t bytes = reserved_on_card() - live_on_card() - SURVIVORS * 4 * MIB;
+    CHECK_OK(tenure_free(filled(new_block(bytes, TENURE_DEVICE, NULL), bytes, NEW), NULL));
+    check_survivors(survivors, rest);
+}
+
+static void refuse_pages_for_a_while(void *unused) {
+    (void)unused;
+    CHECK_CUDA(cpu.fail("cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY, false));
+}
+
+TEST(split_that_loses_its_room_waits_and_loses_nothing) {
+    void *survivors[SURVIVORS];
+    CUmemGenericAllocationHandle rest = strand_pages(survivors);
+    CHECK_CUDA(cpu.pause("cuMemRelease", 1, TENURE_CPU_AFTER, refuse_pages_for_a_while, NULL));
+    void *block;
+    if (tenure_alloc(&block, 4 * PAGE, TENURE_DEVICE, NULL) == TENURE_OK)
+        CHECK_OK(tenure_free(block, NULL));
+    CHECK_EQUAL(cpu.stop_failing(), 1);
+    check_survivors(survivors, rest);
+}
