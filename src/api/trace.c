@@ -1,7 +1,7 @@
 /* The exported calls on traces. */
 #include "trace/trace.h"
 #include "api/arguments.h"
-#include "api/at_exit.h"
+#include "control/at_exit.h"
 #include "heap/settle.h"
 
 #include <string.h>

@@ -2,8 +2,8 @@
  *
  * For C that is the end of the process. An interpreter marks it earlier, before it frees what its
  * variables hold. The trace has the same mark, so the summary and the report agree. */
-#ifndef TENURE_API_AT_EXIT_H
-#define TENURE_API_AT_EXIT_H
+#ifndef TENURE_CONTROL_AT_EXIT_H
+#define TENURE_CONTROL_AT_EXIT_H
 
 #include "heap/heap.h"
 

@@ -1,4 +1,4 @@
-#include "api/at_exit.h"
+#include "control/at_exit.h"
 
 #include "heap/settle.h"
 #include "pool/usage.h"
