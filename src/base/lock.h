@@ -40,6 +40,7 @@ enum lock_rank {
     LOCK_CHILDREN,
     LOCK_OWNERS,
     LOCK_ACCOUNTS,
+    LOCK_KEPT,
     LOCK_LINKS,
     LOCK_SERVER,
     LOCK_PIPE,

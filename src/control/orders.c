@@ -5,6 +5,7 @@
 #include "control/lend.h"
 #include "residency/pause.h"
 #include "serve/trim.h"
+#include "share/mapping.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -66,7 +67,7 @@ static void let_go(struct connection *connection) {
 }
 
 static size_t trim(void) {
-    size_t released = 0;
+    size_t released = mappings_end_kept();
     for (struct account *each = account_first(); each; each = account_next(each))
         if (each->kind == TENURE_DEVICE && !pause_is_on())
             released += trim_unnoticed(each, SIZE_MAX);
@@ -75,9 +76,9 @@ static size_t trim(void) {
 
 static size_t lend_from(const char *card_name) {
     int device = counts_find_device(card_name);
-    return device == NO_DEVICE || !neighbours_share_cards() || pause_is_on()
-               ? 0
-               : lend(account_at(account_number(TENURE_DEVICE, device)));
+    bool lends = device != NO_DEVICE && neighbours_share_cards() && !pause_is_on();
+    return mappings_end_kept() +
+           (lends ? lend(account_at(account_number(TENURE_DEVICE, device))) : 0);
 }
 
 /* What follows the word, or NULL if the order starts otherwise. */

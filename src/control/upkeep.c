@@ -6,6 +6,7 @@
 #include "control/orders.h"
 #include "driver/gate.h"
 #include "residency/pause.h"
+#include "share/mapping.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -58,6 +59,7 @@ void *upkeep_run(void *unused) {
     struct idleness idle = {.since = clock_milliseconds()};
     for (; orders_begin_work(); usleep(TICK_MILLISECONDS * 1000)) {
         leave_last_counts(&last);
+        mappings_expire();
         lend_tick();
         pause_if_idle(&idle);
         orders_end_work();

@@ -65,6 +65,7 @@ static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
         assert(page && region_page_start(region, page) == pages.start);
         size_t bytes = region_page_bytes(region, page);
         assert(pages.start + bytes <= pages.end);
+        region_note_unmapping(page);
         if (!stitch_forget_page(pool, page) ||
             !(page->unmapped || pool->backing->pages->destroy(pages.start, bytes, page->handle)))
             break;

@@ -84,6 +84,7 @@ static struct alias alias_at(const struct view *view, size_t offset) {
 
 static bool unmap_alias(const struct view *view, struct alias alias) {
     assert(alias.mapped);
+    region_note_unmapping(alias.page);
     if (!has_bit(alias.page->absent, view->slot) &&
         !view->pool->backing->pages->unalias(alias.address, alias.bytes))
         return false;

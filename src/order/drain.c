@@ -41,13 +41,15 @@ static tenure_status await(const struct context *context, CUevent event, uint64_
 static tenure_status drain_context(struct context *context, uint64_t deadline,
                                    bool (*gives_up)(void)) {
     struct context_scope scope;
-    /* It cannot be entered for a moment as it begins and as it ends. */
-    for (unsigned round = 0; !context_enter(context, &scope); back_off(&round)) {
+    /* It cannot be entered for a moment as it begins and as it ends, which may have just passed. */
+    for (unsigned round = 0, refusals = 0; !context_enter(context, &scope); back_off(&round)) {
         if (context_is_dead(context))
             return TENURE_OK;
-        if (clock_milliseconds() >= deadline)
-            return fail(TENURE_BUSY, "a context on device %d is ending, or has faulted",
-                        context->device);
+        bool ending = atomic_load(&context->closings);
+        refusals = ending || !load_acquire(&context->marker) ? 0 : refusals + 1;
+        if (refusals > 1 || clock_milliseconds() >= deadline)
+            return ending ? fail(TENURE_BUSY, "a context on device %d is ending", context->device)
+                          : context_fail(context);
     }
     CUevent event;
     tenure_status status =

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+_Atomic uint64_t region_era;
+
 DEFINE_TABLE(region_table, struct region, 1U << 20)
 
 STATIC_LOCK(spares_lock, LOCK_REGIONS)

@@ -35,6 +35,14 @@ struct region {
 
 extern struct table region_table;
 
+/* It rises before an anchored page leaves any of its addresses. */
+extern _Atomic uint64_t region_era;
+
+static inline void region_note_unmapping(const struct page *page) {
+    if (page->anchored)
+        atomic_fetch_add(&region_era, 1);
+}
+
 static inline struct region *region_of(const struct block *block) {
     return TABLE_ITEM(region_table, struct region, block->region);
 }

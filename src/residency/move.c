@@ -225,8 +225,6 @@ tenure_status move_in(int *full) {
     if (!status)
         status = on_each_device(restore, full);
     on_each_page(status ? unmap : forget_copy);
-    if (!status)
-        store_empty();
     return status;
 }
 

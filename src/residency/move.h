@@ -12,7 +12,8 @@
 /* Takes all pages off the cards that can leave them, or fails and takes none. */
 tenure_status move_out(void);
 
-/* Brings all back, or fails and brings none. `full` gets the device that had no room, if any. */
+/* Brings all back, or fails and brings none. The store is left to the caller. `full` gets the
+ * device that had no room, if any. */
 tenure_status move_in(int *full);
 
 /* Gives back the idle parts of the account's partly live pages, until so many bytes are gone, and

@@ -7,6 +7,7 @@
 #include "pool/pool.h"
 #include "residency/move.h"
 #include "residency/neighbours.h"
+#include "residency/store.h"
 #include "residency/unseen.h"
 #include "serve/pressure.h"
 #include "serve/trim.h"
@@ -158,6 +159,7 @@ static tenure_status resume(void) {
         if (full == NO_DEVICE || asked >> full & 1 || !neighbours_borrow(full))
             return fail(status, "%s", cause.text);
     }
+    store_empty();
     paused = waits_for_room = false;
     gate_open();
     return TENURE_OK;

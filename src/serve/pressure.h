@@ -12,6 +12,10 @@ extern void (*pressure_end_quarantine)(void);
  * the device's memory, and says whether there may have been any. */
 extern bool (*pressure_shrink_heap)(int device);
 
+/* Unmaps closed imports, whose exporters may have given the pages up, and returns their bytes.
+ * share/mapping.c sets it. */
+extern size_t (*pressure_end_imports)(void);
+
 /* The last two, which residency/pause.c sets. It says whether the device has more room now. */
 enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };
 extern bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);

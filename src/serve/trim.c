@@ -73,6 +73,7 @@ size_t trim_some(struct account *account, size_t wanted, enum need need) {
         return 0;
     nvtx_begin("trim");
     if (need > SPARE_ONLY) {
+        pressure_end_imports();
         pressure_end_quarantine();
         begin_trim(account);
     }
@@ -151,6 +152,7 @@ void trim_all(void) {
             trim_account(account, patience);
     }
     deferred_drain(patience, WHOLE_CONTEXTS);
+    pressure_end_imports();
     if (trace_may_be_on())
         trace_reserved_bytes();
     nvtx_end();

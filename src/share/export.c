@@ -2,6 +2,7 @@
 
 #include "driver/gate.h"
 #include "pool/lane.h"
+#include "pool/region.h"
 #include "residency/marks.h"
 #include "reuse/loan.h"
 #include "share/shared.h"
@@ -113,7 +114,8 @@ static tenure_status describe(struct hold *hold, int device, struct answer *answ
     answer->form = FORM_PAGES;
     answer->offset = hold->start - first.start;
     answer->bytes = last.start + last.bytes - first.start;
-    answer->page = first.start == last.start ? first.handle : 0;
+    answer->first = first.start;
+    answer->era = atomic_load(&region_era);
     tenure_status status = device_uuid(device, &answer->device);
     return status || !first.context ? status : describe_slab(first, answer);
 }

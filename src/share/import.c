@@ -1,28 +1,15 @@
 #include "share/import.h"
 
-#include "backing/backing.h"
 #include "base/options.h"
 #include "growth/peers.h"
 #include "order/deferred.h"
 #include "outside/adopt.h"
-#include "share/link.h"
+#include "share/mapping.h"
 #include "share/shared.h"
 #include "trace/trace.h"
 
 #include <stdlib.h>
 #include <unistd.h>
-
-/* An exporter's pages or slab, mapped here. Small blocks of one page share one mapping of it. */
-struct mapping {
-    uintptr_t base;
-    size_t bytes, mapped_bytes;
-    uint64_t page; /* as in the answer */
-    struct borrowed_pages borrowed;
-    bool slab;
-    const struct page_calls *pages;
-    size_t references;
-    struct mapping *next;
-};
 
 /* One open device block. */
 struct import {
@@ -37,24 +24,6 @@ static tenure_status fail_for_descriptor(void) {
 }
 
 /* The link's mutex is held from here to release(). */
-
-static void drop_mapping(struct link *link, struct mapping *mapping, bool alive) {
-    if (--mapping->references)
-        return;
-    struct mapping **place = &link->mappings;
-    while (*place != mapping)
-        place = &(*place)->next;
-    *place = mapping->next;
-    access_return(&mapping->borrowed);
-    CUstreamCaptureMode mode = driver_relax();
-    if (mapping->slab && mapping->base && alive)
-        cuda.slab_close(mapping->base);
-    if (!mapping->slab && mapping->base &&
-        (!mapping->mapped_bytes || mapping->pages->unalias(mapping->base, mapping->mapped_bytes)))
-        mapping->pages->unreserve(mapping->base, mapping->bytes);
-    driver_unrelax(mode);
-    free(mapping);
-}
 
 /* The mapping keeps the page, so neither its descriptor nor its handle is needed afterwards. */
 static tenure_status map_next_page(const struct import *import) {
@@ -111,12 +80,21 @@ static tenure_status open_slab(struct mapping *mapping, const struct answer *ans
     return status;
 }
 
+static uintptr_t address_in(const struct mapping *mapping, const struct answer *answer) {
+    return mapping->base + (answer->first - mapping->first) + answer->offset;
+}
+
+static bool covers(const struct mapping *mapping, const struct answer *answer) {
+    return !mapping->slab && mapping->era == answer->era && mapping->first <= answer->first &&
+           answer->first + answer->bytes <= mapping->first + mapping->bytes;
+}
+
 /* Blocks are told by their addresses, so two imports of the same bytes need two mappings. */
 static struct mapping *find_mapping(const struct link *link, const struct answer *answer,
                                     size_t bytes) {
-    struct mapping *mapping = answer->page ? link->mappings : NULL;
-    while (mapping && !(mapping->page == answer->page &&
-                        range_make_way(mapping->base + answer->offset, bytes)))
+    struct mapping *mapping = answer->form == FORM_PAGES ? link->mappings : NULL;
+    while (mapping &&
+           !(covers(mapping, answer) && range_make_way(address_in(mapping, answer), bytes)))
         mapping = mapping->next;
     return mapping;
 }
@@ -130,7 +108,8 @@ static tenure_status map(struct import *import, const struct answer *answer, siz
     if (!(import->mapping = malloc(sizeof *import->mapping)))
         return fail_bookkeeping();
     *import->mapping = (struct mapping){.bytes = answer->bytes,
-                                        .page = answer->page,
+                                        .first = answer->first,
+                                        .era = answer->era,
                                         .slab = answer->form == FORM_SLAB,
                                         .references = 1,
                                         .next = import->link->mappings};
@@ -141,7 +120,7 @@ static tenure_status map(struct import *import, const struct answer *answer, siz
 /* In this order, because the exporter may reuse the bytes as soon as it is told. */
 static void undo(const struct import *import, bool alive) {
     if (import->mapping)
-        drop_mapping(import->link, import->mapping, alive);
+        mapping_drop(import->link, import->mapping, alive);
     link_tell(import->link, (struct question){.verb = VERB_CLOSE, .hold = import->hold});
 }
 
@@ -149,6 +128,7 @@ static void release(void *argument, bool alive) {
     struct import *import = argument;
     if (!driver_was_forked()) {
         pthread_mutex_lock(&import->link->mutex);
+        mapping_keep(import->link, import->mapping);
         undo(import, alive);
         pthread_mutex_unlock(&import->link->mutex);
         link_close(import->link);
@@ -208,7 +188,7 @@ static tenure_status import_from_device(struct link *link, const struct answer *
     *import = opened;
     if (!(status = map(import, answer, request->bytes, place.holder)) &&
         !(status = open_to_user(&place))) {
-        request->address = import->mapping->base + answer->offset;
+        request->address = address_in(import->mapping, answer);
         status = adopt_block(&(struct adoption){.kind = TENURE_DEVICE,
                                                 .device = place.holder,
                                                 .context = context,

@@ -102,6 +102,12 @@ tenure_status link_open(uint64_t server, struct link **opened) {
     return status;
 }
 
+void link_retain(struct link *link) {
+    lock_acquire(&links_lock);
+    link->references++;
+    lock_release(&links_lock);
+}
+
 void link_close(struct link *link) {
     lock_acquire(&links_lock);
     bool last = --link->references == 0;

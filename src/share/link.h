@@ -10,7 +10,7 @@ struct link {
     /* Held from a question to its answer, which may take as long as the exporter likes. */
     pthread_mutex_t mutex;
     bool connected, answered; /* under the mutex */
-    struct mapping *mappings; /* likewise; they belong to share/import.c */
+    struct mapping *mappings; /* likewise; they belong to share/mapping.h */
 
     uint64_t server;
     int socket;
@@ -19,8 +19,9 @@ struct link {
     struct link *next;
 };
 
-/* Adds a reference. */
+/* The first two add a reference. */
 tenure_status link_open(uint64_t server, struct link **opened);
+void link_retain(struct link *link);
 void link_close(struct link *link);
 
 /* The mutex is held for these two. `descriptor` is set to NO_DESCRIPTOR if none came. */

@@ -27,7 +27,8 @@ struct answer {
     uint64_t hold;   /* keeps a device block until CLOSE */
     uint64_t offset; /* of the token's bytes in the file, the first page or the slab */
     uint64_t bytes;  /* OPEN: of all its pages. FETCH: of this one */
-    uint64_t page;   /* names the page if there is only one; else zero */
+    /* OPEN: the exporter's address of the first page. In one era, it always has the same page. */
+    uint64_t first, era;
     CUuuid device;
     CUipcMemHandle slab;
     char message[256];

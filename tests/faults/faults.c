@@ -57,6 +57,11 @@ TEST(calls_through_the_stand_in_survive_every_fault) {
     sweep(stand_in);
 }
 
+TEST(pauses_survive_every_fault) {
+    CHECK_EQUAL(setenv("TENURE_TEST_STAND_IN", "1", 1), 0);
+    sweep(pausing);
+}
+
 TEST(workloads_survive_every_fault) {
     sweep(workloads);
 }
@@ -85,9 +90,9 @@ static bool lists(const char *names, const char *name) {
 }
 
 static bool is_swept(const char *function) {
-    const struct operation *tables[] = {allocations,   frees,    upkeep,    streams,
-                                        registrations, sharing,  transfers, heaps,
-                                        clones,        observed, tenants,   stand_in};
+    const struct operation *tables[] = {allocations, frees,     upkeep, streams, registrations,
+                                        sharing,     transfers, heaps,  clones,  observed,
+                                        tenants,     stand_in,  pausing};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct operation *each = tables[i]; each->name; each++)
             if (lists(each->functions, function))

@@ -40,6 +40,7 @@ struct operation {
     { #call " after " #set_up, functions, set_up, call, clean_up, traits }
 
 extern const struct operation allocations[], frees[], upkeep[], streams[], registrations[],
-    sharing[], transfers[], heaps[], clones[], observed[], tenants[], stand_in[], workloads[];
+    sharing[], transfers[], heaps[], clones[], observed[], tenants[], stand_in[], pausing[],
+    workloads[];
 
 #endif

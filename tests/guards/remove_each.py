@@ -339,6 +339,28 @@ GUARDS = (
         "stand_in/one_heap.address_is_not_reused_while_it_is_still_adopted",
         "tensor != (void *)segment",
     ),
+    # No page moves under a call, under work, or under another process.
+    Guard(
+        "residency/pause.c",
+        "!status && !gate_is_clear()",
+        "false",
+        "stand_in/pausing.call_that_is_inside_the_gate_is_waited_for",
+        "steps_done",
+    ),
+    Guard(
+        "residency/pause.c",
+        "drain_devices(UINT64_MAX, deadline, gives_up)",
+        "TENURE_OK",
+        "stand_in/pausing.kernel_that_waits_for_a_held_call_gets_it",
+        "gate_open",
+    ),
+    Guard(
+        "share/export.c",
+        "marks_anchor(token.address, token.bytes);",
+        "",
+        "stand_in/pausing.memory_that_cannot_move_stays_and_is_reported",
+        "saved_bytes",
+    ),
 )
 
 

@@ -355,3 +355,55 @@ TEST(block_stays_held_until_its_importer_is_gone_and_not_only_its_socket) {
     process_kill(reader);
     CHECK_EVENTUALLY(waiting_bytes() == 0);
 }
+
+static void take_orders(void *unused) {
+    (void)unused;
+    CHECK_OK(tenure_set_option("control", "on"));
+    use_device(0);
+    CHECK_OK(tenure_free(new_block(1, TENURE_DEVICE, NULL), NULL));
+    sleep_milliseconds(GATE_BRIEF); /* for its thread to start */
+}
+
+static void count_mappings(void *count) {
+    *(uint64_t *)count = cpu.calls("cuMemImportFromShareableHandle");
+}
+
+static void wait_for_unmapping(void *unused) {
+    (void)unused;
+    uint64_t before = cpu.calls("cuMemAddressFree");
+    CHECK_EVENTUALLY(cpu.calls("cuMemAddressFree") > before);
+}
+
+static void close_as_pytorch_does(void *parcel) {
+    parcel_free(parcel);
+    CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
+}
+
+static uint64_t send_batch(struct process reader, uint8_t value) {
+    struct parcel batch = {.kind = TENURE_DEVICE, .bytes = POOL, .value = value};
+    parcel_create(&batch);
+    struct parcel opened = open_in(reader, batch);
+    RUN_IN(reader, close_as_pytorch_does, &opened);
+    parcel_free(&batch);
+    CHECK_EVENTUALLY(!waiting_bytes());
+    uint64_t count = 0;
+    RUN_IN(reader, count_mappings, &count);
+    return count;
+}
+
+TEST(closed_mapping_serves_the_same_pages_and_no_others) {
+    struct process reader = process_start();
+    require_cpu_driver();
+    RUN_IN(reader, take_orders, &reader);
+    uint64_t first = send_batch(reader, 1), count = first;
+    bool reused = false; /* each time, unless the machine stalls for a second */
+    for (uint8_t value = 2; value < 6; value++) {
+        uint64_t before = count;
+        reused |= (count = send_batch(reader, value)) == before;
+    }
+    CHECK(reused);
+    CHECK_OK(tenure_trim());
+    CHECK_EQUAL(send_batch(reader, NEW), count + first);
+    RUN_IN(reader, wait_for_unmapping, &reader);
+    process_finish(reader);
+}

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import LIBRARY, PATIENCE, TENURE, environment, tenure
+from support import LIBRARY, PATIENCE, PROGRAMS, TENURE, compile_library, environment, tenure
 
 PRELUDE = f"""
 import ctypes, os
@@ -49,7 +49,7 @@ def test_the_environment_gains_only_the_summary_file_and_what_installs_python():
     names = {line.partition("=")[0] for line in output.stdout.splitlines()}
     # Where the command's path is long or has a space, pip starts it through a shell.
     gained = names - {"PATH", "PWD", "SHLVL", "_"}
-    assert gained == {"PYTHONPATH", "TENURE_INSTALL", "TENURE_SUMMARY_FILE"}
+    assert gained == {"PYTHONPATH", "TENURE_CONTROL", "TENURE_INSTALL", "TENURE_SUMMARY_FILE"}
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGSEGV", "SIGINT", "SIGTERM", "SIGPIPE"])
@@ -156,3 +156,14 @@ def test_a_damaged_summary_is_reported():
         0,
         "tenure: summaries that could not be read: 2\n",
     )
+
+
+def test_a_late_transport_gets_classic_memory_and_the_summary_says_so(tmp_path):
+    (tmp_path / "ucxx.py").write_text(f"import ctypes; ctypes.CDLL('{tmp_path}/libucp.so.0')")
+    compile_library(PROGRAMS / "stub.c", tmp_path).rename(tmp_path / "libucp.so.0")
+    program = "import tenure; tenure.Buffer(1).close(); import ucxx; tenure.Buffer(1).close()"
+    ended = tenure(
+        "run", sys.executable, "-c", program, PYTHONPATH=str(tmp_path), TENURE_INTERCEPT="off"
+    )
+    assert "UCX was loaded after the first device allocation" in ended.stderr
+    assert "device memory was classic, since the job uses UCX" in ended.stderr

@@ -149,6 +149,11 @@ static void run_shift(bool ends_era) {
             trims++;
         }
         meet();
+        if (through_stand_in() && round % ROUNDS_PER_TRIM == 1) {
+            plan_enter("pausing");
+            CHECK_OK(tenure_pause(NULL));
+            CHECK_OK(tenure_resume());
+        }
         if (!round_plan.last)
             check_counts();
     }
@@ -207,6 +212,12 @@ static void begin_exporting(void) {
 static void set_up(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     contexts[PRIMARY] = use_device(0);
+    /* The soak's own buffers are in no worker's books. */
+    if (through_stand_in()) {
+        cuda.memory_alloc = find_behind_stand_in("cuMemAlloc_v2");
+        cuda.host_alloc = find_behind_stand_in("cuMemHostAlloc");
+        cuda.host_register = find_behind_stand_in("cuMemHostRegister_v2");
+    }
     contexts[PASSING] = new_context(0);
     contexts[LASTING] = new_context(0);
     CHECK_CUDA(cuda.context_set_current(contexts[LASTING]));

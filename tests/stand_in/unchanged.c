@@ -1,6 +1,5 @@
 #include "stand_in/unchanged.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
 void use_card_of(const char *size) {
@@ -104,13 +103,6 @@ size_t share_kept(void) {
     size_t total_bytes = 0;
     CHECK_CUDA(cuda.device_total_memory(&total_bytes, 0));
     return total_bytes / 64;
-}
-
-void *find_behind_stand_in(const char *symbol) {
-    void *(*behind)(void) =
-        dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), "tenure_stand_in_driver");
-    CHECK(behind);
-    return dlsym(behind(), symbol);
 }
 
 size_t free_on_card(void) {

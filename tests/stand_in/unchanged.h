@@ -24,7 +24,6 @@ uint64_t pool_count(CUmemoryPool pool, CUmemPool_attribute attribute);
 size_t free_bytes_now(void);
 /* The same from the driver behind the stand-in. */
 size_t free_on_card(void);
-void *find_behind_stand_in(const char *symbol);
 
 /* Of device memory, on all devices. */
 uint64_t live_bytes_of(const char *library);

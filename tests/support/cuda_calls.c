@@ -197,3 +197,10 @@ void read_back(void *target, const void *source, size_t bytes) {
     CHECK_CUDA(cuda.stream_synchronize(stream));
     CHECK_CUDA(cuda.stream_destroy(stream));
 }
+
+void *find_behind_stand_in(const char *symbol) {
+    void *(*behind)(void) =
+        dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), "tenure_stand_in_driver");
+    CHECK(behind);
+    return dlsym(behind(), symbol);
+}

@@ -34,6 +34,8 @@ bool on_cpu_driver(void);
 bool fences_are_ignored(void);
 /* Whether TENURE_TEST_STAND_IN has put the stand-in between `cuda` and the driver. */
 bool through_stand_in(void);
+/* The driver's own function, in that case. */
+void *find_behind_stand_in(const char *symbol);
 void load_cpu_controls(void);
 
 /* Fills in `cuda`, and skips the case if there is no driver. */
