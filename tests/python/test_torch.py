@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -219,12 +220,41 @@ def test_what_does_not_work_warns_once():
         os.dup2(printed.fileno(), 2)
         warnings.simplefilter("always")
         for _ in range(2):
-            torch.cuda.memory._record_memory_history()
             torch.cuda.MemPool(use_on_oom=True)
         # PyTorch prints the warnings of some calls itself.
         printed.seek(0)
         said = printed.read() + "".join(str(each.message) for each in caught)
-    assert (said.count("history is not kept"), said.count("use_on_oom has no effect")) == (1, 1)
+    assert said.count("use_on_oom has no effect") == 1
+
+
+@pytest.mark.parametrize("on_tenure", [False, True])
+def test_the_memory_history_has_stacks_and_opens_in_the_viewer(on_tenure):
+    torch = load() if on_tenure else pytest.importorskip("torch")
+    viewer = importlib.import_module("torch.cuda._memory_viz")
+    torch.cuda.memory._record_memory_history(max_entries=100)
+    kept = torch.empty(1000, dtype=torch.uint8, device="cuda")
+    torch.empty(3000, dtype=torch.uint8, device="cuda")
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty(1 << 42, dtype=torch.uint8, device="cuda")
+    with tempfile.NamedTemporaryFile() as file:
+        torch.cuda.memory._dump_snapshot(file.name)
+        snapshot = pickle.load(file)
+
+    events = [each for each in snapshot["device_traces"][0] if each["action"] != "snapshot"]
+    assert all(any(frame["filename"] == __file__ for frame in each["frames"]) for each in events)
+    seen = [(each["action"], each["size"]) for each in events if "segment" not in each["action"]]
+    assert seen == [
+        ("alloc", 1000),
+        ("alloc", 3000),
+        ("free_requested", 3000),
+        ("free_completed", 3000),
+        ("oom", 1 << 42),
+    ]
+    blocks = [block for segment in snapshot["segments"] for block in segment["blocks"]]
+    (live,) = (each for each in blocks if each["state"] == "active_allocated")
+    assert live["address"] == kept.data_ptr()
+    assert live["frames"]
+    assert "Active Memory Timeline" in viewer.trace_plot(snapshot)
 
 
 def test_installing_late_keeps_the_old_tensors_and_says_so():

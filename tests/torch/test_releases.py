@@ -18,12 +18,9 @@ RELEASES = HERE.parent.parent / "build" / "torch"
 STRICT = ("-Wall", "-Wextra", "-Werror")
 ADAPTER = str(torch_build._SOURCES / "allocator.cpp")
 
-# All are about memory history, which Tenure does not keep. PyTorch's own defaults say so: they
-# answer that there is none, or warn once.
+# All are about pinned memory's history, which Tenure does not keep. PyTorch's own defaults answer
+# that there is none.
 RIGHT_BY_DEFAULT = {
-    "annotateMemory",
-    "getContextForPointer",
-    "supportsUserMetadata",
     "get_traces",
     "is_history_enabled",
     "record_external_register",
@@ -73,13 +70,14 @@ def test_no_added_method_is_overlooked():
     assert added - overridden == RIGHT_BY_DEFAULT
 
 
-def test_host_pools_stay_with_pytorchs_own_allocator(tmp_path):
-    compiler = [word for word in compiler_for("newest") if word not in ("-shared", "-O2")]
+@pytest.mark.parametrize(("name", "release"), [("host_pools", "newest"), ("history", "oldest")])
+def test_a_part_runs_against_pytorchs_own_code(tmp_path, name, release):
+    compiler = [word for word in compiler_for(release) if word not in ("-shared", "-O2")]
     (runtime,) = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/lib/libcudart.so.*")
-    libraries = [Path(tenure.get_library()), runtime, *RELEASES.glob("newest/torch/lib/*")]
+    libraries = [Path(tenure.get_library()), runtime, *RELEASES.glob(f"{release}/torch/lib/*")]
     paths = ":".join(str(each.parent) for each in libraries)
-    program = tmp_path / "host_pools"
-    source = [f"-I{torch_build._SOURCES}", HERE / "host_pools.cpp"]
+    program = tmp_path / name
+    source = [f"-I{torch_build._SOURCES}", HERE / f"{name}.cpp"]
     subprocess.run([*compiler, *source, *libraries, "-o", program], check=True)
     variables = {**os.environ, "TENURE_DRIVER": "cpu", "LD_LIBRARY_PATH": paths}
     subprocess.run([program], env=variables, check=True)

@@ -139,7 +139,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
     for order, purpose in _ORDERS.items():
         add_command(order, purpose).add_argument(
-            "pid", type=_process_id, metavar="PID", help="it covers all that the process has started"
+            "pid",
+            type=_process_id,
+            metavar="PID",
+            help="it covers all that the process has started",
         )
 
     gpus_parser = add_command("check-gpus", "try copies, peers, sharing and NCCL across the GPUs")

@@ -1,5 +1,6 @@
 /* PyTorch's CUDA allocator, on Tenure. torch_build.py compiles this against the PyTorch in use. */
 #include "forwarding.hpp"
+#include "history.hpp"
 #include "pinned.hpp"
 #include "tensors.hpp"
 
@@ -244,6 +245,8 @@ class Allocator final : public Forwarding {
     /* Each of Tenure's blocks stands as a segment of its own. */
     caching::SnapshotInfo snapshot(Pool id, bool traces) override {
         caching::SnapshotInfo info = stock_->snapshot(id, traces);
+        if (id == Pool{0, 0})
+            history_.merge_into(info.device_traces);
         if (id != Pool{0, 0} || nccl_registers_segments())
             return info;
         for (const auto &[block, tensor] : tensors_.list()) {
@@ -257,6 +260,7 @@ class Allocator final : public Forwarding {
             segment.total_size = segment.allocated_size = segment.active_size = only.size =
                 tensor.counted_bytes();
             only.allocated = only.active = true;
+            segment.context_when_allocated = only.context_when_allocated = history_.stack_of(block);
         }
         return info;
     }
@@ -265,6 +269,47 @@ class Allocator final : public Forwarding {
         std::lock_guard lock(mutex);
         observers_.push_back(std::move(observer));
     }
+
+    /* ---- History ---- */
+
+    void recordHistory(bool enabled, caching::CreateContextFn gather, size_t most,
+                       caching::RecordContext detail, bool clear,
+                       const std::vector<std::string> &skipped) override {
+        stock_->recordHistory(enabled, gather, most, detail, clear, skipped);
+        history_.configure(enabled, gather, most, detail, clear, skipped);
+    }
+
+    bool isHistoryEnabled() override {
+        return history_.is_enabled();
+    }
+
+    void pushCompileContext(std::string &name) override {
+        stock_->pushCompileContext(name);
+        if (history_.is_enabled())
+            History::compile_contexts.push_back(name);
+    }
+
+    void popCompileContext() override {
+        stock_->popCompileContext();
+        if (!History::compile_contexts.empty())
+            History::compile_contexts.pop_back();
+    }
+
+#ifdef HAS_getContextForPointer
+    History::Stack getContextForPointer(const void *block) override {
+        History::Stack stack = history_.stack_of(block);
+        return stack ? stack : stock_->getContextForPointer(block);
+    }
+#endif
+
+#ifdef HAS_annotateMemory
+    void annotateMemory(const void *block, const std::string &metadata) override {
+        if (std::optional<Tensor> tensor = tensors_.find(const_cast<void *>(block)))
+            history_.note(History::Entry::ANNOTATE, block, *tensor, metadata);
+        else
+            stock_->annotateMemory(block, metadata);
+    }
+#endif
 
     /* ---- Other processes and devices ---- */
 
@@ -313,14 +358,13 @@ class Allocator final : public Forwarding {
             if (!follows_fraction_[device].load(std::memory_order_acquire))
                 follow_fraction(device);
             void *block;
-            bool external = keep(stream) == Keeping::EXTERNAL;
+            Tensor tensor = {bytes, stream.stream(), device, keep(stream) == Keeping::EXTERNAL};
             tenure_alloc_options options = options_for(device, ALIGNMENT);
             tenure_status status =
                 tenure_alloc_with(&block, bytes, TENURE_DEVICE, stream.stream(), &options);
             if (status == TENURE_OUT_OF_MEMORY)
-                fail_for_memory(bytes, device);
+                fail_for_memory(tensor);
             check(status);
-            Tensor tensor = {bytes, stream.stream(), device, external};
             tensors_.add(block, tensor);
             announce(block, tensor, true);
             return block;
@@ -400,12 +444,17 @@ class Allocator final : public Forwarding {
         }
     }
 
-    void fail_for_memory(size_t bytes, Device device) {
+    void fail_for_memory(const Tensor &tensor) {
         std::string cause = tenure_last_error();
+        Device device = tensor.device;
+        if (history_.is_enabled())
+            history_.note(History::Entry::OOM,
+                          reinterpret_cast<void *>(getMemoryInfo(device).first), tensor,
+                          getUserMetadata());
         tensors_.count_failure(device);
         double fraction = stock_->getMemoryFraction(device);
         TORCH_CHECK_WITH(OutOfMemoryError, false, OUT_OF_MEMORY, "Tried to allocate ",
-                         c10::CachingAllocator::format_size(bytes), ". Tenure: ", cause,
+                         c10::CachingAllocator::format_size(tensor.bytes), ". Tenure: ", cause,
                          fraction < 1 ? c10::str(". The per-process memory fraction is ", fraction)
                                       : "");
     }
@@ -420,8 +469,13 @@ class Allocator final : public Forwarding {
         }
     }
 
-    /* To the profiler and the stream sanitizer. */
+    /* To the history, the profiler and the stream sanitizer. */
     void announce(void *block, Tensor tensor, bool allocated) {
+        if (history_.listens()) {
+            std::string metadata = history_.is_enabled() ? getUserMetadata() : "";
+            allocated ? history_.note_alloc(block, tensor, metadata)
+                      : history_.note_free(block, tensor, metadata);
+        }
         auto address = reinterpret_cast<uintptr_t>(block);
         if (const c10::impl::PyInterpreter *tracer = c10::impl::GPUTrace::get_trace())
             allocated ? (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address)
@@ -438,6 +492,7 @@ class Allocator final : public Forwarding {
     static inline Allocator *instance_;
     c10::DeleterFnPtr stock_deleter_;
     Tensors tensors_;
+    History history_;
     PrivatePools pools_;
     std::atomic<bool> stock_has_freed_{false};
     std::atomic<bool> follows_fraction_[C10_COMPILE_TIME_MAX_GPUS] = {};

@@ -24,9 +24,6 @@ class Forwarding : public caching::CUDAAllocator {
     bool isEnabled() const override {
         return stock_->isEnabled();
     }
-    bool isHistoryEnabled() override {
-        return false;
-    }
     void releasePool(Device device, Pool id) override {
         stock_->releasePool(device, id);
     }
@@ -63,12 +60,14 @@ class Forwarding : public caching::CUDAAllocator {
     void copy_data(void *target, const void *source, size_t bytes) const override {
         stock_->copy_data(target, source, bytes);
     }
-    void recordHistory(bool enabled, caching::CreateContextFn, size_t, caching::RecordContext, bool,
-                       const std::vector<std::string> &) override {
-        if (enabled) {
-            TORCH_WARN_ONCE("PyTorch's memory history is not kept on Tenure; `tenure run -o FILE` "
-                            "records every library's");
-        }
+    void recordAnnotation(const std::vector<std::pair<std::string, std::string>> &pairs) override {
+        stock_->recordAnnotation(pairs);
+    }
+    void setUserMetadata(const std::string &metadata) override {
+        stock_->setUserMetadata(metadata);
+    }
+    std::string getUserMetadata() override {
+        return stock_->getUserMetadata();
     }
 
     /* Those that later releases have added. */
@@ -78,6 +77,11 @@ class Forwarding : public caching::CUDAAllocator {
     }
     void markCaptureEnd(Device device) override {
         stock_->markCaptureEnd(device);
+    }
+#endif
+#ifdef HAS_supportsUserMetadata
+    bool supportsUserMetadata() override {
+        return stock_->supportsUserMetadata();
     }
 #endif
 #ifdef HAS_isCaptureContext
