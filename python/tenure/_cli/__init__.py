@@ -15,6 +15,8 @@ _ORDERS = {
     "pause": "move a process's device memory to the host, and hold its GPU calls",
     "resume": "bring a paused process's memory back",
 }
+_METRICS_PORT = 9478
+_HIGHEST_PORT = 65535
 
 
 def main() -> int:
@@ -46,6 +48,15 @@ def main() -> int:
             return check_gpus(arguments.nccl)
         if arguments.command == "replay":
             replay(arguments.file, arguments.limit, arguments.json)
+        elif arguments.command == "top":
+            from tenure._cli.top import top
+
+            top(arguments.json)
+        elif arguments.command == "metrics":
+            # No other command imports prometheus_client.
+            from tenure._cli.metrics import serve
+
+            serve(arguments.address, arguments.port)
         elif arguments.command in _ORDERS:
             # It imports socket, which the other commands start faster without.
             from tenure._cli import orders
@@ -78,6 +89,12 @@ def main() -> int:
 def _process_id(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is no process id; `tenure top` shows those")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > _HIGHEST_PORT:
+        raise argparse.ArgumentTypeError(f"{text!r} is no port; give one up to {_HIGHEST_PORT}")
     return int(text)
 
 
@@ -137,9 +154,28 @@ def _parse(words: list[str]) -> argparse.Namespace:
     )
     replay_parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
+    top_parser = add_command("top", "show this user's processes and what they hold, live")
+    top_parser.add_argument("--json", action="store_true", help="print them once, as JSON")
+
+    metrics_parser = add_command("metrics", "serve what `tenure top` shows to Prometheus")
+    metrics_parser.add_argument(
+        "--address",
+        default="127.0.0.1",
+        help="the IP address to listen on, or 0.0.0.0 for all (default: %(default)s)",
+    )
+    metrics_parser.add_argument(
+        "--port",
+        type=_port,
+        default=_METRICS_PORT,
+        help="0 takes any that is free (default: %(default)s)",
+    )
+
     for order, purpose in _ORDERS.items():
         add_command(order, purpose).add_argument(
-            "pid", type=_process_id, metavar="PID", help="it covers all that the process has started"
+            "pid",
+            type=_process_id,
+            metavar="PID",
+            help="it covers all that the process has started",
         )
 
     gpus_parser = add_command("check-gpus", "try copies, peers, sharing and NCCL across the GPUs")

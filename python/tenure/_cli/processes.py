@@ -28,6 +28,9 @@ class Process:
         self._link = link
         self._lines = link.makefile("rb")
 
+    def fileno(self) -> int:
+        return self._link.fileno()
+
     def close(self) -> None:
         self._lines.close()
         self._link.close()
@@ -56,7 +59,7 @@ class Process:
 @contextlib.contextmanager
 def connected() -> Iterator[list[Process]]:
     """All of them, by their ids."""
-    found = [process for name in _socket_names() if (process := _connect(name))]
+    found = [process for name in socket_names() if (process := connect(name))]
     try:
         yield sorted(found, key=lambda process: process.pid)
     finally:
@@ -64,13 +67,13 @@ def connected() -> Iterator[list[Process]]:
             process.close()
 
 
-def _socket_names() -> set[str]:
+def socket_names() -> set[str]:
     start = f"@tenure-control/{os.geteuid()}/"
     rows = map(str.split, Path("/proc/net/unix").read_text(errors="replace").splitlines())
     return {row[-1][1:] for row in rows if row and row[-1].startswith(start) and _LISTENS in row}
 
 
-def _connect(name: str) -> Process | None:
+def connect(name: str) -> Process | None:
     """Anyone can take such a name, so its holder is checked."""
     link = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     with contextlib.suppress(OSError):
