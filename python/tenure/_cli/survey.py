@@ -37,6 +37,10 @@ class Surveyor:
         # stay in its socket's queue, and once that is full nobody can reach it.
         self._silent: dict[str, Process] = {}
 
+    def close(self) -> None:
+        while self._silent:
+            self._silent.popitem()[1].close()
+
     def survey(self) -> list[Answer]:
         for name in _with_news(self._silent, 0):
             self._silent.pop(name).close()
@@ -57,6 +61,11 @@ class Surveyor:
         found.sort(key=lambda process: process["pid"] or 0)
         _add_whole_cards(found)
         return found
+
+
+def survey_once() -> list[Answer]:
+    with contextlib.closing(Surveyor()) as surveyor:
+        return surveyor.survey()
 
 
 def state_of(process: Answer) -> str:

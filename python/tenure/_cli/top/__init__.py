@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from tenure._cli.survey import Surveyor
+from tenure._cli.survey import survey_once
 from tenure._cli.top.lines import LineFinder
 
 # How long a single view waits for traces to be read. A live one goes on without them.
@@ -19,7 +19,7 @@ def top(as_json: bool) -> None:
         watch()
         return
 
-    processes = Surveyor().survey()
+    processes = survey_once()
     LineFinder().add_lines(processes, _LINES_SECONDS)
     if as_json:
         print(json.dumps(processes))

@@ -28,7 +28,7 @@ _Line = tuple[str, str, Place | None]
 
 class Recording:
     def __init__(self, pid: int, trace_file: str) -> None:
-        self.result: tuple[list[Answer], str] = [], "its trace is being read"
+        self.result: tuple[list[Answer], str] = [], "being read"
         """The lines, the largest first, or else why there are none. Any thread may read this."""
         self._pid = pid
         self._name = os.path.basename(trace_file)
@@ -42,12 +42,12 @@ class Recording:
                 self._tail = _Tail(self._find_file())
             if not self._tail.read_on():
                 if not self.result[0]:
-                    self.result = [], f"its trace is being read: {self._tail.part_read():.0%}"
+                    self.result = [], f"being read: {self._tail.part_read():.0%}"
                 return False
             self.result = self._tail.top_lines(), ""
         except (OSError, RecordError, TraceError) as error:
             self._tail = None
-            self.result = [], f"its trace cannot be read: {error}"
+            self.result = [], f"cannot be read: {error}"
         return True
 
     def _find_file(self) -> str:

@@ -11,7 +11,7 @@ from tenure._cli.output import format_bytes
 from tenure._cli.processes import Answer
 from tenure._cli.top.table import Column, lay_out
 from tenure._trace.definitions import Place
-from tenure._trace.text import NO_LIBRARY, where
+from tenure._trace.text import NO_LIBRARY, nearby
 
 _Row = dict[str, str]
 
@@ -59,8 +59,10 @@ _LINE_COLUMNS = (
     Column("heap", 3),
     _number("live", 8),
     _number("blocks", 1),
-    Column("library", 2, is_words=True),
+    Column("library", 4, is_words=True),
     Column("line", 7, is_words=True, keeps_end=True),
+    Column("function", 2, is_words=True),
+    Column("trace", 5, is_words=True),
 )
 
 
@@ -140,15 +142,17 @@ def _library_rows(process: Answer) -> Iterator[_Row]:
 
 def _line_rows(process: Answer) -> Iterator[_Row]:
     if process["lines_note"]:
-        yield {"PID": _pid(process), "line": process["lines_note"]}
+        yield {"PID": _pid(process), "trace": process["lines_note"]}
     for line in process["lines"]:
+        place = Place(**line["at"]) if line["at"] else Place("no line", 0, "")
         yield {
             "PID": _pid(process),
             "heap": line["heap"],
             "live": format_bytes(line["bytes"]),
             "blocks": f"{line['blocks']:,}",
             "library": line["library"],
-            "line": where(line["at"] and Place(**line["at"])),
+            "line": nearby(place),
+            "function": place.function,
         }
 
 
