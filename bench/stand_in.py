@@ -19,7 +19,7 @@ from toolchain import Toolchain
 
 _BENCH = Path(__file__).resolve().parent
 _BUILD = _BENCH.parent / "build-bench"
-_RUN = ["env", "TENURE_INTERCEPT=on", sys.executable, "-m", "tenure", "run"]
+RUN = ["env", "TENURE_INTERCEPT=on", sys.executable, "-m", "tenure", "run"]
 _PARTS = ("calls", "jax", "start-up")
 _STARTS, _ROUNDS, _JAX_ROUNDS = 3, 15, 40
 # Each row of start-up times gets this long, and at least _ROUNDS rounds.
@@ -80,7 +80,7 @@ def _build() -> Path:
 @contextlib.contextmanager
 def _side_by_side(*command: str) -> Iterator[turns.Pair]:
     with contextlib.ExitStack() as stack:
-        workers = turns.Worker(stack, command), turns.Worker(stack, [*_RUN, *command])
+        workers = turns.Worker(stack, command), turns.Worker(stack, [*RUN, *command])
         for worker in workers:
             worker.wait_until_ready()
         if [bool(worker.ask("has stand-in")) for worker in workers] != [False, True]:
@@ -88,17 +88,17 @@ def _side_by_side(*command: str) -> Iterator[turns.Pair]:
         yield turns.Pair(*workers)
 
 
-def _print_row(*cells: str) -> None:
+def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def _print_heading(*cells: str) -> None:
-    _print_row(*cells)
-    _print_row(*["---"] * len(cells))
+def print_heading(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
 
 
 def _print_times(title: str, times: turns.Times) -> None:
-    _print_row(title, *(f"{each:.4g}" for each in times.medians), f"{1 / times.ratio:.4g}x")
+    print_row(title, *(f"{each:.4g}" for each in times.medians), f"{1 / times.ratio:.4g}x")
 
 
 def _compare_calls(program: str) -> None:
@@ -107,7 +107,7 @@ def _compare_calls(program: str) -> None:
         with _side_by_side(program) as pair:
             for job in _CALLS:
                 times[job] += pair.race(job, _ROUNDS)
-    _print_heading("us", "stock", "Tenure", "times as fast")
+    print_heading("us", "stock", "Tenure", "times as fast")
     for job, title in _CALLS.items():
         _print_times(title, times[job])
 
@@ -119,19 +119,17 @@ def _compare_jax() -> None:
     ):
         memory = [pair.stock.ask("prepare"), pair.ours.ask("prepare")]
         times = pair.race("step", _JAX_ROUNDS)
-    _print_heading("us", "stock", "Tenure", "times as fast")
+    print_heading("us", "stock", "Tenure", "times as fast")
     _print_times("a JAX training step", times)
     print()
-    _print_heading("that job's memory, in GiB and over its live peak", "stock", "Tenure")
+    print_heading("that job's memory, in GiB and over its live peak", "stock", "Tenure")
     titles = {
         "live": "live peak",
         "reserved": "the allocator's reserved peak",
         "held": "taken from the card beyond an empty context, with the kernels' code",
     }
     for key, title in titles.items():
-        _print_row(
-            title, *(f"{it[key] / 2**30:.2f} ({it[key] / it['live']:.3f}x)" for it in memory)
-        )
+        print_row(title, *(f"{it[key] / 2**30:.2f} ({it[key] / it['live']:.3f}x)" for it in memory))
 
 
 def _compare_start_up(program: str, has_gpu: bool) -> None:
@@ -149,20 +147,20 @@ def _compare_start_up(program: str, has_gpu: bool) -> None:
     wanted = stock | {"TENURE_INTERCEPT": "on"}
     installing = [*python, f"import tenure; tenure.install(); {load}"]
     cases["the same after `install()`"] = ([*python, load], stock), (installing, wanted)
-    command = [*_RUN[2:], "/bin/true"]
+    command = [*RUN[2:], "/bin/true"]
     cases["`tenure run` itself, without and with the stand-in"] = (
         (command, stock | {"TENURE_INTERCEPT": "off"}),
         (command, wanted),
     )
-    _print_heading("ms to start and end", "stock", "Tenure", "added")
+    print_heading("ms to start and end", "stock", "Tenure", "added")
     for title, sides in cases.items():
         times = _race_processes(sides)
-        _print_row(title, *(f"{each:.1f}" for each in (*times.medians, times.difference)))
+        print_row(title, *(f"{each:.1f}" for each in (*times.medians, times.difference)))
 
 
 def _variables_under_run() -> dict[str, str]:
     """What each process of a run inherits. Timing those apart leaves out the command's own time."""
-    listed = subprocess.run([*_RUN, "env", "-0"], capture_output=True, text=True, check=True).stdout
+    listed = subprocess.run([*RUN, "env", "-0"], capture_output=True, text=True, check=True).stdout
     variables = dict(each.split("=", 1) for each in listed.split("\0") if each)
     if "tenure-stand-in" not in variables.get("LD_LIBRARY_PATH", ""):
         raise turns.WorkerError("`tenure run` uses no stand-in here, and `tenure info` says why")
