@@ -125,14 +125,14 @@ static void print_library(FILE *line, tenure_owner owner, struct account *accoun
     tenure_tenant_info info = tenant ? tenant_read(tenant) : (tenure_tenant_info){0};
     if (!stats.live_bytes && !info.reserved_bytes)
         return;
+    uint64_t waiting = tenant ? tenant_waiting_bytes(tenant) : 0;
     (void)fprintf(line, "%s{\"name\":", *separator);
     counts_print_text(line, owner_name(owner).text);
     (void)fprintf(line,
                   ",\"kind\":\"%s\",\"device\":%d,\"live_bytes\":%" PRIu64
                   ",\"cached_bytes\":%" PRIu64 ",\"waiting_bytes\":%" PRIu64 "}",
                   kind_name(account->kind), account->device, stats.live_bytes,
-                  excess(info.reserved_bytes, info.used_bytes + info.waiting_bytes),
-                  info.waiting_bytes);
+                  excess(info.reserved_bytes, info.used_bytes + waiting), waiting);
     *separator = ",";
 }
 

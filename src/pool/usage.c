@@ -98,11 +98,11 @@ static uint64_t count_idle_blocks(const struct tenant *tenant) {
     return count;
 }
 
-static uint64_t count_bytes_of_graphs(const struct tenant *tenant) {
+static uint64_t count_held_bytes(const struct tenant *tenant, bool only_for_graphs) {
     uint64_t bytes = 0;
     for (struct pool *pool = pool_first(tenant->account); pool; pool = pool_next(pool))
         for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
-            if (lane->tenant == tenant && lane->has_plots)
+            if (lane->tenant == tenant && (lane->has_plots || !only_for_graphs))
                 bytes += lane_held_bytes(lane);
     return bytes;
 }
@@ -113,7 +113,7 @@ tenure_tenant_info tenant_read(struct tenant *tenant) {
     tenure_tenant_info info = {.size = sizeof info,
                                .used_bytes = owner_used_bytes(tenant->owner, tenant->account),
                                .idle_blocks = count_idle_blocks(tenant),
-                               .waiting_bytes = tenant->away + count_bytes_of_graphs(tenant),
+                               .waiting_bytes = tenant->away + count_held_bytes(tenant, true),
                                .reserved_bytes = reserved,
                                .peak_reserved_bytes = tenant->peak_reserved,
                                .growths = tenant->growths,
@@ -121,6 +121,14 @@ tenure_tenant_info tenant_read(struct tenant *tenant) {
                                .retries = tenant->retries};
     lock_release(&tenant->account->lock);
     return info;
+}
+
+uint64_t tenant_waiting_bytes(struct tenant *tenant) {
+    lock_acquire(&tenant->account->lock);
+    account_read(tenant->account); /* after which the caches stand still */
+    uint64_t bytes = tenant->away + count_held_bytes(tenant, false);
+    lock_release(&tenant->account->lock);
+    return bytes;
 }
 
 void tenant_reset_peak(struct tenant *tenant) {

@@ -16,6 +16,8 @@ tenure_stats pool_report_stats(struct account *account);
 bool tenant_has_limit(const struct tenant *tenant, tenure_tenant_bound bound);
 void tenant_set_limit(struct tenant *tenant, uint64_t bytes, tenure_tenant_bound bound);
 tenure_tenant_info tenant_read(struct tenant *tenant);
+/* Its part of the pool's waiting bytes, which also has what it has freed on the unknown stream. */
+uint64_t tenant_waiting_bytes(struct tenant *tenant);
 void tenant_reset_peak(struct tenant *tenant);
 
 /* Whether its live blocks, and those that other threads are being served, leave room for so many
