@@ -18,6 +18,7 @@ HOLDINGS = f"""
 from tenure import _core
 owners = [_core.owner_create({AWKWARD!r}) for _ in range(2)]
 blocks = [_core.allocate(1, 2 * MIB, 0, owner) for owner in owners]
+_core.allocate(1, 2 * MIB, _core.STREAM_UNKNOWN, owners[0], 0, _core.AS_TENANT)
 """
 
 
@@ -62,15 +63,18 @@ def test_each_scrape_has_the_present_counts_and_no_arguments(port, tmp_path):
     }
 
     assert values(running, "tenure_live_bytes", **device) == [4 * MIB]
-    assert values(running, "tenure_allocations_total", **device) == [2]
+    assert values(running, "tenure_allocations_total", **device) == [3]
+    for name, size in ("cached_bytes", 0), ("waiting_bytes", 2 * MIB):
+        assert values(running, f"tenure_{name}", **device) == [size]
+        assert values(running, f"tenure_library_{name}", **device) == [size]
     assert values(running, "tenure_library_live_bytes", library=AWKWARD, **device) == [4 * MIB]
     assert values(running, "tenure_card_total_bytes", uuid=uuid) == [32 << 30]
     assert values(running, "tenure_card_free_bytes", uuid=uuid) == []
-    for samples, state, held in (running, "running", 4 * MIB), (paused, "paused", 0):
+    for samples, state, held, saved in (running, "running", 6, 0), (paused, "paused", 0, 4):
         assert values(samples, "tenure_process_state", state=state, **own) == [1]
         assert sum(values(samples, "tenure_process_state", **own)) == 1
-        assert values(samples, "tenure_card_tenure_bytes", uuid=uuid) == [held]
-        assert values(samples, "tenure_saved_bytes", **own) == [4 * MIB - held]
+        assert values(samples, "tenure_card_tenure_bytes", uuid=uuid) == [held * MIB]
+        assert values(samples, "tenure_saved_bytes", **own) == [saved * MIB]
     assert "secret" not in str(running)
     assert values(scrape(port), "tenure_process_state", **own) == []
 
