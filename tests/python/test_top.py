@@ -10,6 +10,7 @@ import signal
 import struct
 import subprocess
 import termios
+import time
 from pathlib import Path
 
 import pytest
@@ -138,21 +139,30 @@ def test_a_paused_process_has_nothing_on_the_card_and_may_wait_for_room(tmp_path
     assert (row[1], row[headings.index("saved")]) == ("waits for room", "48.0 MiB")
 
 
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    deadline = time.monotonic() + PATIENCE
+    while "\nState:\tT" not in Path(f"/proc/{pid}/status").read_text():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def test_stopped_processes_are_shown_and_not_asked_again(job):
     def states():
         found = {process["pid"]: process for process in surveyor.survey()}
         return [found[each.pid]["state"] for each in (first, second, job)], found[first.pid]
 
-    def sockets():
-        return Path("/proc/net/unix").read_text().count(f"/{os.geteuid()}/{first.pid}.")
+    def connection():
+        (kept,) = (each for each in surveyor._silent.values() if each.pid == first.pid)
+        return kept
 
     with puppet() as first, puppet() as second, contextlib.closing(Surveyor()) as surveyor:
         for each in first, second:
             each.do("from tenure import _core; block = _core.allocate(1, MIB, 0)")
-            os.kill(each.pid, signal.SIGSTOP)
+            stop(each.pid)
         assert states()[0] == [None, None, "running"]
-        before, (again, seen) = sockets(), states()
-        assert (again, sockets()) == ([None, None, "running"], before)
+        before, (again, seen) = connection(), states()
+        assert (again, connection()) == ([None, None, "running"], before)
         assert cells(shown(seen | {"lines": [], "lines_note": ""}))[1][1] == "not answering"
         for each in first, second:
             os.kill(each.pid, signal.SIGCONT)
