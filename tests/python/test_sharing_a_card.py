@@ -228,7 +228,7 @@ def test_a_process_that_uses_no_gpu_takes_no_orders(start):
 def test_another_user_gets_no_answer(start):
     job = start().do("allocate 10")
     pid = job.counts()[0]["pid"]
-    (name,) = (each for each in processes._socket_names() if f"/{pid}." in each)
+    (name,) = (each for each in processes.socket_names() if f"/{pid}." in each)
     with socket.socket(socket.AF_UNIX) as link:
         os.seteuid(65534)
         try:
