@@ -1,5 +1,5 @@
-/* The driver's calls that pass the gate: those that give a device work on memory, and those that
- * fail for an address with no page behind it. */
+/* The driver's calls that pass the gate: those that give a device work, those that fail for an
+ * address with no page behind it, and those that take memory of the card for themselves. */
 #ifndef TENURE_STAND_IN_GATED_H
 #define TENURE_STAND_IN_GATED_H
 
@@ -11,6 +11,7 @@
     GATED(copy) GATED(copy_async) GATED(upload) GATED(upload_async) GATED(download) \
     GATED(download_async) GATED(copy_2d) GATED(copy_2d_async) GATED(copy_3d) GATED(copy_3d_async) \
     GATED(graph_launch) GATED(capture) GATED(capture_in_mode) GATED(capture_to_graph) \
+    GATED(stream_create) GATED(stream_create_ranked) \
     GATED(address_range) GATED(attribute) GATED(attributes) GATED(set_attribute) GATED(range_export)
 
 /* A whole name would be replaced here by what cuda.h has renamed it to. */
@@ -19,6 +20,12 @@
 
 /* The symbols that have no hook, and are only passed on. */
 #define GATED_SYMBOLS(GATED) \
+    GATED(cuModuleLoad) GATED(cuModuleLoadData) GATED(cuModuleLoadDataEx) \
+    GATED(cuModuleLoadFatBinary) GATED(cuModuleGetFunction) GATED(cuModuleGetGlobal_v2) \
+    GATED(cuLibraryLoadData) GATED(cuLibraryLoadFromFile) GATED(cuLibraryGetModule) \
+    GATED(cuLibraryGetKernel) GATED(cuLibraryGetGlobal) GATED(cuKernelGetFunction) \
+    GATED(cuFuncLoad) GATED(cuCtxSetLimit) ON_STREAM(GATED, StreamAddCallback) \
+    ON_STREAM(GATED, WaitExternalSemaphoresAsync) ON_STREAM(GATED, LaunchHostFunc_v2) \
     ON_STREAM(GATED, LaunchKernel) ON_STREAM(GATED, LaunchKernelEx) \
     ON_STREAM(GATED, LaunchCooperativeKernel) ON_STREAM(GATED, LaunchHostFunc) \
     ON_STREAM(GATED, Memcpy3DPeerAsync) ON_STREAM(GATED, MemcpyPeerAsync) \

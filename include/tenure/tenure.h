@@ -441,9 +441,9 @@ typedef struct tenure_pause_info {
     uint64_t staying_bytes;   /* still on the cards, since they cannot move */
 } tenure_pause_info;
 
-/* Moves the process's device memory to the host, and gives the cards back. Calls that need it then
- * wait for tenure_resume(), but this thread's next one resumes by itself. It needs the stand-in for
- * the driver. `info` may be NULL. */
+/* Moves the process's device memory to the host, and gives the cards back. Any thread's next call
+ * that needs it resumes the process, and waits for room if it has to. It needs the stand-in for the
+ * driver. `info` may be NULL. */
 tenure_status tenure_pause(tenure_pause_info *info);
 /* Brings all of it back to the same addresses. Without room for that, the process stays paused. */
 tenure_status tenure_resume(void);

@@ -20,9 +20,9 @@ class Paused:
 
 
 def pause() -> Paused:
-    """Moves this process's device memory to the host. Other threads' GPU calls wait for resume().
+    """Moves this process's device memory to the host, until resume() or its next GPU call.
 
-    This thread's next one resumes by itself. A pause that fails changes nothing.
+    A pause that fails changes nothing.
     """
     return Paused(*_core.pause())
 

@@ -7,7 +7,7 @@ tenure_status tenure_pause(tenure_pause_info *info) {
     tenure_status status = info ? sized_check(info, tenure_pause_info) : TENURE_OK;
     if (status || (status = driver_start()))
         return status;
-    if ((status = pause_begin(THIS_THREAD)))
+    if ((status = pause_begin()))
         return fail(status, "cannot pause: %s", error_save().text);
     tenure_pause_info found = pause_info(TENURE_ALL_DEVICES);
     if (info)

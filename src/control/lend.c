@@ -23,7 +23,9 @@ static struct usage {
 } usages[MAX_DEVICES];
 
 static uint64_t calls_so_far(struct account *account) {
-    return account_stats(account).allocations + gate_arrivals();
+    tenure_stats stats = account_stats(account);
+    uint64_t frees = stats.allocations - stats.live_blocks;
+    return stats.allocations + frees + gate_arrivals();
 }
 
 void lend_tick(void) {
@@ -58,15 +60,19 @@ static bool is_at_rest(struct account *account) {
     return false;
 }
 
-size_t lend(struct account *account) {
+size_t lend_at_most(struct account *account) {
     tenure_stats stats = account_stats(account);
-    if (stats.cached_bytes + stats.waiting_bytes < SMALLEST_PAGE)
+    return round_down(stats.cached_bytes + stats.waiting_bytes, SMALLEST_PAGE);
+}
+
+size_t lend(struct account *account) {
+    if (!lend_at_most(account))
         return 0;
     if (is_at_rest(account))
-        return trim_unnoticed(account, SIZE_MAX);
+        return trim_unnoticed(account, SIZE_MAX, TAKE_CACHED_AFTER_A_GRACE);
     lock_acquire(&account->lock);
     uint64_t peak = larger(account->peak_live, usages[account->device].last_peak);
     size_t spare = excess(account->counts[COUNT_RESERVED], peak + peak / SLACK_SHARE);
     lock_release(&account->lock);
-    return spare ? trim_unnoticed(account, spare) : 0;
+    return spare ? trim_unnoticed(account, spare, TAKE_CACHED_AFTER_A_GRACE) : 0;
 }

@@ -10,7 +10,10 @@
 /* Follows what the process needs. It is called by one thread, a few times a second. */
 void lend_tick(void);
 
-/* Gives back what the account can spare, and returns the bytes. It may take two seconds. */
+/* An upper bound for the next, which takes no time. */
+size_t lend_at_most(struct account *account);
+
+/* Gives back what the account can spare, and returns the bytes. It may take two seconds or so. */
 size_t lend(struct account *account);
 
 #endif

@@ -38,11 +38,15 @@ void orders_stop(void) {
     for (unsigned round = 0;
          atomic_load(&working) && driver_is_ready() && clock_milliseconds() < end;)
         back_off(&round);
+    pause_set_waker(ANY_CALL); /* for the exit handlers that are left, as no order will come */
 }
 
 struct connection {
     int link;
     bool holds; /* the process, by pause_hold() */
+    /* From before its pause. */
+    bool was_paused;
+    enum waker waker;
 };
 
 /* An order whose sender has gone, as after a wait for a stopped process, is not carried out. */
@@ -67,18 +71,23 @@ static void let_go(struct connection *connection) {
 }
 
 static size_t trim(void) {
-    size_t released = mappings_end_kept();
-    for (struct account *each = account_first(); each; each = account_next(each))
-        if (each->kind == TENURE_DEVICE && !pause_is_on())
-            released += trim_unnoticed(each, SIZE_MAX);
-    return released;
+    return mappings_end_kept() +
+           (pause_is_on() ? 0 : trim_all_unnoticed(TAKE_CACHED_AFTER_A_GRACE));
 }
 
-static size_t lend_from(const char *card_name) {
+/* A closed import costs nothing to give up, and may be all that keeps some pages. */
+static size_t lend_from(const char *card_name, size_t (*act)(struct account *)) {
+    mappings_end_kept();
     int device = counts_find_device(card_name);
     bool lends = device != NO_DEVICE && neighbours_share_cards() && !pause_is_on();
-    return mappings_end_kept() +
-           (lends ? lend(account_at(account_number(TENURE_DEVICE, device))) : 0);
+    return lends ? act(account_at(account_number(TENURE_DEVICE, device))) : 0;
+}
+
+static tenure_status undo_pause(const struct connection *connection) {
+    if (!connection->was_paused)
+        return pause_end();
+    pause_set_waker(connection->waker);
+    return TENURE_OK;
 }
 
 /* What follows the word, or NULL if the order starts otherwise. */
@@ -86,10 +95,12 @@ static const char *after(const char *order, const char *word) {
     return strncmp(order, word, strlen(word)) == 0 ? order + strlen(word) : NULL;
 }
 
-static tenure_status carry_out(struct connection *connection, const char *order, size_t *released) {
+static tenure_status carry_out(struct connection *connection, const char *order, size_t *bytes) {
     if (connection->holds && strcmp(order, "pause") == 0) {
         connection->holds = false;
-        return pause_held(AN_ORDER);
+        connection->was_paused = pause_is_on();
+        connection->waker = pause_waker();
+        return pause_held(NO_CALL);
     }
     let_go(connection);
     uint64_t milliseconds;
@@ -98,9 +109,15 @@ static tenure_status carry_out(struct connection *connection, const char *order,
         connection->holds =
             !(status = pause_hold(smaller(milliseconds, LONGEST_HOLD_MILLISECONDS)));
     else if (after(order, "lend "))
-        *released = lend_from(after(order, "lend "));
+        *bytes = lend_from(after(order, "lend "), lend);
+    else if (after(order, "offer "))
+        *bytes = lend_from(after(order, "offer "), lend_at_most);
+    else if (strcmp(order, "undo") == 0)
+        status = undo_pause(connection);
+    else if (strcmp(order, "wake") == 0)
+        pause_set_waker(ANY_CALL);
     else if (strcmp(order, "trim") == 0)
-        *released = trim();
+        *bytes = trim();
     else if (strcmp(order, "resume") == 0)
         status = pause_end();
     else if (strcmp(order, "release") != 0)
@@ -110,11 +127,11 @@ static tenure_status carry_out(struct connection *connection, const char *order,
 
 static _Thread_local struct {
     tenure_status status;
-    size_t released;
+    size_t bytes;
 } outcome;
 
 static void print_outcome(FILE *line) {
-    (void)fprintf(line, "{\"released_bytes\":%zu,\"status\":\"%s\",\"cause\":", outcome.released,
+    (void)fprintf(line, "{\"bytes\":%zu,\"status\":\"%s\",\"cause\":", outcome.bytes,
                   tenure_status_name(outcome.status));
     counts_print_text(line, outcome.status ? error_message() : "");
     (void)fprintf(line, "}\n");
@@ -125,8 +142,8 @@ static char *answer_to(struct connection *connection, const char *order) {
         return counts_capture(counts_print_all);
     if (!orders_begin_work())
         return NULL;
-    outcome.released = 0;
-    outcome.status = carry_out(connection, order, &outcome.released);
+    outcome.bytes = 0;
+    outcome.status = carry_out(connection, order, &outcome.bytes);
     orders_end_work();
     return counts_capture(print_outcome);
 }

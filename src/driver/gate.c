@@ -13,6 +13,7 @@ static struct slot { _Alignas(CACHE_LINE) _Atomic uint64_t counts; } slots[SLOTS
 static _Thread_local struct {
     struct slot *slot;
     unsigned depth;
+    int cancel_state; /* from before it was the keeper, who must not be cancelled */
 } own;
 
 static _Alignas(CACHE_LINE) _Atomic uint32_t closed;
@@ -64,6 +65,7 @@ bool gate_try_to_keep(void) {
     if (own.depth || atomic_exchange(&kept, true))
         return false;
     own.depth = 1;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &own.cancel_state);
     return true;
 }
 
@@ -71,6 +73,7 @@ void gate_stop_keeping(void) {
     assert(own.depth == 1);
     own.depth = 0;
     atomic_store(&kept, false);
+    pthread_setcancelstate(own.cancel_state, NULL);
 }
 
 void gate_close(void) {

@@ -12,6 +12,12 @@
 void gate_enter(void);
 void gate_leave(void);
 
+/* Only waits while it is closed. It is for a call that would take a paused process's own room. */
+static inline void gate_pass(void) {
+    gate_enter();
+    gate_leave();
+}
+
 /* Called again and again by a thread that waits. It may open the gate. */
 extern void (*gate_while_waiting)(void);
 

@@ -1,6 +1,7 @@
 /* The hooks on contexts: their beginnings and ends, and access to their peers. */
 #include "intercept/contexts.h"
 
+#include "driver/gate.h"
 #include "driver/quiesce.h"
 #include "intercept/attach.h"
 #include "intercept/counted.h"
@@ -25,6 +26,7 @@ static CUresult note_created(CUresult result) {
 
 /* A context takes hundreds of megabytes of its own. */
 static struct pledge pledge_on(CUdevice handle) {
+    gate_pass();
     int device;
     struct account *account;
     bool known =

@@ -5,6 +5,7 @@
 #include "intercept/pledge.h"
 #include "intercept/surplus.h"
 #include "pool/usage.h"
+#include "residency/pause.h"
 
 /* A tenant's idle memory is left out: its library reports that as reserved, and programs add that
  * to what is free. The account's lock is held. */
@@ -32,7 +33,10 @@ CUresult hook_memory_info(memory_info_call *pass_on, size_t *free_bytes, size_t 
     lock_release(&account->lock);
     if (total_bytes)
         *total_bytes = smaller(*total_bytes, limit);
+    /* A paused process will need its room again. Asking does not wake it, as monitors ask often. */
+    tenure_pause_info away = pause_info(context->device);
     if (free_bytes)
-        *free_bytes = smaller(*free_bytes + idle, excess(limit, used));
+        *free_bytes = smaller(excess(*free_bytes + idle, away.saved_bytes + away.discarded_bytes),
+                              excess(limit, used));
     return result;
 }

@@ -1,5 +1,6 @@
 #include "intercept/pledge.h"
 
+#include "driver/gate.h"
 #include "growth/source.h"
 #include "intercept/surplus.h"
 #include "residency/neighbours.h"
@@ -30,6 +31,8 @@ static size_t try_pledge(struct pledge *pledge, size_t *idle) {
 }
 
 bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes) {
+    if (kind == TENURE_DEVICE)
+        gate_pass();
     *pledge = (struct pledge){.account = limited_account(kind, device), .bytes = bytes};
     if (!pledge->account || !bytes || pool_limit(pledge->account) == NO_LIMIT)
         return true;
@@ -51,7 +54,7 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
             return true;
     return result == CUDA_ERROR_OUT_OF_MEMORY && pledge->account &&
            pledge->account->kind == TENURE_DEVICE && pledge->tries++ == COUNT_OF(ladder) &&
-           neighbours_borrow(pledge->account->device);
+           neighbours_borrow(pledge->account->device, pledge->bytes);
 }
 
 void pledge_close(struct pledge *pledge) {

@@ -4,9 +4,10 @@
 
 tenure_status drain_check(void) {
     if (!watch_is_on())
-        return fail(TENURE_UNSUPPORTED,
-                    "the process runs without the stand-in for the driver, so Tenure does not see "
-                    "its work. Start it with `TENURE_INTERCEPT=on tenure run`");
+        return fail(
+            TENURE_UNSUPPORTED,
+            "the process has made no call through the stand-in for the driver, so Tenure does not "
+            "see its work. It gets the stand-in from `TENURE_INTERCEPT=on tenure run`");
     return cuda.context_record_event
                ? TENURE_OK
                : fail(TENURE_UNSUPPORTED, "the driver is older than CUDA 12.5. Update it");

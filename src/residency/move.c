@@ -9,6 +9,19 @@
 /* The store grows by this much, so that one piece is pinned while the last is being filled. */
 #define PIECE_BYTES GIB
 
+/* The host keeps room for so many pieces, since the ranks of a job ask for theirs at once, and a
+ * piece is this share of its memory at most. */
+enum { SPARE_PIECES = 8, PIECES_IN_HOST = 256 };
+
+static size_t largest_piece(void) {
+    return smaller(PIECE_BYTES, host_total_bytes(NO_SWAP) / PIECES_IN_HOST);
+}
+
+static tenure_status check_host(size_t bytes) {
+    return bytes ? host_check_available(bytes + SPARE_PIECES * largest_piece(), NO_SWAP)
+                 : TENURE_OK;
+}
+
 /* ---- Walking over pages ---------------------------------------------------------------------- */
 
 /* A page of an account whose growth lock is held. */
@@ -153,7 +166,7 @@ static tenure_status measure(struct account *account, struct context *context, v
 
 static size_t piece_bytes_from(struct spot spot) {
     size_t bytes = 0;
-    for (; spot.page && bytes < PIECE_BYTES;
+    for (size_t most = larger(largest_piece(), 1); spot.page && bytes < most;
          spot = first_from(spot.pool, spot.address + spot.bytes))
         bytes += bytes_to_copy(spot);
     return bytes;
@@ -166,7 +179,9 @@ static tenure_status save(struct account *account, struct context *context, void
     size_t left = 0;
     FOR_EACH_PAGE (spot, account) {
         size_t bytes = bytes_to_copy(spot);
-        if (bytes && !left && (status = store_add(context, left = piece_bytes_from(spot), &next)))
+        if (bytes && !left &&
+            ((status = check_host(left = piece_bytes_from(spot))) ||
+             (status = store_add(context, left, &next))))
             break;
         if (bytes && (status = queue_copy(next, spot.address, bytes)))
             break;
@@ -181,7 +196,7 @@ static tenure_status save(struct account *account, struct context *context, void
 tenure_status move_out(void) {
     size_t total = 0;
     tenure_status status = on_each_device(measure, &total);
-    if (!status && !(status = host_check_available(total, NO_SWAP)))
+    if (!status && !(status = check_host(total)))
         status = on_each_device(save, NULL);
     on_each_page(status ? forget_copy : unmap);
     if (status)

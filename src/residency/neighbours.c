@@ -1,5 +1,6 @@
 #include "residency/neighbours.h"
 
+#include "backing/backing.h"
 #include "base/options.h"
 #include "base/peer.h"
 
@@ -11,8 +12,11 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-/* A lender takes up to a second to find that it is idle, and then has to wait for its device. */
-enum { PATIENCE_MILLISECONDS = 3000, MOST_NEIGHBOURS = 256, NAME_BYTES = 64 };
+/* An offer comes at once, unless the process is stopped. A lender takes up to a second to find that
+ * it is at rest, and then has to wait for its device. */
+enum { OFFER_MILLISECONDS = 500, LOAN_MILLISECONDS = 3000 };
+
+enum { MOST_NEIGHBOURS = 256, NAME_BYTES = 64, ANSWER_BYTES = 256 };
 
 static _Atomic uint64_t own_number;
 
@@ -85,31 +89,58 @@ static size_t ask_all(const char *order, struct pollfd links[MOST_NEIGHBOURS]) {
     return count;
 }
 
-static bool has_given(int link) {
-    static const char start[] = "{\"released_bytes\":";
-    char answer[NAME_BYTES] = "";
-    return recv(link, answer, sizeof answer - 1, 0) > 0 &&
-           strncmp(answer, start, strlen(start)) == 0 && answer[strlen(start)] != '0';
+/* Zero if the answer has not come. */
+static uint64_t bytes_in_answer(int link) {
+    char answer[ANSWER_BYTES] = "";
+    const char *colon = recv(link, answer, sizeof answer - 1, 0) > 0 ? strchr(answer, ':') : NULL;
+    return colon ? strtoull(colon + 1, NULL, 10) : 0;
 }
 
-bool neighbours_borrow(int device) {
-    if (!neighbours_share_cards())
-        return false;
-    char order[NAME_BYTES];
-    (void)snprintf(order, sizeof order, "lend %s\n", neighbours_name_card(device).text);
-    struct pollfd links[MOST_NEIGHBOURS];
-    size_t count = ask_all(order, links);
-    bool given = false;
-    for (uint64_t end = clock_milliseconds() + PATIENCE_MILLISECONDS; count;) {
+/* Adds up their answers. Only the links whose answer is not zero stay open, and in the list. */
+static uint64_t hear_all(struct pollfd *links, size_t *count, uint64_t milliseconds) {
+    uint64_t sum = 0;
+    size_t waiting = *count; /* those come first */
+    for (uint64_t end = clock_milliseconds() + milliseconds; waiting;) {
         int left = (int)excess(end, clock_milliseconds());
-        bool over = !left || (poll(links, count, left) < 0 && errno != EINTR);
-        for (size_t i = count; i--;) {
-            if (!over && !links[i].revents)
+        bool over = !left || (poll(links, waiting, left) < 0 && errno != EINTR);
+        for (size_t i = waiting; i--;) {
+            struct pollfd link = links[i];
+            if (!over && !link.revents)
                 continue;
-            given |= has_given(links[i].fd);
-            close(links[i].fd);
-            links[i] = links[--count];
+            uint64_t bytes = bytes_in_answer(link.fd);
+            sum += bytes;
+            links[i] = links[--waiting];
+            links[waiting] = bytes ? link : links[--*count];
+            if (!bytes)
+                close(link.fd);
         }
     }
-    return given;
+    return sum;
+}
+
+/* What is free is read after the offers, since another borrower may be turning those into it. */
+static bool would_be_enough(int device, size_t needed, uint64_t offered) {
+    struct context *context = context_in_use(device);
+    return !context || excess(needed, device_free_bytes(context)) <= offered;
+}
+
+bool neighbours_borrow(int device, size_t needed) {
+    if (!neighbours_share_cards())
+        return false;
+    struct card_name card = neighbours_name_card(device);
+    char order[NAME_BYTES];
+    (void)snprintf(order, sizeof order, "offer %s\n", card.text);
+    struct pollfd links[MOST_NEIGHBOURS];
+    size_t count = ask_all(order, links);
+    bool any = count;
+    uint64_t offered = hear_all(links, &count, OFFER_MILLISECONDS);
+    if (count && would_be_enough(device, needed, offered)) {
+        int length = snprintf(order, sizeof order, "lend %s\n", card.text);
+        for (size_t i = 0; i < count; i++)
+            (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
+        hear_all(links, &count, LOAN_MILLISECONDS);
+    }
+    while (count)
+        close(links[--count].fd);
+    return any;
 }

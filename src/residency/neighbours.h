@@ -21,8 +21,9 @@ struct card_name {
 /* The device's UUID in hexadecimal; empty if the driver does not tell it. */
 struct card_name neighbours_name_card(int device);
 
-/* Asks them all for their idle pages on the device, and says whether one gave any. It waits a few
- * seconds at most, and holds no lock. */
-bool neighbours_borrow(int device);
+/* Asks them all for their idle pages on the device, if that could leave so many bytes free. It
+ * waits a few seconds at most, and holds no lock. It says whether there is any neighbour, since one
+ * may also have made room for another borrower, or by ending. */
+bool neighbours_borrow(int device, size_t needed);
 
 #endif

@@ -29,11 +29,17 @@ enum { SPLIT_PATIENCE_MILLISECONDS = 500 };
 
 /* The gate's keeper changes these. */
 static _Atomic bool paused, waits_for_room;
-static _Atomic uintptr_t woken_by; /* a thread, or zero for none */
+static _Atomic(enum waker) woken_by;
 static _Atomic uint64_t next_try;
 static struct { _Atomic uint64_t saved, discarded, staying; } parts[MAX_DEVICES];
 
-#define EVERY_THREAD UINTPTR_MAX
+enum waker pause_waker(void) {
+    return woken_by;
+}
+
+void pause_set_waker(enum waker waker) {
+    woken_by = waker;
+}
 
 bool pause_is_on(void) {
     return atomic_load(&paused) && driver_is_ready();
@@ -64,7 +70,7 @@ static void become_paused(enum waker waker) {
         parts[each->device].discarded = info.discarded_bytes;
         parts[each->device].staying = info.staying_bytes;
     }
-    woken_by = waker == ANY_CALL ? EVERY_THREAD : waker == THIS_THREAD ? this_thread() : 0;
+    woken_by = waker;
     next_try = 0;
     waits_for_room = false;
     paused = true;
@@ -117,10 +123,9 @@ void pause_let_go(void) {
     gate_stop_keeping();
 }
 
-tenure_status pause_held(enum waker waker) {
-    for (struct account *each = account_first(); each; each = account_next(each))
-        if (each->kind == TENURE_DEVICE && !paused)
-            trim_unnoticed(each, SIZE_MAX);
+static tenure_status finish(enum waker waker, enum cached cached) {
+    if (!paused)
+        trim_all_unnoticed(cached);
     tenure_status status = paused ? TENURE_OK : move_out();
     if (!status)
         become_paused(waker);
@@ -128,11 +133,15 @@ tenure_status pause_held(enum waker waker) {
     return status;
 }
 
-tenure_status pause_begin(enum waker waker) {
+tenure_status pause_held(enum waker waker) {
+    return finish(waker, LEAVE_CACHED);
+}
+
+tenure_status pause_begin(void) {
     for (uint64_t patience = FIRST_TRY_MILLISECONDS;; patience *= 2) {
         tenure_status status = pause_hold(patience);
         if (!status)
-            return pause_held(waker);
+            return finish(paused ? woken_by : ANY_CALL, TAKE_CACHED);
         if ((status != TENURE_BUSY && status != TENURE_CAPTURING) ||
             patience >= LAST_TRY_MILLISECONDS)
             return status;
@@ -141,8 +150,14 @@ tenure_status pause_begin(enum waker waker) {
 }
 
 tenure_status pause_begin_if_idle(uint64_t arrivals) {
+    /* A process that cannot be paused, or whose work goes on, keeps its idle memory. */
     tenure_status status = hold(FIRST_TRY_MILLISECONDS, gate_has_waiters);
     if (status)
+        return status;
+    pause_let_go();
+    if (!paused && gate_arrivals() == arrivals)
+        trim_all_unnoticed(TAKE_CACHED_AFTER_A_GRACE);
+    if ((status = hold(FIRST_TRY_MILLISECONDS, gate_has_waiters)))
         return status;
     if (!paused && gate_arrivals() == arrivals)
         return pause_held(ANY_CALL);
@@ -156,7 +171,8 @@ static tenure_status resume(void) {
     uint64_t asked = 0;
     for (int full; paused && (status = move_in(&full)); asked |= UINT64_C(1) << full) {
         struct saved_error cause = error_save();
-        if (full == NO_DEVICE || asked >> full & 1 || !neighbours_borrow(full))
+        if (full == NO_DEVICE || asked >> full & 1 ||
+            !neighbours_borrow(full, parts[full].saved + parts[full].discarded))
             return fail(status, "%s", cause.text);
     }
     store_empty();
@@ -175,9 +191,7 @@ tenure_status pause_end(void) {
 }
 
 static bool is_due_to_wake(void) {
-    uintptr_t thread = woken_by;
-    return paused && (thread == EVERY_THREAD || thread == this_thread()) &&
-           clock_milliseconds() >= next_try;
+    return paused && woken_by == ANY_CALL && clock_milliseconds() >= next_try;
 }
 
 /* The thread is in the middle of a call of the program's, whose last error must stay. */
@@ -203,7 +217,7 @@ static bool split_pages(struct account *account, size_t wanted) {
         pause_hold(SPLIT_PATIENCE_MILLISECONDS))
         return false;
     bool stranded = false;
-    size_t released = paused ? 0 : trim_unnoticed(account, wanted);
+    size_t released = paused ? 0 : trim_unnoticed(account, wanted, TAKE_CACHED);
     if (!paused && released < wanted)
         released += move_split(account, wanted - released, &stranded);
     if (stranded)
@@ -214,8 +228,8 @@ static bool split_pages(struct account *account, size_t wanted) {
 
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
-    bool found =
-        resort == SPLIT_PAGES ? split_pages(account, bytes) : neighbours_borrow(account->device);
+    bool found = resort == SPLIT_PAGES ? split_pages(account, bytes)
+                                       : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);
     return found;
 }

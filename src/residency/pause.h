@@ -5,11 +5,8 @@
 
 #include "base/error.h"
 
-enum waker {
-    AN_ORDER,    /* only pause_end() resumes it */
-    THIS_THREAD, /* so does the next call of the thread that pauses it, which would wait for ever */
-    ANY_CALL
-};
+/* What ends a pause, beside pause_end(). */
+enum waker { NO_CALL, ANY_CALL };
 
 /* A pause is made in two steps, so that several processes can be brought to a stop together.
  *
@@ -20,8 +17,9 @@ tenure_status pause_hold(uint64_t milliseconds);
 tenure_status pause_held(enum waker waker);
 void pause_let_go(void);
 
-/* Both steps, with several tries. */
-tenure_status pause_begin(enum waker waker);
+/* Both steps, with several tries, at the program's own request. Any call ends such a pause, since
+ * the thread that would may be waiting for the one that makes the call. */
+tenure_status pause_begin(void);
 
 /* The same for a process that has given no work since gate_arrivals() was as `arrivals`. It gives
  * way to any call that comes, and does nothing if the process is paused. */
@@ -31,6 +29,8 @@ tenure_status pause_begin_if_idle(uint64_t arrivals);
 tenure_status pause_end(void);
 
 /* These take no lock. */
+enum waker pause_waker(void);
+void pause_set_waker(enum waker waker);
 bool pause_is_on(void);
 bool pause_waits_for_room(void);
 

@@ -249,17 +249,19 @@ static bool only_the_card_is_full(const struct attempt *attempt) {
 
 static tenure_status split_pages(struct attempt *attempt) {
     size_t bytes = attempt->request->size + attempt->pool->backing->granule;
-    return is_within_reach(attempt) &&
-                   pressure_find_room(attempt->pool->account, bytes, SPLIT_PAGES)
-               ? climb_to_the_queue(attempt)
-               : TENURE_OUT_OF_MEMORY;
+    if (!is_within_reach(attempt))
+        return TENURE_OUT_OF_MEMORY;
+    pressure_find_room(attempt->pool->account, bytes, SPLIT_PAGES);
+    return take_what_has_finished(attempt); /* also if another thread was first to split them */
 }
 
 static tenure_status try_last_resorts(struct attempt *attempt) {
     struct account *account = attempt->pool->account;
     tenure_status status = split_pages(attempt);
     if (is_settled(status) || !only_the_card_is_full(attempt) ||
-        !pressure_find_room(account, attempt->request->size, ASK_NEIGHBOURS))
+        !pressure_find_room(account,
+                            excess(attempt->request->size, account_stats(account).cached_bytes),
+                            ASK_NEIGHBOURS))
         return status;
     /* The rungs below were passed over if they could not have been enough. */
     return is_settled(status = climb_to_the_tenants(attempt)) ? status : split_pages(attempt);

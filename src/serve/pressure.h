@@ -16,7 +16,7 @@ extern bool (*pressure_shrink_heap)(int device);
  * share/mapping.c sets it. */
 extern size_t (*pressure_end_imports)(void);
 
-/* The last two, which residency/pause.c sets. It says whether the device has more room now. */
+/* The last two, which residency/pause.c sets. It says whether the device may have more room now. */
 enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };
 extern bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 

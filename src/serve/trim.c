@@ -1,6 +1,7 @@
 #include "serve/trim.h"
 
 #include "base/nvtx.h"
+#include "driver/gate.h"
 #include "growth/grow.h"
 #include "order/capture.h"
 #include "order/deferred.h"
@@ -16,8 +17,11 @@
 #include "serve/pressure.h"
 #include "trace/trace.h"
 
-/* A trim that the program has not asked for waits this long for the work given so far. */
-enum { UNASKED_PATIENCE_MILLISECONDS = 700 };
+#include <unistd.h>
+
+/* A trim that the program has not asked for leaves it the first to launch on what it has freed, and
+ * then waits the second for that work. */
+enum { GRACE_MILLISECONDS = 250, UNASKED_PATIENCE_MILLISECONDS = 700 };
 
 /* What is placed next starts afresh, in new runs. */
 static void end_runs(struct account *account) {
@@ -92,21 +96,28 @@ static bool wait_unnoticed(uint64_t devices) {
     return !drain_devices(devices, clock_milliseconds() + UNASKED_PATIENCE_MILLISECONDS, NULL);
 }
 
+/* A thread that waits at the gate has not had its turn. */
+static bool wait_after_a_grace(uint64_t devices) {
+    usleep(GRACE_MILLISECONDS * 1000);
+    return !gate_has_waiters() && wait_unnoticed(devices);
+}
+
 /* The first poll records the fences that the wait then finishes. */
-static void collect_unnoticed(struct account *account) {
+static void collect_unnoticed(struct account *account, enum cached cached) {
     end_runs(account);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
-    if (!reclaim_by(account, NULL, wait_unnoticed))
+    if (cached == LEAVE_CACHED ||
+        !reclaim_by(account, NULL, cached == TAKE_CACHED ? wait_unnoticed : wait_after_a_grace))
         wait_unnoticed(device_reach(account->device));
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
 }
 
-size_t trim_unnoticed(struct account *account, size_t wanted) {
+size_t trim_unnoticed(struct account *account, size_t wanted, enum cached cached) {
     nvtx_begin("trim");
     if (drain_check() == TENURE_OK && !watch_sees_capture(NULL))
-        collect_unnoticed(account);
+        collect_unnoticed(account, cached);
     size_t released = grow_release_pages(account, wanted);
     lock_acquire(&account->lock);
     tenants_lose_clean(account, NULL, released);
@@ -114,6 +125,14 @@ size_t trim_unnoticed(struct account *account, size_t wanted) {
     if (trace_may_be_on())
         trace_reserved_bytes();
     nvtx_end();
+    return released;
+}
+
+size_t trim_all_unnoticed(enum cached cached) {
+    size_t released = 0;
+    for (struct account *each = account_first(); each; each = account_next(each))
+        if (each->kind == TENURE_DEVICE)
+            released += trim_unnoticed(each, SIZE_MAX, cached);
     return released;
 }
 

@@ -22,9 +22,15 @@ enum need {
 /* Gives back so many of the account's bytes if it can, for the stand-in. Returns how many. */
 size_t trim_some(struct account *account, size_t wanted, enum need need);
 
-/* The same for a device's pages, in a way that the program cannot notice: it holds up no thread,
+/* What becomes of tenants' freed blocks. A library's pool unmaps those only within the program's
+ * own calls, so `kernel(x.contiguous().data_ptr())` works there, though it frees before it
+ * launches. Any other thread has to leave time for that launch, with the gate open. */
+enum cached { LEAVE_CACHED, TAKE_CACHED_AFTER_A_GRACE, TAKE_CACHED };
+
+/* trim_some() for a device's pages, in a way that the program cannot notice: it holds up no thread,
  * runs no deleter and breaks no capture. Without the stand-in, only clean pages can go so. */
-size_t trim_unnoticed(struct account *account, size_t wanted);
+size_t trim_unnoticed(struct account *account, size_t wanted, enum cached cached);
+size_t trim_all_unnoticed(enum cached cached);
 
 /* Trims if an account is over its limit, as it can be after the limit was lowered. */
 void trim_to_limits(void);

@@ -117,6 +117,42 @@ def test_idle_memory_is_lent_and_a_working_jobs_is_not(start):
     resting.do("verify")
 
 
+def test_two_borrowers_at_once_both_fit_and_a_hopeless_one_takes_nothing(start):
+    first, second = start().do("allocate 2"), start().do("allocate 2")
+    lender = start().do("cache 90")
+    first.tell("allocate 98")
+    assert (first.hear(), lender.reserved()) == ("error 2", 90)
+    first.tell("allocate 30")
+    second.tell("allocate 30")
+    assert first.hear() == second.hear() == "done"
+
+
+def test_a_block_that_is_launched_on_just_after_its_free_stays(start):
+    job = start().do("use_what_is_freed")
+    for order in ("trim", "pause", "resume", "pause", "resume"):
+        assert tenure(order, job.pid).returncode == 0
+    assert job.do("verify").states() == ["running"]
+
+
+def test_a_paused_job_handles_a_signal_and_runs_its_exit_handlers(start):
+    signalled = start().do("handle_sigterm", "allocate 10")
+    exiting = start().do("call_at_exit", "allocate 10")
+    assert tenure("pause", signalled.pid).returncode == tenure("pause", exiting.pid).returncode == 0
+    signalled.tell("verify")
+    assert not signalled.has_answered()
+    signalled.run.terminate()
+    assert (signalled.finish()[0], exiting.finish()[0]) == (7, 0)
+
+
+def test_a_pause_that_is_undone_leaves_an_idle_job_able_to_wake(start):
+    job = start("--pause-idle", "300ms", *STEERED).do("allocate 10")
+    eventually(lambda: job.states() == ["paused"])
+    with job.links() as (link,):
+        for order in ("hold 5000", "pause", "undo"):
+            assert link.ask(order, PATIENCE)["status"] == "TENURE_OK"
+    job.do("verify")
+
+
 def test_a_lender_that_is_stopped_or_unwilling_gives_nothing(start):
     stopped, unwilling = start().do("cache 40"), start(TENURE_LEND="off").do("cache 40")
     pid = stopped.counts()[0]["pid"]
@@ -228,7 +264,7 @@ def test_a_process_that_uses_no_gpu_takes_no_orders(start):
 def test_another_user_gets_no_answer(start):
     job = start().do("allocate 10")
     pid = job.counts()[0]["pid"]
-    (name,) = (each for each in processes._socket_names() if f"/{pid}." in each)
+    (name,) = (each for each in processes.socket_names() if f"/{pid}." in each)
     with socket.socket(socket.AF_UNIX) as link:
         os.seteuid(65534)
         try:

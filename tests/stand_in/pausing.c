@@ -21,6 +21,18 @@ static void *new_filled(size_t bytes, uint8_t value) {
     return filled((void *)new_plain(bytes), bytes, value);
 }
 
+static CUmemGenericAllocationHandle take_as_neighbour(size_t bytes) {
+    CUmemGenericAllocationHandle page = 0;
+    CUmemAllocationProp properties = page_on(0);
+    PFN_cuMemCreate_v10020 create = find_behind_stand_in("cuMemCreate");
+    CHECK_CUDA(create(&page, bytes, &properties, 0));
+    return page;
+}
+
+static void give_back_as_neighbour(CUmemGenericAllocationHandle page) {
+    CHECK_CUDA(((PFN_cuMemRelease_v10020)find_behind_stand_in("cuMemRelease"))(page));
+}
+
 TEST(card_is_given_back_and_bytes_return) {
     use_device(0);
     tenure_owner tenant = new_tenant("library");
@@ -113,6 +125,12 @@ static void *grow_the_pool(void *unused) {
     return unused;
 }
 
+static void *make_own_page(void *unused) {
+    CHECK_CUDA(cuda.page_release(new_page(2 * MIB)));
+    steps_done++;
+    return unused;
+}
+
 static void *ask_about_it(void *unused) {
     use_device(0);
     CUmemorytype type = 0;
@@ -123,17 +141,19 @@ static void *ask_about_it(void *unused) {
     return unused;
 }
 
-TEST(other_threads_wait_for_the_resume) {
-    void *(*const steps[])(void *) = {write_by_driver, copy_by_tenure, grow_the_pool, ask_about_it};
+TEST(calls_wait_for_room_and_then_resume) {
+    void *(*const steps[])(void *) = {write_by_driver, copy_by_tenure, grow_the_pool, make_own_page,
+                                      ask_about_it};
     pthread_t threads[COUNT_OF(steps)];
-    use_device(0);
+    use_card_of("1GiB");
     block_of_threads = new_filled(2 * MIB, OLD);
     pause_now();
+    CUmemGenericAllocationHandle neighbour = take_as_neighbour(GIB);
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         CHECK_EQUAL(pthread_create(&threads[i], NULL, steps[i], NULL), 0);
     sleep_milliseconds(GATE_BRIEF);
     CHECK_EQUAL(steps_done, 0);
-    CHECK_OK(tenure_resume());
+    give_back_as_neighbour(neighbour);
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         CHECK_EQUAL(pthread_join(threads[i], NULL), 0);
     CHECK_CUDA(cuda.context_synchronize());
@@ -217,10 +237,11 @@ TEST(resume_without_room_leaves_it_paused_and_whole) {
     use_card_of("64MiB");
     void *block = new_filled(40 * MIB, OLD);
     pause_now();
-    CUmemGenericAllocationHandle neighbour = new_page(32 * MIB);
+    CHECK_EQUAL(free_bytes_now(), 24 * MIB);
+    CUmemGenericAllocationHandle neighbour = take_as_neighbour(32 * MIB);
     for (int round = 0; round < 2; round++)
         CHECK_REFUSED(tenure_resume(), TENURE_OUT_OF_MEMORY, "40.0 MiB is needed on device 0");
-    CHECK_CUDA(cuda.page_release(neighbour));
+    give_back_as_neighbour(neighbour);
 
     /* The room goes between the question and the last page. */
     CHECK_CUDA(cpu.fail("cuMemCreate", 3, CUDA_ERROR_OUT_OF_MEMORY, true));

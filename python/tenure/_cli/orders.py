@@ -14,6 +14,7 @@ _HOLD_MILLISECONDS = (*[100] * 5, *[300] * 5, 1000, 1000, 2000, 4000)
 _BETWEEN_TRIES_SECONDS = 0.02
 _MAY_PASS = ("TENURE_BUSY", "TENURE_CAPTURING")
 _ANSWER_SECONDS = 5
+_WAKE_SECONDS = 0.2
 # Moving a large card's memory takes a minute at most. This is for a process that is stopped.
 _MOVE_SECONDS = 600
 _WITHOUT_STAND_IN = ". It runs without the stand-in, so most of its idle memory cannot be taken"
@@ -23,41 +24,58 @@ def trim(pid: int) -> None:
     with _processes_of(pid) as processes:
         for process, answer in _order(processes, "trim", _MOVE_SECONDS).items():
             _require(process, answer, "trim")
-            released = format_bytes(answer["released_bytes"])
+            released = format_bytes(answer["bytes"])
             note = "" if processes[process]["stand_in"] else _WITHOUT_STAND_IN
             print(f"process {process.pid} gave back {released}{note}")
 
 
 def pause(pid: int) -> None:
     with _processes_of(pid) as processes:
+        # Behind a closed gate, a library's cache would have to be saved like live memory.
+        _order(processes, "trim", _MOVE_SECONDS)
         _hold_all(processes)
         answers = _order(processes, "pause", _MOVE_SECONDS)
         if any(answer["cause"] for answer in answers.values()):
-            _undo_pause(processes, answers)
+            _undo_pause(answers)
         for process, counts in _order(processes, "counts", _ANSWER_SECONDS).items():
             print(f"process {process.pid} is paused{_where_memory_is(counts)}")
 
 
 def resume(pid: int) -> None:
-    with _processes_of(pid) as processes:
+    with _found(pid) as processes:
         failures = []
-        for process, answer in _order(processes, "resume", _MOVE_SECONDS).items():
+        silent = {process: each for process, each in processes.items() if each.get("cause")}
+        answers = _order(processes.keys() - silent.keys(), "resume", _MOVE_SECONDS) | silent
+        for process in processes:
+            answer = answers[process]
             if answer["cause"]:
                 failures.append(f"process {process.pid} stays paused: {answer['cause']}")
             else:
                 print(f"process {process.pid} is running")
         if failures:
-            raise CommandError(f"{'; '.join(failures)}. Make room, and resume it again")
+            raise CommandError(f"{'; '.join(failures)}. The resume can be repeated")
+
+
+def wake(pid: int) -> None:
+    """Lets any call resume them, so that a thread which waits at the gate can handle a signal."""
+    with connected() as everyone:
+        _order([each for each in everyone if descends_from(each.pid, pid)], "wake", _WAKE_SECONDS)
 
 
 @contextlib.contextmanager
-def _processes_of(pid: int) -> Iterator[dict[Process, Answer]]:
-    """Each with its counts, which shows that it answers."""
+def _found(pid: int) -> Iterator[dict[Process, Answer]]:
+    """Each with its counts, or with the cause that it has given none."""
     with connected() as everyone:
         chosen = [each for each in everyone if descends_from(each.pid, pid)]
         if not chosen:
             raise CommandError(_why_not_found(pid))
-        processes = _order(chosen, "counts", _ANSWER_SECONDS)
+        yield _order(chosen, "counts", _ANSWER_SECONDS)
+
+
+@contextlib.contextmanager
+def _processes_of(pid: int) -> Iterator[dict[Process, Answer]]:
+    """The same, if all of them answer."""
+    with _found(pid) as processes:
         for process, counts in processes.items():
             _require(process, counts, "reach")
         yield processes
@@ -107,18 +125,14 @@ def _hold_all(processes: dict[Process, Answer]) -> None:
     _require(*failed.popitem(), "pause")
 
 
-def _undo_pause(before: dict[Process, Answer], answers: dict[Process, Answer]) -> None:
+def _undo_pause(answers: dict[Process, Answer]) -> None:
     causes = [
         f"cannot pause process {process.pid}: {answer['cause']}"
         for process, answer in answers.items()
         if answer["cause"]
     ]
-    paused = {
-        process: counts
-        for process, counts in before.items()
-        if counts["state"] == "running" and not answers[process]["cause"]
-    }
-    for process, answer in _order(paused, "resume", _MOVE_SECONDS).items():
+    paused = [process for process, answer in answers.items() if not answer["cause"]]
+    for process, answer in _order(paused, "undo", _MOVE_SECONDS).items():
         if answer["cause"]:
             causes.append(f"process {process.pid} stays paused: {answer['cause']}")
     raise CommandError("; ".join(causes))

@@ -32,6 +32,7 @@ _FORWARDED = {
     signal.SIGUSR2,
 }
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
+_ENDING = {*_FROM_KEYBOARD, signal.SIGHUP, signal.SIGTERM}
 _SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -173,6 +174,12 @@ def _wait(child: int) -> int:
         elif not _has_reached(child, received):
             with contextlib.suppress(PermissionError):  # the program has become another user
                 os.kill(child, received.si_signo)
+        if received.si_signo in _ENDING:
+            # It imports socket, which a run starts faster without.
+            from tenure._cli.orders import wake
+
+            with contextlib.suppress(OSError):
+                wake(child)
 
 
 def _has_reached(child: int, received: signal.struct_siginfo) -> bool:

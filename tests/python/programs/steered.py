@@ -1,10 +1,13 @@
 """Does what each line of its input says, through the driver's API, and answers with a line."""
 
 import ctypes
+import signal
 import sys
 import threading
+import time
 
 import tenure
+from tenure import _core
 
 driver = ctypes.CDLL("libcuda.so.1")
 MIB = 1 << 20
@@ -42,19 +45,47 @@ def cache(mebibytes):
     tenure.Buffer(int(mebibytes) * MIB).close()
 
 
-def work(mebibytes):
-    """Goes on making and dropping a temporary. A failure ends the process."""
+def repeat(step):
+    """A failure ends the process."""
 
     def loop():
         enter()
         while True:
-            cache(mebibytes)
+            step()
             working.set()
-            threading.Event().wait(0.005)
 
     threading.excepthook = lambda _: ctypes.CDLL(None)._exit(1)
     threading.Thread(target=loop, daemon=True).start()
     working.wait()
+
+
+def work(mebibytes):
+    repeat(lambda: (cache(mebibytes), time.sleep(0.005)))
+
+
+def use_what_is_freed():
+    """As `kernel(x.contiguous().data_ptr())` does on a library's pool."""
+    library, word = _core.owner_create("library"), ctypes.c_size_t(8)
+
+    def step():
+        block = _core.allocate(_core.DEVICE, 8 * MIB, 0, library, 0, _core.AS_TENANT)
+        address, seen = ctypes.c_uint64(block.address), ctypes.create_string_buffer(8)
+        call("cuMemsetD8_v2", address, 7, word)
+        del block
+        time.sleep(0.02)
+        call("cuMemcpyDtoH_v2", seen, address, word)
+        assert seen.raw == bytes([7]) * 8
+
+    repeat(step)
+
+
+def call_at_exit():
+    """From C, and so after Python has ended. The call's argument is wrong, which does no harm."""
+    ctypes.CDLL(None)["__cxa_atexit"](driver.cuMemcpy2D_v2, None, None)
+
+
+def handle_sigterm():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 
 
 def begin_capture():
