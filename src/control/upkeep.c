@@ -26,7 +26,8 @@ static void leave_last_counts(char **last) {
     (void)snprintf(path, sizeof path, "%s.last/%d", option_text(OPTION_SUMMARY_FILE), getpid());
     (void)snprintf(draft, sizeof draft, "%s~", path);
     FILE *file = fopen(draft, "we");
-    if (file && (fputs(text, file) >= 0) & (fclose(file) == 0))
+    bool written = file && fputs(text, file) >= 0;
+    if (file && fclose(file) == 0 && written)
         (void)rename(draft, path);
     free(*last);
     *last = text;

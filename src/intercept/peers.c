@@ -15,7 +15,8 @@ CUresult hook_enable_peer(enable_peer_call *pass_on, CUcontext peer, unsigned fl
         return result;
     struct context *current, *other;
     tenure_status status = find_both(peer, &current, &other);
-    if (!status && !(device_reach(other->device) >> current->device & 1))
+    if (!status && other->device != current->device &&
+        !(device_peers(other->device) >> current->device & 1))
         status = grow_add_peer(other->device, current->device);
     if (status && !result && cuda.context_disable_peer)
         cuda.context_disable_peer(peer);

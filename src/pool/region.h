@@ -13,7 +13,7 @@ struct page {
     uint64_t handle;          /* this and the rest are kept in a page's first granule */
     uint64_t views[MAX_VIEWS / 64]; /* a bit for each that maps it too */
 
-    /* These belong to residency/move.h. */
+    /* These belong to residency/spot.h. */
     uint64_t absent[MAX_VIEWS / 64]; /* the views from which it has been unmapped for now */
     uintptr_t copy;                  /* of a saved page; zero if its bytes do not matter */
     uint32_t discardable_bytes;

@@ -7,6 +7,7 @@
 #include "pool/pool.h"
 #include "residency/move.h"
 #include "residency/neighbours.h"
+#include "residency/split.h"
 #include "residency/store.h"
 #include "residency/unseen.h"
 #include "serve/pressure.h"
@@ -213,13 +214,13 @@ static void wake_for_call(void) {
 /* ---- Before an allocation fails -------------------------------------------------------------- */
 
 static bool split_pages(struct account *account, size_t wanted) {
-    if (drain_check() || watch_sees_capture(NULL) || !move_would_split(account) ||
+    if (drain_check() || watch_sees_capture(NULL) || !split_may_gain(account) ||
         pause_hold(SPLIT_PATIENCE_MILLISECONDS))
         return false;
     bool stranded = false;
     size_t released = paused ? 0 : trim_unnoticed(account, wanted, TAKE_CACHED);
     if (!paused && released < wanted)
-        released += move_split(account, wanted - released, &stranded);
+        released += split_pages_of(account, wanted - released, &stranded);
     if (stranded)
         become_paused(ANY_CALL);
     pause_let_go();

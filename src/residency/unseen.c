@@ -34,10 +34,10 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *unused) 
 }
 
 static int try_open_files(DIR *files) {
-    int found = 0;
-    for (const struct dirent *each; !found && (each = readdir(files));) {
+    int found = 0, folder = dirfd(files);
+    for (const struct dirent *each; folder >= 0 && !found && (each = readdir(files));) {
         char path[64] = "";
-        if (readlinkat(dirfd(files), each->d_name, path, sizeof path - 1) > 0)
+        if (readlinkat(folder, each->d_name, path, sizeof path - 1) > 0)
             found = find_way(path);
     }
     return found;

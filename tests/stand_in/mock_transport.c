@@ -17,15 +17,16 @@ static void write_jump(unsigned char *place, uintptr_t target) {
  */
 void *mock_patch(unsigned char *function, void *replacement);
 void *mock_patch(unsigned char *function, void *replacement) {
-    int all = PROT_READ | PROT_WRITE | PROT_EXEC;
+    void *page = (void *)((uintptr_t)function / PAGE * PAGE);
+    int writable = PROT_READ | PROT_WRITE, runnable = PROT_READ | PROT_EXEC;
     for (int offset = 0; offset < MOVED_BYTES; offset += MOVE_BYTES)
         if (function[offset] != MOVE_TO_EAX)
             return NULL;
-    unsigned char *moved = mmap(NULL, PAGE, all, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (moved == MAP_FAILED || mprotect((void *)((uintptr_t)function / PAGE * PAGE), PAGE, all))
+    unsigned char *moved = mmap(NULL, PAGE, writable, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (moved == MAP_FAILED || mprotect(page, PAGE, writable))
         return NULL;
     memcpy(moved, function, MOVED_BYTES);
     write_jump(moved + MOVED_BYTES, (uintptr_t)function + MOVED_BYTES);
     write_jump(function, (uintptr_t)replacement);
-    return moved;
+    return mprotect(moved, PAGE, runnable) || mprotect(page, PAGE, runnable) ? NULL : moved;
 }

@@ -12,8 +12,9 @@ static void *load(const char *name) {
 
 /* The driver's own answer, which is what a transport gets where there is no stand-in. */
 static bool is_classic(void *block) {
-    PFN_cuPointerGetAttribute_v4000 ask =
-        through_stand_in() ? find_behind_stand_in("cuPointerGetAttribute") : cuda.pointer_attribute;
+    PFN_cuPointerGetAttribute_v4000 ask = through_stand_in()
+                                              ? find_behind_stand_in("cuPointerGetAttribute")
+                                              : (void *)cuda.pointer_attribute;
     unsigned capable = 0;
     CHECK_CUDA(ask(&capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, (uintptr_t)block));
     return capable;

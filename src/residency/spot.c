@@ -1,0 +1,81 @@
+#include "residency/spot.h"
+
+#include "growth/stitch.h"
+
+struct spot spot_from(struct pool *pool, uintptr_t address) {
+    for (; pool; pool = pool_next(pool), address = 0) {
+        const struct region *region = pool_maps_pages(pool) ? pool->regions : NULL;
+        if (!region)
+            continue;
+        lock_acquire(&pool->account->lock);
+        uintptr_t end = region->range.base + region->range.used_bytes;
+        lock_release(&pool->account->lock);
+        for (address = larger(address, region->range.base); address < end;
+             address += pool->backing->granule) {
+            struct page *page = region_page(region, address);
+            if (page)
+                return (struct spot){pool, page, address, region_page_bytes(region, page)};
+        }
+    }
+    return (struct spot){0};
+}
+
+tenure_status spots_on_device(struct account *account, spots_step *act, void *argument) {
+    struct context *context;
+    struct context_scope scope;
+    tenure_status status = context_choose(account->device, &context);
+    if (status || !context_enter(context, &scope))
+        return status ? status : context_fail(context);
+    lock_acquire(&account->growth);
+    status = act(account, context, argument);
+    lock_release(&account->growth);
+    context_leave(&scope);
+    return status;
+}
+
+tenure_status spots_queue_copy(uintptr_t target, uintptr_t source, size_t bytes) {
+    return driver_check(cuda.copy_async(target, source, bytes, CU_STREAM_LEGACY), "cuMemcpyAsync");
+}
+
+tenure_status spots_await_copies(tenure_status status) {
+    CUresult result = cuda.stream_synchronize(CU_STREAM_LEGACY);
+    if (result)
+        cuda.context_synchronize();
+    return status ? status : driver_check(result, "cuStreamSynchronize");
+}
+
+void spot_unmap(struct spot spot) {
+    struct page *page = spot.page;
+    if (page->saved && !page->unmapped && stitch_withdraw_page(spot.pool, page))
+        page->unmapped = spot.pool->backing->pages->destroy(spot.address, spot.bytes, page->handle);
+}
+
+tenure_status spot_make(struct spot spot) {
+    const struct backing *backing = spot.pool->backing;
+    uint64_t handle;
+    tenure_status status = backing->pages->create(backing, spot.address, spot.bytes, &handle);
+    if (status)
+        return status;
+    lock_acquire(&spot.pool->account->lock);
+    spot.page->handle = handle;
+    lock_release(&spot.pool->account->lock);
+    spot.page->unmapped = false;
+    return TENURE_OK;
+}
+
+tenure_status spot_fill(struct spot spot) {
+    const struct backing *backing = spot.pool->backing;
+    tenure_status status = backing->pages->open(backing, spot.address, spot.bytes);
+    if (status || (status = stitch_restore_page(spot.pool, spot.page)))
+        return status;
+    return spot.page->copy
+               ? spots_queue_copy(spot.address, spot.page->copy, spot.bytes)
+               : driver_check(cuda.set_bytes_async(spot.address, 0, spot.bytes, CU_STREAM_LEGACY),
+                              "cuMemsetD8Async");
+}
+
+void spot_forget_copy(struct spot spot) {
+    assert(!spot.page->unmapped);
+    spot.page->saved = false;
+    spot.page->copy = spot.page->discardable_bytes = 0;
+}
