@@ -1,9 +1,9 @@
 #include "backing/transport.h"
 
+#include "base/libraries.h"
 #include "base/options.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,7 +69,7 @@ const char *transport_look(void) {
     if (found || choice == BACKING_MAPPED)
         return found;
     struct search search = {0};
-    dl_iterate_phdr(try_library, &search);
+    libraries_walk(try_library, &search);
     if (!search.found) {
         store_release(&loads_seen, search.loads);
     } else if (atomic_compare_exchange_strong(&transport_found, &found, search.found)) {

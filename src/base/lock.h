@@ -71,6 +71,7 @@ enum lock_rank {
     LOCK_DRIVER,
     LOCK_OPTIONS,
     LOCK_TABLE,
+    LOCK_LIBRARIES,
     LOCK_RANKS
 };
 

@@ -1,7 +1,8 @@
 #include "residency/unseen.h"
 
+#include "base/libraries.h"
+
 #include <dirent.h>
-#include <link.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -49,7 +50,7 @@ tenure_status unseen_check(void) {
         return fail_system("list the process's open files");
     int found = try_open_files(files);
     closedir(files);
-    if (!found && !(found = dl_iterate_phdr(try_library, NULL)))
+    if (!found && !(found = libraries_walk(try_library, NULL)))
         return TENURE_OK;
     return fail(TENURE_UNSUPPORTED,
                 "%s may use any of the process's device memory, unseen by Tenure",

@@ -275,11 +275,17 @@ tenure_status pressure_serve(struct attempt *attempt) {
     tenure_status status = guarded ? climb_to_the_queue(attempt) : climb_to_the_tenants(attempt);
     int rounds = guarded ? 0 : MOST_HANDLER_ROUNDS;
     for (int round = 0; !is_settled(status) && round < rounds; round++) {
-        uint64_t allocations = account_stats(account).allocations;
+        tenure_stats before = account_stats(account);
         bool asked = false;
         status = climb_from_the_handlers(attempt, &asked);
-        /* Other threads may have taken what the handlers freed, and made new garbage of it. */
-        if (!asked || account_stats(account).allocations == allocations)
+        if (is_settled(status))
+            break;
+        /* Other threads may have taken what the handlers freed, and made new garbage of it. Or they
+         * may have freed blocks just after the wait for those. */
+        tenure_stats now = account_stats(account);
+        bool allocated = now.allocations != before.allocations;
+        bool changed = allocated || now.live_blocks != before.live_blocks;
+        if (!(asked && allocated) && !(changed && is_within_reach(attempt)))
             break;
     }
     if (!is_settled(status) && !guarded && account->kind == TENURE_DEVICE)

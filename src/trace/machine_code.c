@@ -1,11 +1,11 @@
 #include "trace/machine_code.h"
 
+#include "base/libraries.h"
 #include "base/lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <link.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,7 +53,7 @@ static int try_binary(struct dl_phdr_info *info, size_t size, void *argument) {
 bool machine_code_locate(uintptr_t address, struct binary *binary) {
     struct search search = {address, binary, false};
     struct stat about;
-    dl_iterate_phdr(try_binary, &search);
+    libraries_walk(try_binary, &search);
     if (!search.found || stat(binary->path, &about))
         return false;
     (void)snprintf(binary->stamp, sizeof binary->stamp, "%jd:%jd", (intmax_t)about.st_size,
@@ -85,7 +85,7 @@ static int try_extent(struct dl_phdr_info *info, size_t size, void *argument) {
 }
 
 bool machine_code_find_file(uintptr_t address, struct loaded_file *file) {
-    return dl_iterate_phdr(try_extent, &(struct extent_search){address, file});
+    return libraries_walk(try_extent, &(struct extent_search){address, file});
 }
 
 static const struct {

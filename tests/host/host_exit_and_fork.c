@@ -143,6 +143,11 @@ TEST(forked_child_drops_each_kind_and_leaves_the_parent_alone) {
     use_device(0);
     hold_each_kind();
     pthread_t thread = start_allocating();
+#ifdef __SANITIZE_ADDRESS__
+    /* A fork can leave its malloc locked by another thread. */
+    stopping = true;
+    sleep_milliseconds(GATE_BRIEF);
+#endif
     for (int round = 0; round < ROUNDS; round++)
         CHECK_EQUAL(run_in_child(use_inherited_blocks, NULL), 0);
     stopping = true;

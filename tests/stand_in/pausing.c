@@ -1,4 +1,5 @@
 /* A pause gives the card back, and a resume restores every byte at its address. */
+#include "heap/launch.h"
 #include "stand_in/unchanged.h"
 
 #include <pthread.h>
@@ -98,6 +99,17 @@ TEST(stitched_block_and_graph_stay_valid) {
     CHECK_OK(tenure_free(pages[1], NULL));
     check_all_returned();
     CHECK_OK(tenure_resume());
+}
+
+TEST(in_kernel_heap_stays_valid) {
+    tenure_heap heap = use_heap(8 * MIB);
+    struct job job = new_job(heap, 64, 16, 4 * KIB);
+    run(job, ALLOCATE);
+    CHECK(pause_now().saved_bytes >= 8 * MIB);
+    CHECK_OK(tenure_resume());
+    check_on_host(job, 0);
+    run(job, VERIFY | FREE);
+    check_heap_is_empty(heap);
 }
 
 static void *block_of_threads;
