@@ -1,6 +1,7 @@
 #include "base/call_stack.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <unwind.h>
 
@@ -23,7 +24,7 @@ static void load_unwinder(void) {
 
 static _Unwind_Reason_Code add_frame(struct _Unwind_Context *frame, void *argument) {
     struct list *list = argument;
-    void *address = (void *)address_of(frame);
+    void *address = (void *)atomic_load(&address_of)(frame);
     if (!address || list->count == list->most)
         return _URC_END_OF_STACK;
     if (list->count >= 0)
@@ -38,6 +39,6 @@ __attribute__((noinline)) int call_stack(void **addresses, int most) {
     /* The walk begins with this function, which is left out. */
     struct list list = {.addresses = addresses, .count = -1, .most = most};
     if (walk)
-        walk(add_frame, &list);
+        atomic_load (&walk)(add_frame, &list);
     return list.count < 0 ? 0 : list.count;
 }

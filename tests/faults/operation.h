@@ -21,7 +21,9 @@ enum traits {
     /* The trace keeps a note for each address that was tried, and for work that was waited for. */
     TAKES_NOTES = 1 << 6,
     /* It is a call to the driver: it leaves no message, and may be passed on instead of served. */
-    IS_THE_DRIVERS = 1 << 7 | TAKES_NOTES
+    IS_THE_DRIVERS = 1 << 7 | TAKES_NOTES,
+    /* It copies on a stream of its own, which it cannot wait for while the driver refuses all. */
+    TAKES_A_DETOUR = 1 << 8
 };
 
 struct operation {

@@ -111,8 +111,8 @@ static tenure_status run_pipeline(void) {
 
 const struct operation transfers[] = {
     OPERATION("tenure_copy", a_pinned_target, copy, check_arrived, 0),
-    OPERATION("tenure_copy", two_devices_and_no_context, copy, check_arrived, 0),
-    OPERATION("tenure_copy", a_download_under_another_device, copy, check_arrived, 0),
+    OPERATION("tenure_copy", two_devices_and_no_context, copy, check_arrived, TAKES_A_DETOUR),
+    OPERATION("tenure_copy", a_download_under_another_device, copy, check_arrived, TAKES_A_DETOUR),
     OPERATION("tenure_copy", a_captured_source, copy, end_graph_and_free_all, 0),
     OPERATION("tenure_copy", a_large_pageable_source, copy, check_arrived, 0),
     OPERATION("tenure_copy", a_large_pageable_target, copy, check_arrived, 0),

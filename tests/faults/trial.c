@@ -176,6 +176,14 @@ static struct holdings allowed_holdings(const struct trial *trial, const struct 
     return most;
 }
 
+static void finish_both_devices(CUcontext current) {
+    for (int device = 0; device < 2; device++) {
+        use_device(device);
+        CHECK_CUDA(cuda.context_synchronize());
+    }
+    CHECK_CUDA(cuda.context_set_current(current));
+}
+
 void trial_run(void *argument) {
     struct trial *trial = argument;
     const struct operation *operation = trial->operation;
@@ -194,6 +202,8 @@ void trial_run(void *argument) {
         CHECK(!explains ||
               (*tenure_last_error() && !strstr(tenure_last_error(), "`label` is NULL")));
         check_nothing_changed(trial);
+        if (operation->traits & TAKES_A_DETOUR && trial->fault.lasting)
+            finish_both_devices(context);
         CHECK_OK(operation->call());
     }
     CHECK_OK(tenure_check());
