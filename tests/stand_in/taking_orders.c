@@ -1,0 +1,134 @@
+/* The control socket and lending, so that the sanitizers see their threads. The tests of the
+ * command have the rest. */
+#include "stand_in/unchanged.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/* Before any process is started. */
+static void share_a_card(void) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), memfd_create("card", 0));
+    CHECK(!setenv("TENURE_CPU_CARD", path, 1) && !setenv("TENURE_CPU_MEMORY", "100MiB", 1) &&
+          !setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_LEND", "on", 1));
+}
+
+static FILE *connect_to(pid_t process) {
+    char start[64], line[512];
+    snprintf(start, sizeof start, "@tenure-control/%u/%d.", geteuid(), process);
+    FILE *sockets = fopen("/proc/net/unix", "r");
+    CHECK(sockets);
+    const char *name = NULL;
+    while (!name && fgets(line, sizeof line, sockets))
+        name = strstr(line, start);
+    fclose(sockets);
+    CHECK(name);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strcspn(name, "\n");
+    memcpy(address.sun_path + 1, name + 1, length - 1);
+    int link = socket(AF_UNIX, SOCK_STREAM, 0);
+    CHECK(link >= 0);
+    CHECK_EQUAL(connect(link, (struct sockaddr *)&address,
+                        (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)),
+                0);
+    return fdopen(link, "r");
+}
+
+static const char *ask(FILE *link, const char *order) {
+    static char answer[4096];
+    CHECK(dprintf(fileno(link), "%s\n", order) > 0 && fgets(answer, sizeof answer, link));
+    return answer;
+}
+
+#define CHECK_OBEYS(link, order) CHECK_CONTAINS(ask(link, order), "\"status\":\"TENURE_OK\"")
+
+static void *kept;
+
+static void keep_and_cache(void *unused) {
+    (void)unused;
+    use_device(0);
+    tenure_owner tenant = new_tenant("a \"library\"\n");
+    fill(kept = new_block_of(tenant, 10 * MIB, TENURE_DEVICE, NULL), 10 * MIB, OLD, NULL);
+    CHECK_OK(tenure_free(new_block_of(tenant, 60 * MIB, TENURE_DEVICE, NULL), NULL));
+}
+
+static void check_kept(void *unused) {
+    (void)unused;
+    CHECK_FILLED(kept, 10 * MIB, OLD);
+}
+
+TEST(process_is_seen_trimmed_paused_and_resumed) {
+    share_a_card();
+    struct process job = process_start();
+    RUN_IN(job, keep_and_cache, &job);
+    FILE *link = connect_to(job.id);
+    CHECK_CONTAINS(ask(link, "counts"), "\"name\":\"a \\u0022library\\u0022\\u000a\",\"kind\":"
+                                        "\"device\",\"device\":0,\"live_bytes\":10485760");
+    CHECK_CONTAINS(ask(link, "pause"), "out of turn");
+    CHECK_CONTAINS(ask(link, "hold x"), "unknown");
+    CHECK_CONTAINS(ask(link, "lend 00"), "\"bytes\":0,");
+    CHECK_CONTAINS(ask(link, "trim"), "\"bytes\":62914560,");
+    const char *const orders[] = {"hold 5000", "release", "hold 5000", "pause", "undo",
+                                  "hold 5000", "pause",   "hold 5000", "pause", "undo"};
+    for (size_t i = 0; i < COUNT_OF(orders); i++)
+        CHECK_OBEYS(link, orders[i]);
+    CHECK_CONTAINS(ask(link, "counts"), "\"saved_bytes\":10485760");
+    CHECK_CONTAINS(ask(link, "trim"), "\"bytes\":0,");
+    CHECK_OBEYS(link, "resume");
+    CHECK_OBEYS(link, "hold 5000");
+    fclose(link);
+    RUN_IN(job, check_kept, &job);
+    process_finish(job);
+}
+
+TEST(idle_pages_are_lent_only_if_that_is_enough) {
+    share_a_card();
+    struct process lender = process_start();
+    RUN_IN(lender, keep_and_cache, &lender);
+    use_device(0);
+    CHECK_RESULT(cuda.memory_alloc(&(CUdeviceptr){0}, 96 * MIB), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_EQUAL(free_on_card(), 30 * MIB);
+    CHECK_CUDA(cuda.page_release(new_page(80 * MIB)));
+    RUN_IN(lender, check_kept, &lender);
+    process_finish(lender);
+}
+
+TEST(idle_process_is_paused_and_borrows_the_room_to_resume) {
+    share_a_card();
+    struct process other = process_start();
+    CHECK_OK(tenure_set_option("pause_idle", "100ms"));
+    use_device(0);
+    void *block = (void *)new_plain(60 * MIB);
+    fill(block, 60 * MIB, NEW, NULL);
+    FILE *link = connect_to(getpid());
+    CHECK_EVENTUALLY(strstr(ask(link, "counts"), "\"state\":\"paused\""));
+    fclose(link);
+    RUN_IN(other, keep_and_cache, &other);
+    CHECK_FILLED(block, 60 * MIB, NEW);
+    process_finish(other);
+}
+
+TEST(last_counts_are_left_for_the_command) {
+    char folder[] = "/tmp/tenure-test-XXXXXX", summary[64], last[96], counts[128];
+    CHECK(mkdtemp(folder));
+    snprintf(summary, sizeof summary, "%s/summary", folder);
+    snprintf(last, sizeof last, "%s.last", summary);
+    CHECK(!mkdir(last, 0700) && !setenv("TENURE_SUMMARY_FILE", summary, 1));
+    share_a_card();
+    struct process job = process_start();
+    RUN_IN(job, keep_and_cache, &job);
+    snprintf(counts, sizeof counts, "%s/%d", last, job.id);
+    CHECK_EVENTUALLY(access(counts, R_OK) == 0);
+    process_kill(job);
+    CHECK(access(summary, F_OK) != 0);
+    unlink(counts);
+    snprintf(counts, sizeof counts, "%s/%d~", last, job.id);
+    unlink(counts);
+    CHECK(!rmdir(last) && !rmdir(folder));
+}
