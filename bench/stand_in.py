@@ -19,7 +19,7 @@ from toolchain import Toolchain
 
 _BENCH = Path(__file__).resolve().parent
 _BUILD = _BENCH.parent / "build-bench"
-RUN = ["env", "TENURE_INTERCEPT=on", sys.executable, "-m", "tenure", "run"]
+RUN = [sys.executable, "-m", "tenure", "run"]
 _PARTS = ("calls", "jax", "start-up")
 _STARTS, _ROUNDS, _JAX_ROUNDS = 3, 15, 40
 # Each row of start-up times gets this long, and at least _ROUNDS rounds.
@@ -144,13 +144,12 @@ def _compare_start_up(program: str, has_gpu: bool) -> None:
         "a Python, up to `cuInit`": [*python, load],
     }
     cases = {title: ((each, stock), (each, inherited)) for title, each in children.items()}
-    wanted = stock | {"TENURE_INTERCEPT": "on"}
     installing = [*python, f"import tenure; tenure.install(); {load}"]
-    cases["the same after `install()`"] = ([*python, load], stock), (installing, wanted)
-    command = [*RUN[2:], "/bin/true"]
+    cases["the same after `install()`"] = ([*python, load], stock), (installing, stock)
+    command = [*RUN, "/bin/true"]
     cases["`tenure run` itself, without and with the stand-in"] = (
         (command, stock | {"TENURE_INTERCEPT": "off"}),
-        (command, wanted),
+        (command, stock),
     )
     print_heading("ms to start and end", "stock", "Tenure", "added")
     for title, sides in cases.items():

@@ -38,7 +38,7 @@ def main() -> int:
     path = os.pathsep.join(filter(None, [str(ucx), os.environ.get("LD_LIBRARY_PATH")]))
     variables = os.environ | {"LD_LIBRARY_PATH": path, "UCX_TLS": "sm,cuda_copy,cuda_ipc"}
     program, library = str(toolchain.transport), str(tenure.get_library())
-    run = ["env", "TENURE_INTERCEPT=on", sys.executable, "-m", "tenure", "run"]
+    run = [sys.executable, "-m", "tenure", "run"]
     ways = {
         "stock": [program],
         "`tenure_alloc`": [program, library],

@@ -100,7 +100,7 @@ def _place_stand_in() -> None:
     try:
         if _stand_in.mode_of(os.environ) == "off":
             _stand_in.take_off_path(os.environ)
-        elif not _stand_in.is_on_path(os.environ) and _stand_in.choice(os.environ)[0]:
+        elif not _stand_in.is_on_path(os.environ) and _stand_in.is_wanted(os.environ):
             _stand_in.load(_stand_in.put_on_path(os.environ))
     except _stand_in.NoDriverError:
         pass

@@ -54,7 +54,7 @@ static const struct definition {
     [OPTION_CHECK] = {"check", "TENURE_CHECK", CHOICE, "off", "off|on|sanitizer",
                       "Finds overruns and writes after free, or lets compute-sanitizer find them"},
     [OPTION_INTERCEPT] =
-        {"intercept", "TENURE_INTERCEPT", CHOICE, "auto", "auto|on|off",
+        {"intercept", "TENURE_INTERCEPT", CHOICE, "on", "on|off",
          "Whether `tenure run` and install() put the stand-in for the driver in place"},
     [OPTION_CONTROL] = {"control", "TENURE_CONTROL", CHOICE, "off", "off|on",
                         "Whether the user's commands can see and order the process; `tenure run` "

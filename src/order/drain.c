@@ -7,7 +7,7 @@ tenure_status drain_check(void) {
         return fail(
             TENURE_UNSUPPORTED,
             "the process has made no call through the stand-in for the driver, so Tenure does not "
-            "see its work. It gets the stand-in from `TENURE_INTERCEPT=on tenure run`");
+            "see its work. It gets the stand-in from `tenure run`");
     return cuda.context_record_event
                ? TENURE_OK
                : fail(TENURE_UNSUPPORTED, "the driver is older than CUDA 12.5. Update it");

@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import os
 import sys
 from pathlib import Path
 
@@ -35,8 +34,6 @@ def test_a_job_has_a_leak_only_where_one_is_planted(
     job: str, libraries: str, comment: str, leaks: bool, tmp_path: Path
 ) -> None:
     need(*libraries.split())
-    if job == "jax":
-        os.environ["TENURE_INTERCEPT"] = "on"
     found = recorded(tmp_path, sys.executable, JOBS, job, *["leak"] * leaks)[1]
     assert (found["heaps"][0]["allocations"] >= STEPS, found["misuses"]) == (True, [])
     planted = [(line_of(JOBS, comment), STEPS)] * leaks

@@ -237,7 +237,7 @@ def test_without_the_stand_in_a_pause_says_what_to_do(start):
     program = "import tenure; kept = tenure.Buffer(1); print('done', flush=True); input()"
     job = start(sys.executable, "-c", program, TENURE_INTERCEPT="off")
     assert job.hear() == "done"
-    assert "TENURE_INTERCEPT=on" in tenure("pause", job.pid).stderr
+    assert "from `tenure run`" in tenure("pause", job.pid).stderr
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,8 @@ def test_a_child_of_install_has_the_stand_in(linked):
 @pytest.mark.parametrize(
     ("arguments", "mode", "served"),
     [
-        ([], None, False),
+        ([], None, True),
+        ([], "off", False),
         ([], "on", True),
         (["--limit", "8MiB"], None, True),
         (["--limit", "8MiB"], "off", False),
@@ -161,7 +162,7 @@ def test_a_child_of_install_has_the_stand_in(linked):
         (["--limit", "8MiB", TENURE, "run"], None, True),
     ],
 )
-def test_an_installed_driver_gets_the_stand_in_when_that_is_chosen(
+def test_an_installed_driver_gets_the_stand_in_unless_it_is_turned_off(
     opening, installed, arguments, mode, served
 ):
     variables = installed(CPU_DRIVER) | {"TENURE_INTERCEPT": mode, "TENURE_DEVICE_LIMIT": "8MiB"}

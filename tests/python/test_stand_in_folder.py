@@ -97,18 +97,16 @@ def test_with_no_driver_there_is_no_folder(private):
 
 
 def test_info_says_whether_and_why(installed):
-    assert "Stand-in: used, since TENURE_DRIVER is cpu, from /" in tenure("info").stdout
+    assert "Stand-in: used, from /" in tenure("info").stdout
     off = tenure("info", TENURE_INTERCEPT="off").stdout
     assert "Stand-in: not used, since TENURE_INTERCEPT is off\n" in off
-    assert re.search(
-        "Stand-in: not used, .*--limit", tenure("info", **installed(CPU_DRIVER)).stdout
-    )
+    assert "Stand-in: used, from /" in tenure("info", **installed(CPU_DRIVER)).stdout
 
 
 def test_a_bad_mode_stops_the_command_before_the_program():
     ended = tenure("run", "echo", "started", TENURE_INTERCEPT="yes")
     assert (ended.returncode, ended.stdout) == (2, "")
-    assert ended.stderr == 'tenure: TENURE_INTERCEPT is "yes", but must be one of auto|on|off\n'
+    assert ended.stderr == 'tenure: TENURE_INTERCEPT is "yes", but must be one of on|off\n'
 
 
 def test_the_sessions_folder_comes_first_and_then_the_cache(make, private):

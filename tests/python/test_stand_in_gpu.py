@@ -13,7 +13,7 @@ from support import LIBRARY, PATIENCE, PROGRAMS, ROOT, TENURE, environment, line
 pytestmark = pytest.mark.gpu
 
 SOURCE = PROGRAMS / "runtime.cu"
-ON = {"TENURE_DRIVER": None, "TENURE_INTERCEPT": "on"}
+ON = {"TENURE_DRIVER": None}
 
 
 @pytest.fixture(autouse=True)

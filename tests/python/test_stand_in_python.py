@@ -98,15 +98,14 @@ in_child("print(served(), os.environ['LD_LIBRARY_PATH'].count(':'))", LD_LIBRARY
     assert python(code, under=under, TENURE_INTERCEPT=None) == ["4096", "1"]
 
 
-@pytest.mark.parametrize("mode", ["off", None])
-def test_install_leaves_the_driver_alone_unless_the_stand_in_is_chosen(python, mode):
+def test_install_leaves_the_driver_alone_if_the_stand_in_is_off(python):
     code = """
 path = os.environ["LD_LIBRARY_PATH"]
 tenure.install()
 print("libtenure" in open("/proc/self/maps").read(), path == os.environ["LD_LIBRARY_PATH"])
 print(served())
 """
-    assert python(code, TENURE_INTERCEPT=mode) == ["False", "True", "0"]
+    assert python(code, TENURE_INTERCEPT="off") == ["False", "True", "0"]
 
 
 def test_install_warns_of_a_bad_mode_and_goes_on(python):

@@ -33,9 +33,9 @@ def _stand_in_use() -> str:
     """What `tenure run` would do."""
     variables = dict(os.environ)
     try:
-        wanted, reason = _stand_in.choice(variables)
-        if wanted:
-            return f"used, since {reason}, from {_stand_in.put_on_path(variables)}"
+        if _stand_in.is_wanted(variables):
+            return f"used, from {_stand_in.put_on_path(variables)}"
+        reason = f"{_stand_in.MODE_VARIABLE} is off"
     except (_stand_in.NoDriverError, _stand_in.StandInError, OSError) as error:
         reason = str(error)
     return f"not used, since {reason}"

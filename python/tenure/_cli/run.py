@@ -89,7 +89,7 @@ def _set_option(environment: dict[str, str], flag: str, name: str, value: str) -
 
 def _place_stand_in(environment: dict[str, str], needed_by: str | None) -> None:
     try:
-        wanted, _ = _stand_in.choice(environment, needed_by is not None)
+        wanted = _stand_in.is_wanted(environment)
     except _stand_in.StandInError as error:
         raise CommandError(str(error), 2) from None
     if not wanted and needed_by == "--pause-idle":
@@ -97,9 +97,6 @@ def _place_stand_in(environment: dict[str, str], needed_by: str | None) -> None:
     if not wanted:
         _stand_in.take_off_path(environment)
         return
-    # An inner run, or a Python on another machine, must choose the same without seeing the flag.
-    if not _stand_in.choice(environment)[0]:
-        environment[_stand_in.MODE_VARIABLE] = "on"
     try:
         _stand_in.put_on_path(environment)
     except _stand_in.NoDriverError as error:

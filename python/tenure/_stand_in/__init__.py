@@ -30,28 +30,15 @@ class StandInError(Exception):
     """The stand-in should be used, and cannot be."""
 
 
-def automatic_choice(variables: Mapping[str, str], limited: bool) -> tuple[bool, str]:
-    """Whether TENURE_INTERCEPT=auto means on, and why."""
-    if is_simulated(variables):
-        return True, "TENURE_DRIVER is cpu"
-    if limited:
-        return True, "there is a --limit or a --pause-idle"
-    return False, f"on NVIDIA's driver it needs `tenure run --limit` or {MODE_VARIABLE}=on"
-
-
-def choice(variables: Mapping[str, str], limited: bool = False) -> tuple[bool, str]:
-    """Whether the stand-in is wanted, and why."""
-    mode = mode_of(variables)
-    if mode == "auto":
-        return automatic_choice(variables, limited)
-    if mode not in ("on", "off"):
+def is_wanted(variables: Mapping[str, str]) -> bool:
+    if (mode := mode_of(variables)) not in ("on", "off"):
         text = variables[MODE_VARIABLE]
-        raise StandInError(f'{MODE_VARIABLE} is "{text}", but must be one of auto|on|off')
-    return mode == "on", f"{MODE_VARIABLE} is {mode}"
+        raise StandInError(f'{MODE_VARIABLE} is "{text}", but must be one of on|off')
+    return mode == "on"
 
 
 def mode_of(variables: Mapping[str, str]) -> str:
-    return variables.get(MODE_VARIABLE, "").strip().lower() or "auto"
+    return variables.get(MODE_VARIABLE, "").strip().lower() or "on"
 
 
 def is_simulated(variables: Mapping[str, str]) -> bool:

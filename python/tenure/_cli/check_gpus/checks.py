@@ -86,7 +86,7 @@ def library_copies() -> str:
     if stranded := sorted({each for pair in refused for each in pair if not flags[each]}):
         raise CheckError(
             f"the driver refuses peers that it had offered, so CuPy cannot copy between all GPUs "
-            f"and {stranded}. Run it with TENURE_INTERCEPT=on"
+            f"and {stranded}. Run it under `tenure run`"
         )
     _copy_between_all(
         machine,
