@@ -1,6 +1,6 @@
 """Trains PyTorch models on its own allocator and on Tenure, in one run on a GPU.
 
-The LoRA model needs the packages transformers and peft. Its weights are random: nothing is fetched.
+The Llamas need the packages transformers and peft. Their weights are random: nothing is fetched.
 """
 
 import argparse
@@ -22,11 +22,13 @@ import machine
 import turns
 
 _STARTS = 3
-_ROUNDS = {"empty": 15, "large": 7, "small": 15}
+_ROUNDS = {"empty": 15, "large": 7, "small": 15, "generate": 7}
+_RECORDED = {"small": "the small model's step", "generate": "a token from the small Llama"}
 _TITLES = {
     "empty": "`torch.empty`, us",
     "small": "step of a small, launch-bound model, ms",
     "large": "step of a large model, ms",
+    "generate": "a token from a small Llama, ms",
     "lora": "peak reserved in LoRA fine-tuning with checkpointing, GiB",
     "lora_live": "peak live in that, GiB",
     "plain_lora": "peak reserved without checkpointing, GiB",
@@ -52,13 +54,16 @@ def main() -> int:
     for name, title in _TITLES.items():
         (stock, ours), ratio = figures[name].medians, figures[name].ratio
         print(f"| {title} | {stock:.4g} | {ours:.4g} | {ratio:.3f} |")
-    ours, stock = (statistics.median(each) - 1 for each in zip(*recording, strict=True))
-    print(f"\nRecording with Python's call sites slows the small model's step by {ours:.1%} on")
-    print(f"Tenure, and by {stock:.1%} with PyTorch's history recorder.")
+    print("\n| time added by recording with Python's call sites | Tenure | PyTorch's history |")
+    print("| --- " * 3 + "|")
+    for name, title in _RECORDED.items():
+        starts = (each[name] for each in recording)
+        ours, stock = (statistics.median(each) - 1 for each in zip(*starts, strict=True))
+        print(f"| {title} | {ours:.1%} | {stock:.1%} |")
     return 0
 
 
-def _measure() -> tuple[dict[str, turns.Times], list[tuple[float, float]]]:
+def _measure() -> tuple[dict[str, turns.Times], list[dict[str, tuple[float, float]]]]:
     figures = {name: turns.Times([], []) for name in _TITLES}
     recording = []
     for start in range(_STARTS):
@@ -71,19 +76,26 @@ def _measure() -> tuple[dict[str, turns.Times], list[tuple[float, float]]]:
                 figures |= {name: turns.Times([stock[name]], [ours[name]]) for name in stock}
             times = {name: pair.race(name, rounds) for name, rounds in _ROUNDS.items()}
             figures |= {name: figures[name] + each for name, each in times.items()}
-            recording.append(_costs_of_recording(pair, times["small"].ratio))
+            recording.append(_costs_of_recording(pair, times))
     return figures, recording
 
 
-def _costs_of_recording(pair: turns.Pair, with_neither: float) -> tuple[float, float]:
+def _costs_of_recording(
+    pair: turns.Pair, with_neither: dict[str, turns.Times]
+) -> dict[str, tuple[float, float]]:
     """Tenure's and PyTorch's. Each begins while the other process goes on as before."""
-    pair.ours.ask("record")
-    with_ours = pair.race("small", _ROUNDS["small"]).ratio
-    pair.stock.ask("record")
-    with_both = pair.race("small", _ROUNDS["small"]).ratio
+
+    def ratios_once_recording(worker: turns.Worker) -> dict[str, float]:
+        worker.ask("record")
+        return {name: pair.race(name, _ROUNDS[name]).ratio for name in _RECORDED}
+
+    with_ours, with_both = map(ratios_once_recording, (pair.ours, pair.stock))
     if not pair.ours.ask("recorded bytes"):
         raise turns.WorkerError("nothing was recorded")
-    return with_ours / with_neither, with_ours / with_both
+    return {
+        name: (ratio / with_neither[name].ratio, ratio / with_both[name])
+        for name, ratio in with_ours.items()
+    }
 
 
 def _serve(allocator: str) -> None:
@@ -97,6 +109,7 @@ def _serve(allocator: str) -> None:
     empty = timeit.Timer(lambda: torch.empty(4096, device=device))
     # The models are made at their first use, to stay out of LoRA's peaks.
     stepper = functools.cache(functools.partial(_stepper, torch))
+    generator = functools.cache(functools.partial(_generator, torch))
 
     with tempfile.TemporaryDirectory() as folder:
         trace = f"{folder}/trace"
@@ -113,6 +126,7 @@ def _serve(allocator: str) -> None:
                 "empty": lambda: empty.timeit(5000) / 5000 * 1e6,
                 "large": lambda: stepper(width=2048, layers=12, tokens=1024)(1),
                 "small": lambda: stepper(width=64, layers=6, tokens=32)(4),
+                "generate": lambda: generator()(),
                 "record": record,
                 "recorded bytes": lambda: os.path.getsize(trace),
             }
@@ -160,6 +174,24 @@ def _stepper(torch: Any, width: int, layers: int, tokens: int) -> Callable[[int]
 
     take(2)
     return take
+
+
+def _generator(torch: Any) -> Callable[[], float]:
+    """Returns a function that generates a few tokens, and gives the milliseconds for each."""
+    transformers, tokens = importlib.import_module("transformers"), 12
+    shape = {"hidden_size": 512, "intermediate_size": 1408, "num_hidden_layers": 8}
+    config = transformers.LlamaConfig(vocab_size=32_000, num_attention_heads=8, **shape)
+    with torch.device("cuda"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    prompt = torch.randint(config.vocab_size, (1, 32), device="cuda")
+
+    def generate() -> float:
+        start = time.perf_counter()
+        model.generate(prompt, min_new_tokens=tokens, max_new_tokens=tokens, pad_token_id=0)
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / tokens * 1e3
+
+    return generate
 
 
 def _fine_tune(torch: Any, checkpointing: bool) -> None:

@@ -83,10 +83,10 @@ CUresult cu_pointer_set_attribute(const void *value, CUpointer_attribute attribu
                                   CUdeviceptr address) {
     ENTER(pointer_set_attribute);
     struct region *region = region_find(&buffers, to_host(address), 1);
+    if (region && region->kind == REGION_MAPPED)
+        return CUDA_ERROR_NOT_SUPPORTED;
     if (!value || !region || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return CUDA_ERROR_INVALID_VALUE;
-    if (region->kind == REGION_MAPPED)
-        return CUDA_ERROR_NOT_SUPPORTED;
     region->always_synchronous = *(const unsigned *)value != 0;
     return CUDA_SUCCESS;
 }

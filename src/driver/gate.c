@@ -2,8 +2,8 @@
 
 #include "base/thread.h"
 
-/* Each thread counts in a slot of its own, until there are more threads than slots. */
-enum { SLOTS = 128, WAIT_NANOSECONDS = 100000000 };
+/* The first threads each count in a slot of their own, and later ones share the other slots. */
+enum { OWN_SLOTS = 128, SLOTS = 192, WAIT_NANOSECONDS = 100000000 };
 
 /* A slot has the arrivals above this, and the calls under way below it. */
 #define ARRIVAL (UINT64_C(1) << 32)
@@ -17,7 +17,8 @@ static _Thread_local struct {
 } own;
 
 static _Alignas(CACHE_LINE) _Atomic uint32_t closed;
-static _Atomic unsigned waiters, threads;
+static _Atomic unsigned waiters;
+static _Atomic uint64_t threads;
 static _Atomic bool kept;
 
 void (*gate_while_waiting)(void);
@@ -49,15 +50,22 @@ void gate_enter(void) {
     if (own.depth++)
         return;
     assert(holds_no_lock_from(LOCK_GROWTH));
-    if (UNLIKELY(!own.slot))
-        own.slot = &slots[atomic_fetch_add(&threads, 1) % SLOTS];
+    if (UNLIKELY(!own.slot)) {
+        uint64_t number = atomic_fetch_add(&threads, 1);
+        own.slot = &slots[number < OWN_SLOTS ? number : OWN_SLOTS + number % (SLOTS - OWN_SLOTS)];
+    }
     atomic_fetch_add(&own.slot->counts, ARRIVAL + 1);
     if (UNLIKELY(atomic_load(&closed)))
         wait_outside();
 }
 
+/* A locked instruction would wait here until the driver's writes to the card have left the core. */
 void gate_leave(void) {
-    if (!--own.depth)
+    if (--own.depth)
+        return;
+    if (LIKELY(own.slot < &slots[OWN_SLOTS]))
+        store_release(&own.slot->counts, load_relaxed(&own.slot->counts) - 1);
+    else
         atomic_fetch_sub(&own.slot->counts, 1);
 }
 

@@ -55,7 +55,7 @@ static bool starts_on_a_page(const struct call *call) {
 }
 
 static tenure_status serve(struct call *call) {
-    struct request request = request_as_driver(call->bytes);
+    struct request request = request_as_driver(call->bytes, NO_DEVICE);
     if (starts_on_a_page(call))
         request.alignment = DRIVERS_PAGE;
     tenure_status status = alloc_for(call->manner, call->kind, TENURE_STREAM_UNKNOWN, &request);

@@ -7,12 +7,14 @@
 #include "observe/observe.h"
 #include "order/watch.h"
 
-static inline struct request request_as_driver(size_t bytes) {
-    struct request request = request_for(bytes);
-    request.alignment = DRIVERS_ALIGNMENT;
-    request.size = round_up(request.size, DRIVERS_ALIGNMENT);
-    request.unsent = true; /* with a transport, the call would have been passed on */
-    return request;
+/* It is made in one piece, since copying a struct that has just been changed stalls. With a
+ * transport, the call would have been passed on, so the block is never sent. */
+static inline struct request request_as_driver(size_t bytes, int device) {
+    return (struct request){.bytes = bytes,
+                            .size = round_up(smaller(bytes, BLOCK_MAX_BYTES), DRIVERS_ALIGNMENT),
+                            .alignment = DRIVERS_ALIGNMENT,
+                            .device = device,
+                            .unsent = true};
 }
 
 /* No lock is held. */

@@ -132,8 +132,10 @@ static CUresult make_context_synchronous(struct context *context, CUresult refus
 CUresult hook_set_attribute(set_attribute_call *pass_on, const void *value,
                             CUpointer_attribute attribute, CUdeviceptr address) {
     struct known known = known_at(address);
-    if (!is_block(&known) || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+    if (!is_block(&known))
         return pass_on(value, attribute, known_is_unused(&known) ? NOWHERE : address);
+    if (!value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return CUDA_ERROR_INVALID_VALUE;
     /* The driver's setting is never switched off, since the block's neighbours may rely on it. */
     bool on = *(const unsigned *)value;
     anchor_if(on, &known);

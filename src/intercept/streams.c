@@ -8,8 +8,8 @@
 
 static CUresult note_stream(CUresult result, const CUstream *stream) {
     struct context *context = result ? NULL : working_context();
-    if (context && context_is_served(context))
-        watch_add_stream(*stream, context);
+    if (context && context_is_served(context) && watch_add_stream(*stream, context))
+        promise_end_all(*stream);
     return result;
 }
 

@@ -64,14 +64,21 @@ bool shortcut_to_legacy(struct stream *stream) {
 }
 
 /* A reset destroys promised streams too, and gives their handles to streams that have promised
- * nothing. Asking the context for its id rules that out, and is cheaper than asking the stream. */
-bool shortcut_to_promised(CUstream handle, struct stream *stream) {
+ * nothing. The stand-in sees that happen. Without it, the context is asked for its id, which is
+ * cheaper than asking the stream. */
+static bool outlived_no_reset(const struct stream *stream) {
     unsigned long long id;
+    struct context *context = stream->context;
+    if (load_relaxed(&stream->timeline->watched))
+        return !context_was_found_dead(context);
+    return driver_is_ready() && !cuda.context_id(context->handle, &id) && id == context->id;
+}
+
+bool shortcut_to_promised(CUstream handle, struct stream *stream) {
     stream->handle = handle;
     stream->is = STREAM_PROMISED;
     return read_binding(load_acquire(hint_of(handle)), stream) &&
            load_acquire(&stream->timeline->promised) == handle &&
-           LIKELY(driver_is_ready() && stream->context->primary &&
-                  !cuda.context_id(stream->context->handle, &id) && id == stream->context->id &&
+           LIKELY(stream->context->primary && outlived_no_reset(stream) &&
                   !capture_involves(handle));
 }

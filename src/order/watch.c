@@ -33,21 +33,25 @@ bool watch_is_on(void) {
     return load_acquire(&on) && driver_is_ready();
 }
 
-static void remove_stream(uint64_t handle) {
+/* Returns whether it was kept. */
+static bool remove_stream(uint64_t handle) {
     const uint64_t *entry = handle ? map_find(&streams, handle) : NULL;
     if (!entry)
-        return;
-    kept -= *entry % 2;
+        return false;
+    bool was_kept = *entry % 2;
+    kept -= was_kept;
     map_remove(&streams, handle);
+    return was_kept;
 }
 
-void watch_add_stream(CUstream handle, const struct context *context) {
+bool watch_add_stream(CUstream handle, const struct context *context) {
     lock_acquire(&watch_lock);
-    remove_stream((uintptr_t)handle);
+    bool outlived = remove_stream((uintptr_t)handle);
     uint64_t *entry = map_add(&streams, (uintptr_t)handle);
     if (entry)
         *entry = 2 * (uint64_t)context->number;
     lock_release(&watch_lock);
+    return outlived;
 }
 
 void watch_remove_stream(CUstream handle) {

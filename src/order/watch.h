@@ -14,8 +14,9 @@ extern _Thread_local bool inside_driver_call;
 void watch_start(void);
 bool watch_is_on(void);
 
-/* The program has made the stream, or is about to destroy it. */
-void watch_add_stream(CUstream handle, const struct context *context);
+/* The program has made the stream, or is about to destroy it. The first returns whether an earlier
+ * stream with that handle was still taken as promised, since its end has not been seen. */
+bool watch_add_stream(CUstream handle, const struct context *context);
 void watch_remove_stream(CUstream handle);
 
 /* Whether the stream can be taken as promised, since its end will be seen. */

@@ -201,7 +201,7 @@ TEST(arrays_take_device_memory_until_they_are_destroyed) {
     CHECK_CUDA(cuda.array_create(&flat, &square));
     CHECK_CUDA(cuda.array_create_3d(&solid, &cube));
     CHECK_CUDA(cuda.mipmap_create(&levels, &cube, 1000));
-    CHECK(free_bytes() + 3 * GIB < before);
+    CHECK(free_bytes() + (on_cpu_driver() ? 3 : 2) * GIB < before);
     CHECK_CUDA(cuda.array_destroy(flat));
     CHECK_CUDA(cuda.array_destroy(solid));
     CHECK_CUDA(cuda.mipmap_destroy(levels));

@@ -5,13 +5,14 @@
 TEST(heir_gets_no_block_that_the_old_stream_still_writes) {
     use_roomy_pool();
     tenure_owner tenant = new_tenant("library");
-    CUstream old = new_stream();
+    CUstream old = new_stream(), writer = new_stream();
     void *block = new_block_of(tenant, LARGE, TENURE_DEVICE, old);
     struct gate gate = free_behind_late_write(block, LARGE, old);
     CHECK_CUDA(cuda.stream_destroy(old));
 
+    /* On a GPU the heir's own work can queue behind the old stream's, so another stream writes. */
     CUstream heir = new_stream_with_handle(old);
-    check_write_misses(gate, new_block_of(tenant, LARGE, TENURE_DEVICE, heir), LARGE, heir);
+    check_write_misses(gate, new_block_of(tenant, LARGE, TENURE_DEVICE, heir), LARGE, writer);
 }
 
 TEST(heir_gets_the_blocks_though_a_busy_stream_has_the_old_timeline) {

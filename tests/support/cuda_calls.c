@@ -52,11 +52,14 @@ bool through_stand_in(void) {
     return getenv("TENURE_TEST_STAND_IN");
 }
 
+static void *driver_behind;
+
 /* Its folder of links is needed only while it is being loaded, and when it loads Tenure. */
 static void *open_stand_in(void *driver) {
     char folder[] = "/tmp/tenure-test-XXXXXX";
     char own[sizeof folder + NAME_MAX], behind[sizeof folder + NAME_MAX];
     struct link_map *map;
+    driver_behind = driver;
     CHECK(mkdtemp(folder) && dlinfo(driver, RTLD_DI_LINKMAP, &map) == 0);
     snprintf(own, sizeof own, "%s/libcuda.so.1", folder);
     snprintf(behind, sizeof behind, "%s/libtenure_driver.so", folder);
@@ -199,8 +202,6 @@ void read_back(void *target, const void *source, size_t bytes) {
 }
 
 void *find_behind_stand_in(const char *symbol) {
-    void *(*behind)(void) =
-        dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), "tenure_stand_in_driver");
-    CHECK(behind);
-    return dlsym(behind(), symbol);
+    CHECK(driver_behind);
+    return dlsym(driver_behind, symbol);
 }
