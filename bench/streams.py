@@ -1,25 +1,27 @@
 """Trains a model on each of four streams at once, and compares the memory that is reserved for it.
 
 The streams take turns layer by layer, on batches whose lengths vary, and are never synchronized.
+The reserved peak is PyTorch's count. What is taken from the card includes the context and what
+cuBLAS allocates for itself, and needs the GPU to have no other user.
 """
 
 import argparse
+import contextlib
 import importlib
-import json
-import os
 import random
-import subprocess
 import sys
 import time
 from typing import Any
 
 import machine
+import turns
+from holding import Driver
 
 _STREAMS, _STEPS, _WIDTH, _LAYERS = 4, 40, 1024, 4
 _ALLOCATORS = {
-    "PyTorch": {},
-    "PyTorch expandable": {"PYTORCH_ALLOC_CONF": "expandable_segments:True"},
-    "Tenure": {},
+    "PyTorch": [],
+    "PyTorch expandable": ["PYTORCH_ALLOC_CONF=expandable_segments:True"],
+    "Tenure": [],
 }
 
 
@@ -27,34 +29,34 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worker", choices=_ALLOCATORS, help=argparse.SUPPRESS)
     if allocator := parser.parse_args().worker:
-        print(json.dumps(_measure(allocator)))
+        turns.serve({"train": lambda: _measure(allocator)})
         return 0
     if not machine.announce():
         return 1
-    print("| four streams | peak live, GiB | peak reserved, GiB | seconds |")
-    print("| --- " * 4 + "|")
-    reserved = {}
+    print("| four streams, GiB | peak live | peak reserved | taken from the card | seconds |")
+    print("| --- " * 5 + "|")
+    driver = Driver()
     for name, variables in _ALLOCATORS.items():
-        command = [sys.executable, __file__, "--worker", name]
-        live, reserved[name], seconds = json.loads(
-            subprocess.check_output(command, env=os.environ | variables)
-        )
-        print(f"| {name} | {live / 2**30:.2f} | {reserved[name] / 2**30:.2f} | {seconds:.2f} |")
-    ratio = reserved["Tenure"] / reserved["PyTorch expandable"]
-    print(f"\nTenure reserves {ratio:.3f} times what expandable segments do.")
+        free = driver.free_bytes()
+        with contextlib.ExitStack() as stack:
+            command = ["env", *variables, sys.executable, __file__, "--worker", name]
+            worker = turns.Worker(stack, command)
+            worker.wait_until_ready()
+            *sizes, seconds = worker.ask("train")
+            sizes.append(free - driver.free_bytes())
+        cells = " | ".join(f"{each / 2**30:.2f}" for each in sizes)
+        print(f"| {name} | {cells} | {seconds:.2f} |")
     return 0
 
 
 def _measure(allocator: str) -> tuple[int, int, float]:
-    tenure = importlib.import_module("tenure")
     if allocator == "Tenure":
-        tenure.install()
+        importlib.import_module("tenure").install()
     torch = importlib.import_module("torch")
     if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "Tenure"):
         raise RuntimeError("PyTorch is not on the allocator that was to be measured")
     seconds = _train(torch)
-    reserved = max(torch.cuda.max_memory_reserved(), tenure.stats().peak_reserved_bytes)
-    return torch.cuda.max_memory_allocated(), reserved, seconds
+    return torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved(), seconds
 
 
 def _train(torch: Any) -> float:

@@ -37,6 +37,7 @@ def main() -> int:
 
     path = os.pathsep.join(filter(None, [str(ucx), os.environ.get("LD_LIBRARY_PATH")]))
     variables = os.environ | {"LD_LIBRARY_PATH": path, "UCX_TLS": "sm,cuda_copy,cuda_ipc"}
+    variables["UCX_LOG_FILE"] = "stderr"
     program, library = str(toolchain.transport), str(tenure.get_library())
     run = [sys.executable, "-m", "tenure", "run"]
     ways = {
@@ -54,6 +55,8 @@ def main() -> int:
             if done.returncode:
                 print(f"{way} failed:\n{done.stdout}{done.stderr}", file=sys.stderr)
                 return 1
+            warnings = [line for line in done.stderr.splitlines() if " UCX " in line]
+            print(*(f"{way}: {line}\n" for line in warnings[:3]), sep="", end="", file=sys.stderr)
             for size, rate in map(str.split, done.stdout.splitlines()):
                 rates.setdefault(int(size), {}).setdefault(way, []).append(float(rate))
 

@@ -11,7 +11,9 @@
     GATED(copy) GATED(copy_async) GATED(upload) GATED(upload_async) GATED(download) \
     GATED(download_async) GATED(copy_2d) GATED(copy_2d_async) GATED(copy_3d) GATED(copy_3d_async) \
     GATED(graph_launch) GATED(capture) GATED(capture_in_mode) GATED(capture_to_graph) \
-    GATED(stream_create) GATED(stream_create_ranked) \
+    GATED(stream_create) GATED(stream_create_ranked) GATED(add_node) GATED(add_node_with_edges) \
+    GATED(add_set) GATED(add_copy) GATED(change_node) GATED(update_node) GATED(update_set) \
+    GATED(update_copy) \
     GATED(address_range) GATED(attribute) GATED(attributes) GATED(set_attribute) GATED(range_export)
 
 /* A whole name would be replaced here by what cuda.h has renamed it to. */
@@ -47,13 +49,10 @@
     ON_DEFAULT_STREAM(GATED, MemsetD32_v2) ON_DEFAULT_STREAM(GATED, MemsetD2D8_v2) \
     ON_DEFAULT_STREAM(GATED, MemsetD2D16_v2) ON_DEFAULT_STREAM(GATED, MemsetD2D32_v2) \
     GATED(cuLaunch) GATED(cuLaunchGrid) GATED(cuLaunchGridAsync) \
-    GATED(cuLaunchCooperativeKernelMultiDevice) GATED(cuGraphAddMemcpyNode) \
-    GATED(cuGraphAddMemsetNode) GATED(cuGraphAddBatchMemOpNode) GATED(cuGraphAddChildGraphNode) \
-    GATED(cuGraphAddNode) GATED(cuGraphAddNode_v2) GATED(cuGraphMemcpyNodeSetParams) \
+    GATED(cuLaunchCooperativeKernelMultiDevice) GATED(cuGraphAddBatchMemOpNode) \
+    GATED(cuGraphAddChildGraphNode) GATED(cuGraphMemcpyNodeSetParams) \
     GATED(cuGraphMemsetNodeSetParams) GATED(cuGraphBatchMemOpNodeSetParams) \
-    GATED(cuGraphNodeSetParams) GATED(cuGraphExecMemcpyNodeSetParams) \
-    GATED(cuGraphExecMemsetNodeSetParams) GATED(cuGraphExecBatchMemOpNodeSetParams) \
-    GATED(cuGraphExecChildGraphNodeSetParams) GATED(cuGraphExecNodeSetParams) \
+    GATED(cuGraphExecBatchMemOpNodeSetParams) GATED(cuGraphExecChildGraphNodeSetParams) \
     GATED(cuGraphExecUpdate) GATED(cuGraphExecUpdate_v2) GATED(cuGraphClone) \
     GATED(cuGraphInstantiate) GATED(cuGraphInstantiate_v2) GATED(cuGraphInstantiateWithFlags) \
     GATED(cuTexObjectCreate) GATED(cuTexRefSetAddress_v2) GATED(cuTexRefSetAddress2D_v3) \

@@ -28,7 +28,7 @@ tenure_status mail_free(struct heap_free *known, uintptr_t address, CUstream han
     struct watch *watch = watch_hold(heap, known, address, handle);
     struct origin origin = {.context = known->context, .devices = device_reach(known->device)};
     /* As in the pools, a block whose fences cannot be noted is never used again. */
-    bool safe = known->safe && follow_free(&known->uses, handle, &origin);
+    bool safe = known->safe && (known->waited || follow_free(&known->uses, handle, &origin));
 
     lock_acquire(&heap->lock);
     bool repeated = map_find(&heap->pending, address);

@@ -117,7 +117,7 @@ bool gauges_trim(int device) {
     return read_all(device);
 }
 
-static int device_of(const CUmemPoolProps *properties) {
+int gauge_device_of(const CUmemPoolProps *properties) {
     bool on_card = properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
                    properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
                    properties->location.id >= 0 && properties->location.id < MAX_DEVICES;
@@ -129,7 +129,7 @@ CUresult hook_pool_create(pool_create_call *pass_on, CUmemoryPool *pool,
     CUresult result = pass_on(pool, properties);
     if (!result) {
         store_relaxed(&any_pool, true);
-        gauge_add(*pool, device_of(properties));
+        gauge_add(*pool, gauge_device_of(properties));
     }
     return result;
 }
@@ -145,24 +145,6 @@ CUresult hook_pool_destroy(pool_destroy_call *pass_on, CUmemoryPool pool) {
         free(gauge);
     }
     counted_unlock();
-    return result;
-}
-
-/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits.
- */
-CUresult hook_graph_add_allocation(graph_add_allocation_call *pass_on, CUgraphNode *node,
-                                   CUgraph graph, const CUgraphNode *after, size_t count,
-                                   CUDA_MEM_ALLOC_NODE_PARAMS *parameters) {
-    int device = parameters ? device_of(&parameters->poolProps) : NO_DEVICE;
-    struct pledge pledge;
-    if (device == NO_DEVICE)
-        return pass_on(node, graph, after, count, parameters);
-    if (!pledge_open(&pledge, TENURE_DEVICE, device, parameters->bytesize))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = pass_on(node, graph, after, count, parameters);
-    pledge_close(&pledge);
-    if (!result)
-        gauge_add(NULL, device);
     return result;
 }
 

@@ -9,6 +9,9 @@
 /* Follows a pool, or a device's graphs given NULL. A pool of other memory has NO_DEVICE. */
 void gauge_add(CUmemoryPool pool, int device);
 
+/* The device that such a pool's memory is on, or NO_DEVICE. */
+int gauge_device_of(const CUmemPoolProps *properties);
+
 /* Whether the pool is followed, and its device. */
 bool gauge_find(CUmemoryPool pool, int *device);
 

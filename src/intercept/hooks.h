@@ -42,6 +42,31 @@
     HOOK(graph_add_allocation, cuGraphAddMemAllocNode, \
          (CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, \
           CUDA_MEM_ALLOC_NODE_PARAMS *parameters), (node, graph, after, count, parameters)) \
+    HOOK(add_node, cuGraphAddNode, \
+         (CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, \
+          CUgraphNodeParams *parameters), (node, graph, after, count, parameters)) \
+    HOOK(add_node_with_edges, cuGraphAddNode_v2, \
+         (CUgraphNode *node, CUgraph graph, const CUgraphNode *after, \
+          const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *parameters), \
+         (node, graph, after, edges, count, parameters)) \
+    HOOK(add_set, cuGraphAddMemsetNode, \
+         (CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, \
+          const CUDA_MEMSET_NODE_PARAMS *set, CUcontext context), \
+         (node, graph, after, count, set, context)) \
+    HOOK(add_copy, cuGraphAddMemcpyNode, \
+         (CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, \
+          const CUDA_MEMCPY3D *box, CUcontext context), (node, graph, after, count, box, context)) \
+    HOOK(change_node, cuGraphNodeSetParams, (CUgraphNode node, CUgraphNodeParams *parameters), \
+         (node, parameters)) \
+    HOOK(update_node, cuGraphExecNodeSetParams, \
+         (CUgraphExec graph, CUgraphNode node, CUgraphNodeParams *parameters), \
+         (graph, node, parameters)) \
+    HOOK(update_set, cuGraphExecMemsetNodeSetParams, \
+         (CUgraphExec graph, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *set, \
+          CUcontext context), (graph, node, set, context)) \
+    HOOK(update_copy, cuGraphExecMemcpyNodeSetParams, \
+         (CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *box, CUcontext context), \
+         (graph, node, box, context)) \
     HOOK(graph_launch, cuGraphLaunch, (CUgraphExec graph, CUstream stream), (graph, stream)) \
     HOOK(graph_trim, cuDeviceGraphMemTrim, (CUdevice device), (device)) \
     \

@@ -43,7 +43,7 @@ static struct heap_free describe(const struct block *block, int device) {
     return known;
 }
 
-bool ledger_free_in_heap(uintptr_t address, uint64_t generation, CUstream handle,
+bool ledger_free_in_heap(uintptr_t address, uint64_t generation, CUstream handle, bool waited,
                          tenure_status *status) {
     struct range *range;
     struct block *block = ledger_lock_block(address, &range);
@@ -55,6 +55,7 @@ bool ledger_free_in_heap(uintptr_t address, uint64_t generation, CUstream handle
     lock_release(&range->account->lock);
     if (!in_heap)
         return false;
+    known.waited = waited;
 
     if (generation != ANY_GENERATION || known.device == NO_DEVICE)
         *status = fail(TENURE_ALREADY_FREED,

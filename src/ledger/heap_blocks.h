@@ -22,6 +22,7 @@ struct heap_free {
     struct context *context; /* that allocated it */
     fence_id uses;           /* a copy of those declared anywhere in it, for the callee to keep */
     bool safe;               /* false if that copy is incomplete */
+    bool waited;             /* the caller has waited for the device, so no fence is needed */
 };
 
 enum offer_state { OFFER_GONE, OFFER_OPEN, OFFER_ANSWERED };
@@ -49,7 +50,7 @@ void ledger_take_from_heap(uintptr_t address);
 int ledger_mark_offered(uintptr_t address, uint64_t generation);
 
 /* If the address is in a block of the heap's, deals with its free and returns true. */
-bool ledger_free_in_heap(uintptr_t address, uint64_t generation, CUstream handle,
+bool ledger_free_in_heap(uintptr_t address, uint64_t generation, CUstream handle, bool waited,
                          tenure_status *status);
 
 #endif

@@ -1,7 +1,5 @@
 #include "order/shortcut.h"
 
-#include "order/capture.h"
-
 enum { HINT_BITS = 12 };
 
 /* By the context's handle for a legacy stream, else by the stream's. A stream that loses its place
@@ -79,6 +77,5 @@ bool shortcut_to_promised(CUstream handle, struct stream *stream) {
     stream->is = STREAM_PROMISED;
     return read_binding(load_acquire(hint_of(handle)), stream) &&
            load_acquire(&stream->timeline->promised) == handle &&
-           LIKELY(stream->context->primary && outlived_no_reset(stream) &&
-                  !capture_involves(handle));
+           LIKELY(stream->context->primary && outlived_no_reset(stream));
 }

@@ -14,6 +14,7 @@
 void shortcut_open(const struct stream *stream);
 
 bool shortcut_to_legacy(struct stream *stream);
+/* It does not ask whether the stream is capturing. */
 bool shortcut_to_promised(CUstream handle, struct stream *stream);
 
 #endif

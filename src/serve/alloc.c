@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "growth/choose.h"
 #include "growth/grow.h"
+#include "order/capture.h"
 #include "order/shortcut.h"
 #include "pool/cache.h"
 #include "pool/idle.h"
@@ -295,6 +296,7 @@ tenure_status serve_alloc(tenure_kind kind, CUstream handle, struct request *req
     if (stream_is_legacy(handle))
         return shortcut_to_legacy(&stream) ? alloc_by_shortcut(&stream, request)
                                            : alloc_by_id(NULL, request);
-    return shortcut_to_promised(handle, &stream) ? alloc_by_shortcut(&stream, request)
-                                                 : alloc_by_id(handle, request);
+    return shortcut_to_promised(handle, &stream) && !capture_involves(handle)
+               ? alloc_by_shortcut(&stream, request)
+               : alloc_by_id(handle, request);
 }

@@ -1,6 +1,7 @@
 #include "serve/free.h"
 
 #include "ledger/heap_blocks.h"
+#include "order/capture.h"
 #include "order/deferred.h"
 #include "order/shortcut.h"
 #include "order/watch.h"
@@ -43,9 +44,10 @@ static struct origin origin_of(const struct block *block, const struct account *
     return origin;
 }
 
-static tenure_status free_absent(uintptr_t address, uint64_t generation, CUstream handle) {
+static tenure_status free_absent(uintptr_t address, uint64_t generation, CUstream handle,
+                                 bool waited) {
     tenure_status status = TENURE_OK;
-    if (ledger_free_in_heap(address, generation, handle, &status) ||
+    if (ledger_free_in_heap(address, generation, handle, waited, &status) ||
         adopt_free_evicted(address, generation))
         return status;
     return ledger_refuse_free(address, generation);
@@ -114,7 +116,7 @@ SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t ge
     struct range *range;
     struct block *block = lock_exact(address, generation, &range);
     if (!block)
-        return free_absent(address, generation, handle);
+        return free_absent(address, generation, handle, waited);
     struct origin origin = origin_of(block, range->account);
     bool by_address_alone = generation == ANY_GENERATION;
     bool large = block->size > SMALL_BYTES;
@@ -129,7 +131,7 @@ SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t ge
 
     if (!(block = lock_exact(address, generation, &range))) {
         fences_clear(&fences);
-        return free_absent(address, generation, handle);
+        return free_absent(address, generation, handle, waited);
     }
     struct account *account = range->account;
     enum offer_state offer = block->offered
@@ -294,8 +296,11 @@ tenure_status serve_free(uintptr_t address, uint64_t generation, CUstream handle
         return shortcut_to_legacy(&stream) ? free_on(&stream, address, generation)
                                            : free_by_id(address, generation, NULL);
     }
-    return shortcut_to_promised(handle, &stream) ? free_on(&stream, address, generation)
-                                                 : free_by_id(address, generation, handle);
+    /* The stand-in has looked for captures, and CUDA forbids such a free in any that it missed. */
+    return shortcut_to_promised(handle, &stream) &&
+                   (inside_driver_call || !capture_involves(handle))
+               ? free_on(&stream, address, generation)
+               : free_by_id(address, generation, handle);
 }
 
 bool serve_foresee_free(fence_id *fences, uintptr_t address, uint64_t generation, CUstream handle) {

@@ -255,3 +255,18 @@ def test_a_job_with_one_library_is_coloured_by_call_site(save: Save, other_mib: 
         assert names[7:] == ["other call sites"]
     else:
         assert names == ["torch", "cuBLAS"]
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_compilers_trials_do_not_hide_a_short_jobs_leak(save: Save, leaks: bool) -> None:
+    trace = Writer()
+    compiling = 10, library("jax/_src/compiler.py", 395, "backend_compile_and_load")
+    for _ in range(20):
+        trace.allocate(MIB, *compiling, owner="cuBLAS")
+    for _ in range(500):
+        trace.briefly(MIB, *compiling, owner="XLA")
+    for _ in range(40):
+        trace.briefly(MIB, 10, owner="XLA")
+        (trace.allocate if leaks else trace.briefly)(MIB, 12, owner="XLA")
+    found = facts(save(exited(trace)))["leaks"]
+    assert [(leak["at"]["line"], leak["blocks"]) for leak in found] == [(12, 40)] * leaks

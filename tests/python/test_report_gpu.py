@@ -36,7 +36,8 @@ def test_a_job_has_a_leak_only_where_one_is_planted(
     need(*libraries.split())
     found = recorded(tmp_path, sys.executable, JOBS, job, *["leak"] * leaks)[1]
     assert (found["heaps"][0]["allocations"] >= STEPS, found["misuses"]) == (True, [])
-    planted = [(line_of(JOBS, comment), STEPS)] * leaks
+    # JAX makes its first call by another way, and so with another stack.
+    planted = [(line_of(JOBS, comment), STEPS - (job == "jax"))] * leaks
     assert [(leak["at"]["line"], leak["blocks"]) for leak in found["leaks"]] == planted
     if leaks and job == "trainer":
         assert found["leaks"][0]["stack"][-1]["place"]["function"] == "Linear.forward"

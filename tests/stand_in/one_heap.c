@@ -116,6 +116,7 @@ TEST(kernels_block_can_be_freed_through_the_driver) {
     CUdeviceptr first = (uintptr_t)block_from_kernel(heap, KIB);
     CUdeviceptr second = (uintptr_t)block_from_kernel(heap, KIB);
     CHECK_CUDA(cuda.memory_free(first));
+    CHECK_EQUAL(stats_of(TENURE_KERNEL, 0).live_blocks, 1);
     CHECK_CUDA(cuda.free_async(second, NULL));
     CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
     check_heap_is_empty(heap);

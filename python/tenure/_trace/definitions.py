@@ -1,6 +1,7 @@
 """What a trace's numbers stand for: texts, places, stacks, calls and origins."""
 
 import functools
+import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ _ONLY_COUNTED = 256
 DEEPEST_STACK = 256  # as in the recorder
 # Stands for every call of `backward`, since PyTorch runs that pass on threads of its own.
 BACKWARD_PASS = 1
+# The files from which compilers time their kernels.
+_TUNER = re.compile(r"/(jax/_src/compiler|runtime/(autotuner|benchmarking)|select_algorithm)\.py$")
 
 
 class RecordError(Exception):
@@ -95,6 +98,7 @@ class Definitions:
         self._users_frames = [0]
         self._first_alike = [0]
         self._passes = [0]
+        self._tunes = [False]
 
     def add(self, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
         if type == TEXT:
@@ -164,6 +168,9 @@ class Definitions:
         like name the passes through a model. Zero if it has neither."""
         return self._passes[stack]
 
+    def is_tuning(self, stack: int) -> bool:
+        return self._tunes[stack]
+
     def is_users(self, stack: int) -> bool:
         """Whether any of its frames is outside the libraries."""
         return bool(self._users_frames[stack])
@@ -183,6 +190,7 @@ class Definitions:
         numbers: dict[Frame, int] = {}
         alike = [numbers.setdefault(frame, len(numbers)) for frame in self.frames]
         names = [frame.place.function.rpartition(".")[2] for frame in self.frames]
+        tuners = [it.in_library and bool(_TUNER.search(it.place.file)) for it in self.frames]
         firsts: dict[tuple[int, int], int] = {}
         for stack, (frame, caller) in enumerate(self.stacks[1:], 1):
             first_caller, within = self._first_alike[caller], self._passes[caller]
@@ -192,6 +200,7 @@ class Definitions:
             elif not within and names[frame] == "forward":
                 within = BACKWARD_PASS + 1 + first_caller
             self._passes.append(within)
+            self._tunes.append(self._tunes[caller] or tuners[frame])
 
     def _add_text(self, used: int, content: bytes) -> None:
         if used > TEXT_BYTES:

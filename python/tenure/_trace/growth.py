@@ -2,7 +2,8 @@
 
 The run is cut into windows of equally many allocations, and a stack's floor in a window is the
 least that it holds there. Warm-up levels off and a sawtooth comes back down, but a leak lifts the
-floor. A *turn* is one allocation of the process, by any stack.
+floor. A *turn* is one allocation of the process, by any stack but a compiler's: trying out kernels
+can take more of them than all of a short job's steps.
 """
 
 import re
@@ -56,9 +57,12 @@ class Trend(NamedTuple):
 
 def growing_sites(process: Process) -> dict[int, Trend]:
     """By index into the process's sites."""
-    if process.turns_before_exit < _FEWEST_ALLOCATIONS:
+    tuning = np.array([process.definitions.is_tuning(it.stack) for it in process.sites], bool)
+    takes_turns = ~tuning[process.site_of]  # by origin
+    untaken = process.allocations[~takes_turns[: len(process.allocations)]].sum()
+    if (total_turns := process.turns_before_exit - int(untaken)) < _FEWEST_ALLOCATIONS:
         return {}
-    history = _read_history(process)
+    history = _read_history(process, takes_turns, total_turns)
     floors = history.floors()
     rises = _rises(floors) & (history.allocations >= _FEWEST_ALLOCATIONS)
     rising = np.flatnonzero(rises.any(axis=0))
@@ -133,18 +137,19 @@ def _in_one_pass(process: Process, history: "_History", sites: list[int]) -> set
     return {site for number, own in growing_in.items() if is_one_pass(number, own) for site in own}
 
 
-def _read_history(process: Process) -> "_History":
-    history = _History(process)
+def _read_history(process: Process, takes_turns: Column, total_turns: int) -> "_History":
+    history = _History(process, total_turns)
     done = 0
     for records in process.reread():
         at, signs = records.block_changes()
         # Frees count towards the next allocation, which leaves out the clean-up after the last.
-        turns = done + np.cumsum(signs > 0) - (signs > 0)
-        done += int(np.sum(signs > 0))
+        is_turn = (signs > 0) & takes_turns[records.c[at]]
+        turns = done + np.cumsum(is_turn) - is_turn
+        done += int(np.sum(is_turn))
         if process.left_out_turns:
             left_out = np.cumsum(records.left_out_turns())
             turns, done = turns + left_out[at], done + int(left_out[-1])
-        count = np.searchsorted(turns, process.turns_before_exit)
+        count = np.searchsorted(turns, total_turns)
         at, signs, turns = at[:count], signs[:count], turns[:count]
         if count:
             sites = process.site_of[records.c[at]]
@@ -153,7 +158,7 @@ def _read_history(process: Process) -> "_History":
 
 
 class _History:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, total_turns: int) -> None:
         sites = len(process.sites)
         self.allocations = np.zeros(sites, np.int64)
         self.live = np.zeros((2, sites), np.int64)
@@ -163,7 +168,7 @@ class _History:
         users = [process.definitions.is_users(site.stack) for site in process.sites]
         self._shows_the_pass = (self.pass_of > 0) | np.array(users)
         self._last_pass = 0
-        self._total_turns = process.turns_before_exit
+        self._total_turns = total_turns
         self._lowest = np.full((2, _WINDOWS, sites), _NEVER)
         self._changes = np.zeros((2, _WINDOWS, sites), np.int64)
         self._first = np.full((2, sites), _NEVER)  # the turn and the time of an allocation
