@@ -5,7 +5,7 @@
 #include "residency/spot.h"
 #include "residency/store.h"
 
-/* The store grows by this much, so that one piece is pinned while the last is being filled. */
+/* The store grows by this much at a time. */
 #define PIECE_BYTES GIB
 
 /* The host keeps room for so many pieces, since the ranks of a job ask for theirs at once, and a
@@ -79,16 +79,16 @@ static tenure_status save(struct account *account, struct context *context, void
         size_t bytes = bytes_to_copy(spot);
         if (bytes && !left &&
             ((status = check_host(left = piece_bytes_from(spot))) ||
-             (status = store_add(context, left, &next))))
+             (status = store_add(context->device, left, &next))))
             break;
-        if (bytes && (status = spots_queue_copy(next, spot.address, bytes)))
+        if (bytes && (status = store_queue_copy(DOWNLOAD, next, spot.address, bytes)))
             break;
         spot.page->saved = !spot.page->anchored;
         spot.page->copy = bytes ? next : 0;
         next += bytes;
         left -= bytes;
     }
-    return spots_await_copies(status);
+    return store_await_copies(status);
 }
 
 tenure_status move_out(void) {
@@ -129,7 +129,7 @@ static tenure_status restore(struct account *account, struct context *context, v
             break;
     if (status == TENURE_OUT_OF_MEMORY)
         *(int *)full = account->device;
-    return spots_await_copies(status);
+    return store_await_copies(status);
 }
 
 tenure_status move_in(int *full) {

@@ -176,9 +176,9 @@ static tenure_status resume(void) {
             !neighbours_borrow(full, parts[full].saved + parts[full].discarded))
             return fail(status, "%s", cause.text);
     }
-    store_empty();
     paused = waits_for_room = false;
     gate_open();
+    store_empty();
     return TENURE_OK;
 }
 

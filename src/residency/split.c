@@ -106,10 +106,10 @@ static tenure_status copy_kept_parts(struct spot spot, const struct idle_parts *
     for (int i = 0; i <= parts->count && !status; i++) {
         struct extent kept = kept_part(spot, parts, i);
         if (extent_bytes(kept))
-            status = spots_queue_copy(buffer + (kept.start - spot.address), kept.start,
+            status = store_queue_copy(DOWNLOAD, buffer + (kept.start - spot.address), kept.start,
                                       extent_bytes(kept));
     }
-    return spots_await_copies(status);
+    return store_await_copies(status);
 }
 
 static tenure_status restore_kept_parts(struct spot whole, const struct idle_parts *parts) {
@@ -126,7 +126,7 @@ static tenure_status restore_kept_parts(struct spot whole, const struct idle_par
         if (!(status = spot_make(spot)))
             status = spot_fill(spot);
     }
-    status = spots_await_copies(status);
+    status = store_await_copies(status);
     while (!status && count)
         spot_forget_copy(spots[--count]);
     return status;
@@ -149,7 +149,7 @@ static tenure_status split(struct account *account, struct context *context, voi
         if (!take_idle_parts(spot, &parts))
             continue;
         const struct backing *backing = spot.pool->backing;
-        if ((!buffer && (status = store_add(context, backing->largest_page, &buffer))) ||
+        if ((!buffer && (status = store_add(context->device, backing->largest_page, &buffer))) ||
             (status = copy_kept_parts(spot, &parts, buffer)) ||
             !stitch_forget_page(spot.pool, spot.page) ||
             !backing->pages->destroy(spot.address, spot.bytes, spot.page->handle)) {

@@ -1,6 +1,7 @@
 #include "residency/spot.h"
 
 #include "growth/stitch.h"
+#include "residency/store.h"
 
 struct spot spot_from(struct pool *pool, uintptr_t address) {
     for (; pool; pool = pool_next(pool), address = 0) {
@@ -27,21 +28,12 @@ tenure_status spots_on_device(struct account *account, spots_step *act, void *ar
     if (status || !context_enter(context, &scope))
         return status ? status : context_fail(context);
     lock_acquire(&account->growth);
+    store_begin_copies(context);
     status = act(account, context, argument);
+    store_end_copies();
     lock_release(&account->growth);
     context_leave(&scope);
     return status;
-}
-
-tenure_status spots_queue_copy(uintptr_t target, uintptr_t source, size_t bytes) {
-    return driver_check(cuda.copy_async(target, source, bytes, CU_STREAM_LEGACY), "cuMemcpyAsync");
-}
-
-tenure_status spots_await_copies(tenure_status status) {
-    CUresult result = cuda.stream_synchronize(CU_STREAM_LEGACY);
-    if (result)
-        cuda.context_synchronize();
-    return status ? status : driver_check(result, "cuStreamSynchronize");
 }
 
 void spot_unmap(struct spot spot) {
@@ -69,7 +61,7 @@ tenure_status spot_fill(struct spot spot) {
     if (status || (status = stitch_restore_page(spot.pool, spot.page)))
         return status;
     return spot.page->copy
-               ? spots_queue_copy(spot.address, spot.page->copy, spot.bytes)
+               ? store_queue_copy(UPLOAD, spot.address, spot.page->copy, spot.bytes)
                : driver_check(cuda.set_bytes_async(spot.address, 0, spot.bytes, CU_STREAM_LEGACY),
                               "cuMemsetD8Async");
 }

@@ -27,11 +27,6 @@ struct spot spot_from(struct pool *pool, uintptr_t address);
 typedef tenure_status spots_step(struct account *account, struct context *context, void *argument);
 tenure_status spots_on_device(struct account *account, spots_step *act, void *argument);
 
-/* The second follows also after a failure, whose status it passes on, since the copies before that
- * still use their pages. */
-tenure_status spots_queue_copy(uintptr_t target, uintptr_t source, size_t bytes);
-tenure_status spots_await_copies(tenure_status status);
-
 /* Takes a saved page off the card. If the driver refuses, it stays. */
 void spot_unmap(struct spot spot);
 

@@ -71,7 +71,7 @@ static tenure_status equip(tenure_pipeline *pipeline, enum direction direction) 
     carrier->pageable = most_staged;
     tenure_status status = promise_create_stream(&carrier->stream);
     if (!status && stage_is_worthwhile(most_staged, true))
-        stage_open(&carrier->stage, carrier->stream, most_staged);
+        route_open_stage(&carrier->stage, carrier->stream, most_staged);
     CUevent *events = direction == UPLOAD ? pipeline->uploaded : pipeline->computed;
     for (size_t slot = 0; !status && slot < pipeline->plan.slots; slot++) {
         CUevent event;
@@ -208,7 +208,7 @@ static void dismiss(tenure_pipeline *pipeline, enum direction direction, bool al
     struct carrier *carrier = &pipeline->carriers[direction];
     if (alive && carrier->started)
         cuda.stream_synchronize(carrier->stream);
-    stage_close(&carrier->stage, alive);
+    route_close_stage(&carrier->stage, alive);
     const CUevent *events = direction == UPLOAD ? pipeline->uploaded : pipeline->computed;
     for (int slot = 0; alive && slot < MOST_SLOTS && events[slot]; slot++)
         cuda.event_destroy(events[slot]);

@@ -5,9 +5,9 @@
 #ifndef TENURE_TRANSFER_RELAY_H
 #define TENURE_TRANSFER_RELAY_H
 
+#include "backing/stage.h"
 #include "driver/context.h"
 #include "transfer/plan.h"
-#include "transfer/stage.h"
 
 #include <pthread.h>
 

@@ -1,7 +1,8 @@
 #include "transfer/route.h"
 
+#include "base/crew.h"
+#include "observe/observe.h"
 #include "outside/registration.h"
-#include "transfer/crew.h"
 
 enum place { ON_DEVICE, PINNED, PAGEABLE };
 
@@ -103,9 +104,9 @@ static CUresult through_a_new_stage(struct run to, struct run from, const struct
     if (result)
         return result;
     struct stage stage;
-    stage_open(&stage, stream->handle, to.bytes);
+    route_open_stage(&stage, stream->handle, to.bytes);
     result = through(&stage, to, from, stream);
-    stage_close(&stage, true);
+    route_close_stage(&stage, true);
     return result;
 }
 
@@ -130,4 +131,26 @@ CUresult route_copy(const struct end *to, const struct end *from, size_t bytes,
         result = copy_run(target, source, stream, stage);
     }
     return result;
+}
+
+void route_open_stage(struct stage *stage, CUstream stream, size_t bytes) {
+    struct request request = request_for(stage_prepare(stage, stream, bytes));
+    if (!request.bytes)
+        return;
+    request.flavour = TENURE_HUGE_PAGES;
+    request.optional = true;
+    if (observe_alloc(TENURE_PINNED, stream, &request) == TENURE_OK)
+        stage->base = request.address;
+    else
+        stage_destroy_events(stage);
+}
+
+void route_close_stage(struct stage *stage, bool context_is_alive) {
+    if (!stage->base)
+        return;
+    if (context_is_alive)
+        stage_destroy_events(stage);
+    observe_free(stage->base, ANY_GENERATION,
+                 context_is_alive ? stage->stream : TENURE_STREAM_UNKNOWN);
+    stage->base = 0;
 }

@@ -3,8 +3,8 @@
 #ifndef TENURE_TRANSFER_ROUTE_H
 #define TENURE_TRANSFER_ROUTE_H
 
+#include "backing/stage.h"
 #include "order/stream.h"
-#include "transfer/stage.h"
 
 /* One end of a copy, as the ledger describes its first byte. */
 struct end {
@@ -22,5 +22,12 @@ bool end_has_pageable_bytes(const struct end *end, size_t bytes);
  * open or not; given NULL, it opens one where that pays. */
 CUresult route_copy(const struct end *to, const struct end *from, size_t bytes,
                     const struct stream *stream, struct stage *stage);
+
+/* From the pinned pool, for copies of about this size. If that fails the stage stays closed, and
+ * the driver can do the copy. No lock is held. */
+void route_open_stage(struct stage *stage, CUstream stream, size_t bytes);
+
+/* Does not wait. It needs no context, and does nothing to a closed stage. */
+void route_close_stage(struct stage *stage, bool context_is_alive);
 
 #endif

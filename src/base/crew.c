@@ -1,4 +1,4 @@
-#include "transfer/crew.h"
+#include "base/crew.h"
 
 #include "base/lock.h"
 #include "base/options.h"

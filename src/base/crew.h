@@ -1,7 +1,7 @@
 /* Threads that copy host memory, in pieces, for whichever calls need that done. They make no driver
  * call, start with the first errand, and end once there has been none for a while. */
-#ifndef TENURE_TRANSFER_CREW_H
-#define TENURE_TRANSFER_CREW_H
+#ifndef TENURE_BASE_CREW_H
+#define TENURE_BASE_CREW_H
 
 #include "base/util.h"
 

@@ -1,9 +1,9 @@
 /* A ring of pinned slots, through which the crew moves pageable memory at the speed of the bus.
  *
  * A stage serves one stream, on one thread at a time. That stream's context is current, it is not
- * capturing, and no lock is held. */
-#ifndef TENURE_TRANSFER_STAGE_H
-#define TENURE_TRANSFER_STAGE_H
+ * capturing, and no inner lock is held. */
+#ifndef TENURE_BACKING_STAGE_H
+#define TENURE_BACKING_STAGE_H
 
 #include "driver/driver.h"
 
@@ -26,11 +26,10 @@ enum direction { UPLOAD, DOWNLOAD };
  * the stage open and the crew awake. */
 bool stage_is_worthwhile(size_t bytes, bool one_of_many);
 
-/* For copies of about this size. If it fails it stays closed, and the driver can do the copy. */
-bool stage_open(struct stage *stage, CUstream stream, size_t bytes);
-
-/* Does not wait. It needs no context, and does nothing to a closed stage. */
-void stage_close(struct stage *stage, bool context_is_alive);
+/* Makes the events for copies of about this size. Returns how much pinned memory the caller is to
+ * give it as its base, or zero if it cannot open. */
+size_t stage_prepare(struct stage *stage, CUstream stream, size_t bytes);
+void stage_destroy_events(struct stage *stage);
 
 /* Returns once it is done with the pageable end; an upload's last part is only queued by then. */
 CUresult stage_copy(struct stage *stage, enum direction direction, uintptr_t target,

@@ -1,8 +1,7 @@
-#include "transfer/stage.h"
+#include "backing/stage.h"
 
+#include "base/crew.h"
 #include "base/nvtx.h"
-#include "observe/observe.h"
-#include "transfer/crew.h"
 
 /* Large slots lose little between two copies on the bus, and small ones get it started sooner. */
 #define SMALLEST_SLOT (512 * KIB)
@@ -13,38 +12,23 @@ bool stage_is_worthwhile(size_t bytes, bool one_of_many) {
     return bytes >= (one_of_many ? SMALLEST_SLOT : LEAST_STAGED_BYTES) && crew_size() > 1;
 }
 
-static void destroy_events(struct stage *stage) {
+void stage_destroy_events(struct stage *stage) {
     for (int slot = 0; slot < STAGE_SLOTS && stage->events[slot]; slot++)
         cuda.event_destroy(stage->events[slot]);
 }
 
-bool stage_open(struct stage *stage, CUstream stream, size_t bytes) {
+size_t stage_prepare(struct stage *stage, CUstream stream, size_t bytes) {
     size_t part = (size_t)1 << log2_floor(larger(bytes / LEAST_PARTS, SMALLEST_SLOT));
     *stage = (struct stage){.slot_bytes = smaller(part, LARGEST_SLOT), .stream = stream};
-    bool ready = true;
-    for (int slot = 0; ready && slot < STAGE_SLOTS; slot++) {
+    for (int slot = 0; slot < STAGE_SLOTS; slot++) {
         CUevent event;
-        if ((ready = !cuda.event_create(&event, CU_EVENT_DISABLE_TIMING)))
-            stage->events[slot] = event;
+        if (cuda.event_create(&event, CU_EVENT_DISABLE_TIMING)) {
+            stage_destroy_events(stage);
+            return 0;
+        }
+        stage->events[slot] = event;
     }
-    struct request request = request_for(STAGE_SLOTS * stage->slot_bytes);
-    request.flavour = TENURE_HUGE_PAGES;
-    request.optional = true;
-    if (ready && observe_alloc(TENURE_PINNED, stream, &request) == TENURE_OK)
-        stage->base = request.address;
-    else
-        destroy_events(stage);
-    return stage->base;
-}
-
-void stage_close(struct stage *stage, bool context_is_alive) {
-    if (!stage->base)
-        return;
-    if (context_is_alive)
-        destroy_events(stage);
-    observe_free(stage->base, ANY_GENERATION,
-                 context_is_alive ? stage->stream : TENURE_STREAM_UNKNOWN);
-    stage->base = 0;
+    return STAGE_SLOTS * stage->slot_bytes;
 }
 
 /* Each part of a copy is brought into its slot, and then taken out. One of those two steps is the
