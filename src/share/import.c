@@ -143,7 +143,8 @@ struct place {
     struct context *context; /* that opens it */
 };
 
-/* A legacy handle serves only the context that opens it, so that is the named user's. */
+/* A legacy handle serves only the context that opens it, so that is the named user's. Pages need
+ * none on their own device, where a new one would take hundreds of megabytes. */
 static tenure_status find_place(const struct answer *answer, int named, struct place *place) {
     struct context *current;
     tenure_status status = device_of_uuid(&answer->device, &place->holder);
@@ -156,8 +157,9 @@ static tenure_status find_place(const struct answer *answer, int named, struct p
         return status;
     int device = opened_by_user ? place->user : place->holder;
     place->context = current;
-    return current && current->device == device ? TENURE_OK
-                                                : context_choose(device, &place->context);
+    return current && (current->device == device || current->device == named)
+               ? TENURE_OK
+               : context_choose(device, &place->context);
 }
 
 /* The current device may be so only by chance, and then the import does not depend on it. */

@@ -327,3 +327,38 @@ TEST(legacy_handle_opens_once_on_each_device) {
     }
     process_finish(exporter);
 }
+
+struct lent_block {
+    CUipcMemHandle handle;
+    CUdeviceptr block;
+};
+
+static void lend_most_of_the_pool(void *argument) {
+    struct lent_block *lent = argument;
+    use_small_pool();
+    lent->block = new_plain(POOL / 4 * 3);
+    CHECK_CUDA(cuda.slab_export(&lent->handle, lent->block));
+}
+
+static CUdeviceptr open_on(int device, CUipcMemHandle handle) {
+    CUdeviceptr block = 0;
+    use_device(device);
+    CHECK_CUDA(cuda.slab_import(&block, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    return block;
+}
+
+/* With a rank on each GPU, every rank would otherwise have a context on all of them. */
+TEST(legacy_handle_of_a_peer_makes_no_context_there) {
+    struct process exporter = process_start();
+    struct lent_block lent;
+    require_devices(2);
+    RUN_IN(exporter, lend_most_of_the_pool, &lent);
+    CUdeviceptr block = open_on(1, lent.handle);
+    CHECK_CUDA(cuda.set_bytes(block, NEW, MIB));
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_KERNEL_READS((void *)block, MIB, NEW);
+    CHECK_FILLED((void *)block, MIB, NEW);
+    CHECK_CUDA(cuda.slab_close(block));
+    CHECK(!primary_is_active(0));
+    process_finish(exporter);
+}
