@@ -43,7 +43,8 @@ static CUresult wait_in(struct context *context) {
 CUresult free_wait(const struct known *block, bool *covered) {
     int device = block->account->device;
     uint64_t reach = device_reach(device);
-    if (device == NO_DEVICE)
+    /* An import is waited for on the device that opened it. */
+    if (device == NO_DEVICE || block->is == IMPORTED)
         device = block->context ? block->context->device : 0;
     *covered = true;
     bool beside_capture = false;

@@ -340,6 +340,11 @@ static void lend_most_of_the_pool(void *argument) {
     CHECK_CUDA(cuda.slab_export(&lent->handle, lent->block));
 }
 
+static void use_its_memory_again(void *argument) {
+    CHECK_CUDA(cuda.memory_free(((struct lent_block *)argument)->block));
+    new_plain(POOL / 4 * 3);
+}
+
 static CUdeviceptr open_on(int device, CUipcMemHandle handle) {
     CUdeviceptr block = 0;
     use_device(device);
@@ -360,5 +365,28 @@ TEST(legacy_handle_of_a_peer_makes_no_context_there) {
     CHECK_FILLED((void *)block, MIB, NEW);
     CHECK_CUDA(cuda.slab_close(block));
     CHECK(!primary_is_active(0));
+    process_finish(exporter);
+}
+
+TEST(closing_a_peers_legacy_handle_waits_and_gives_its_memory_back) {
+    struct process exporter = process_start();
+    struct lent_block lent;
+    require_devices(2);
+    RUN_IN(exporter, lend_most_of_the_pool, &lent);
+    CUdeviceptr block = open_on(1, lent.handle);
+    struct gate gate = gate_close(new_stream(), GATE_BRIEF);
+    CHECK_CUDA(cuda.slab_close(block));
+    CHECK(!gate_open(gate));
+    RUN_IN(exporter, use_its_memory_again, &lent);
+    process_finish(exporter);
+}
+
+TEST(end_of_a_context_closes_its_legacy_handles) {
+    struct process exporter = process_start();
+    struct lent_block lent;
+    RUN_IN(exporter, lend_most_of_the_pool, &lent);
+    open_on(0, lent.handle);
+    reset_device();
+    RUN_IN(exporter, use_its_memory_again, &lent);
     process_finish(exporter);
 }
