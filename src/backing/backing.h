@@ -27,6 +27,7 @@ struct backing {
     bool rdma_offered;     /* the device says that network cards can be given its pages */
     bool stays_pinned;     /* its slabs do, when the context that asked for them dies */
     size_t granule;        /* every page's or slab's size is a multiple; a power of two */
+    bool decompresses;     /* the device has an engine for it, which pages have to ask for */
     size_t largest_page;   /* that is worth making, or the largest slab worth sharing */
     size_t slab_alignment; /* zero if no more than the grain is known */
     size_t capacity;       /* of the whole device or machine */

@@ -4,8 +4,12 @@
 /* The driver's time is per page, whatever its size, so pages this large make it negligible. */
 #define LARGEST_PAGE (64 * MIB)
 
-/* Whether a device's pages are marked for RDMA. WSL2 offers the mark and then refuses to open such
- * pages, so the first growth finds out. It changes under the device's growth lock. */
+/* cuda.h has these from 12.8 on. */
+enum { DECOMPRESS_ALGORITHM_MASK = 136, USAGE_HW_DECOMPRESS = 2 };
+
+/* Whether a device's pages are marked for RDMA and decompression, as cuMemAlloc's memory is. WSL2
+ * offers the first and then refuses to open such pages, so the first growth finds out. It changes
+ * under the device's growth lock. */
 static enum marking { MARK_ON_TRIAL, MARKED, NO_MARK_ON_TRIAL, UNMARKED } markings[MAX_DEVICES];
 
 static tenure_status reserve(const struct backing *backing, size_t bytes, uintptr_t *address) {
@@ -33,8 +37,10 @@ static tenure_status create(const struct backing *backing, uintptr_t address, si
     if (backing->exportable)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     enum marking marking = markings[backing->device];
-    properties.allocFlags.gpuDirectRDMACapable =
-        backing->rdma_offered && (marking == MARK_ON_TRIAL || marking == MARKED);
+    bool marked = marking == MARK_ON_TRIAL || marking == MARKED;
+    properties.allocFlags.gpuDirectRDMACapable = backing->rdma_offered && marked;
+    if (backing->decompresses && marked)
+        properties.allocFlags.usage = USAGE_HW_DECOMPRESS;
     CUmemGenericAllocationHandle page;
     CUresult result = cuda.page_create(&page, bytes, &properties, 0);
     if (result)
@@ -55,7 +61,8 @@ static bool should_retry(const struct backing *backing, tenure_status status, bo
     enum marking *marking = &markings[backing->device];
     if (*marking == NO_MARK_ON_TRIAL)
         *marking = status ? MARK_ON_TRIAL : UNMARKED;
-    else if (*marking == MARK_ON_TRIAL && backing->rdma_offered && !ran_out)
+    else if (*marking == MARK_ON_TRIAL && (backing->rdma_offered || backing->decompresses) &&
+             !ran_out)
         *marking = status ? NO_MARK_ON_TRIAL : MARKED;
     return *marking == NO_MARK_ON_TRIAL;
 }
@@ -70,7 +77,7 @@ static bool destroy(uintptr_t address, size_t bytes, uint64_t handle) {
 /* A full device cannot be asked, and then a refusal is found with its first page. */
 tenure_status device_pages_probe(const struct backing *backing) {
     struct backing unmarked = *backing;
-    unmarked.rdma_offered = false;
+    unmarked.rdma_offered = unmarked.decompresses = false;
     size_t bytes = backing->granule;
     uintptr_t address;
     uint64_t handle;
@@ -107,18 +114,20 @@ tenure_status device_pages_init(struct backing *backing, int device,
                                             .unalias = unalias};
     CUdevice handle;
     tenure_status status = device_handle(device, &handle);
-    bool exportable, rdma;
+    bool exportable, rdma, decompresses;
     if (status ||
         (status = ask_for(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, handle,
                           &exportable)) ||
         (status =
-             ask_for(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, handle, &rdma)))
+             ask_for(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, handle, &rdma)) ||
+        (status = ask_for((CUdevice_attribute)DECOMPRESS_ALGORITHM_MASK, handle, &decompresses)))
         return status;
     size_t granule = larger(info->page_bytes, SMALLEST_PAGE);
     *backing = (struct backing){.pages = &calls,
                                 .device = device,
                                 .exportable = exportable,
                                 .rdma_offered = rdma,
+                                .decompresses = decompresses,
                                 .free_bytes = device_free_bytes,
                                 .granule = granule,
                                 .largest_page = larger(granule, LARGEST_PAGE),

@@ -5,6 +5,8 @@
 #include "control/lend.h"
 #include "control/orders.h"
 #include "driver/gate.h"
+#include "order/deferred.h"
+#include "order/watch.h"
 #include "residency/pause.h"
 #include "share/mapping.h"
 
@@ -60,6 +62,8 @@ void *upkeep_run(void *unused) {
     struct idleness idle = {.since = clock_milliseconds()};
     for (; orders_begin_work(); usleep(TICK_MILLISECONDS * 1000)) {
         leave_last_counts(&last);
+        if (watch_is_on())
+            deferred_run_prompt();
         mappings_expire();
         lend_tick();
         pause_if_idle(&idle);

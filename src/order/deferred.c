@@ -83,11 +83,14 @@ bool deferred_cancel(struct deferred *entry) {
     return queued;
 }
 
-static struct deferred *take_first(void) {
+static struct deferred *take_first(bool only_prompt) {
     lock_acquire(&queue_lock);
-    struct deferred *entry = postponed ? NULL : first;
+    struct deferred **link = &first;
+    while (only_prompt && *link && !(*link)->prompt)
+        link = &(*link)->next;
+    struct deferred *entry = postponed ? NULL : *link;
     if (entry) {
-        unlink_at(&first);
+        unlink_at(link);
         taken++;
     }
     unlock_queue();
@@ -185,11 +188,17 @@ bool deferred_drain(enum patience patience, enum reach reach) {
     if ((!start.queued && !start.taken) || !deferred_can_drain())
         return false;
     struct deferred *entry;
-    for (size_t left = start.queued; left && (entry = take_first()); left--)
+    for (size_t left = start.queued; left && (entry = take_first(false)); left--)
         done_with(try_to_run(entry, patience, reach) ? NULL : entry);
     if (patience == WAIT_FOR_FENCES)
         wait_for_others();
     return read_progress().runs_ended != start.runs_ended;
+}
+
+void deferred_run_prompt(void) {
+    size_t left = read_progress().queued;
+    for (struct deferred *entry; left && deferred_can_drain() && (entry = take_first(true)); left--)
+        done_with(try_to_run(entry, ONLY_IF_READY, WHOLE_CONTEXTS) ? NULL : entry);
 }
 
 void deferred_drain_if_due(void) {

@@ -16,7 +16,8 @@ struct deferred {
     /* If it runs the program's code, how long other threads wait for that. It may need a lock that
      * they hold, such as Python's. Zero is for ever. */
     unsigned patience_milliseconds;
-    bool held; /* a drain had to leave it, as with a graph's: it does not count toward the caps */
+    bool prompt; /* it stalls nothing, and another process may be waiting for it */
+    bool held;   /* a drain had to leave it, as with a graph's: it does not count toward the caps */
     struct deferred *next;
 };
 
@@ -34,6 +35,9 @@ bool deferred_can_drain(void);
 
 /* Runs entries, if it can. Says whether any ran: here or, with patience, on another thread. */
 bool deferred_drain(enum patience patience, enum reach reach);
+
+/* Runs the prompt entries whose fences have finished. It needs the stand-in. */
+void deferred_run_prompt(void);
 
 /* What every allocation does first, once it has looked at its stream. */
 void deferred_drain_if_due(void);

@@ -117,6 +117,7 @@ static void prepare_deletion(struct adopted *adopted) {
                   counted(adopted, block_bytes(adopted->block)));
     adopted->block = NULL;
     adopted->deletion = (struct deferred){.run = run_deleter,
+                                          .prompt = adoption->imported && !adoption->home,
                                           .context = adopted->range.context,
                                           .bytes = adopted->range.bytes,
                                           .patience_milliseconds =

@@ -15,6 +15,7 @@ foreach(program serving watching crowd)
   tenure_add_runs(${program} VARIANT old_driver DRIVERS cpu CASES "^([^n]|no_)"
                   ENVIRONMENT ${through} TENURE_CPU_VERSION=12000)
 endforeach()
+target_link_libraries(test_pausing PRIVATE kernel_files)
 tenure_add_test(nodes DRIVERS gpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)

@@ -1,5 +1,6 @@
 /* A pause gives the card back, and a resume restores every byte at its address. */
 #include "heap/launch.h"
+#include "host/kernel_files.h"
 #include "stand_in/unchanged.h"
 
 #include <pthread.h>
@@ -267,14 +268,23 @@ TEST(resume_without_room_leaves_it_paused_and_whole) {
 TEST(pause_without_host_memory_changes_nothing) {
     use_card_of("4GiB");
     void *block = new_filled(LARGE, OLD);
-    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
-    CHECK_REFUSED(tenure_pause(NULL), TENURE_OUT_OF_MEMORY, "cannot pause");
-    cpu.stop_failing();
+    show_file("/proc", "meminfo", "MemAvailable: 65536 kB\n");
+    CHECK_REFUSED(tenure_pause(NULL), TENURE_OUT_OF_MEMORY, "only 64.0 MiB is available");
     CHECK_EQUAL(free_on_card(), 4 * GIB - LARGE);
     block_of_threads = block;
     pthread_t thread;
     CHECK_EQUAL(pthread_create(&thread, NULL, ask_about_it, NULL), 0);
     CHECK_EQUAL(pthread_join(thread, NULL), 0);
+    CHECK_FILLED(block, LARGE, OLD);
+}
+
+TEST(pause_needs_no_pinned_memory) {
+    use_card_of("4GiB");
+    void *block = new_filled(LARGE, OLD);
+    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
+    CHECK_EQUAL(pause_now().saved_bytes, LARGE);
+    CHECK_OK(tenure_resume());
+    cpu.stop_failing();
     CHECK_FILLED(block, LARGE, OLD);
 }
 

@@ -1,7 +1,9 @@
 /* Plain, pitched, pinned and managed allocations keep their meaning, though Tenure serves them. */
 #include "stand_in/unchanged.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static uint64_t attribute_at(CUdeviceptr address, CUpointer_attribute attribute) {
     uint64_t value = 0;
@@ -388,5 +390,30 @@ TEST(end_of_a_context_closes_its_legacy_handles) {
     open_on(0, lent.handle);
     reset_device();
     RUN_IN(exporter, use_its_memory_again, &lent);
+    process_finish(exporter);
+}
+
+static void use_its_memory_again_soon(void *argument) {
+    CHECK_CUDA(cuda.memory_free(((struct lent_block *)argument)->block));
+    CUdeviceptr block;
+    for (uint64_t end = now_milliseconds() + GATE_LONG; cuda.memory_alloc(&block, POOL / 4 * 3);) {
+        CHECK(now_milliseconds() < end);
+        usleep(10000);
+    }
+}
+
+TEST(legacy_handle_that_is_closed_beside_other_work_lets_go_when_that_ends) {
+    struct process exporter = process_start();
+    struct lent_block lent;
+    setenv("TENURE_CONTROL", "on", 1);
+    require_devices(2);
+    RUN_IN(exporter, lend_most_of_the_pool, &lent);
+    use_device(0);
+    CUstream busy = new_stream();
+    struct gate gate = gate_close(busy, GATE_LONG);
+    CHECK_CUDA(cuda.slab_close(open_on(1, lent.handle)));
+    CHECK(gate_open(gate));
+    CHECK_CUDA(cuda.stream_synchronize(busy));
+    RUN_IN(exporter, use_its_memory_again_soon, &lent);
     process_finish(exporter);
 }
