@@ -116,12 +116,12 @@ static void prepare_deletion(struct adopted *adopted) {
     account_lower(adopted->range.account, COUNT_ADOPTED,
                   counted(adopted, block_bytes(adopted->block)));
     adopted->block = NULL;
-    adopted->deletion = (struct deferred){.run = run_deleter,
-                                          .prompt = adoption->imported && !adoption->home,
-                                          .context = adopted->range.context,
-                                          .bytes = adopted->range.bytes,
-                                          .patience_milliseconds =
-                                              adopted->deleter ? DELETER_PATIENCE_MILLISECONDS : 0};
+    adopted->deletion = (struct deferred){
+        .run = run_deleter,
+        .prompt = adopted->range.imported && !adopted->range.context,
+        .context = adopted->range.context,
+        .bytes = adopted->range.bytes,
+        .patience_milliseconds = adopted->deleter ? DELETER_PATIENCE_MILLISECONDS : 0};
 }
 
 static struct block *find_block(struct range *range, uintptr_t address) {
