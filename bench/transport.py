@@ -55,8 +55,6 @@ def main() -> int:
             if done.returncode:
                 print(f"{way} failed:\n{done.stdout}{done.stderr}", file=sys.stderr)
                 return 1
-            warnings = [line for line in done.stderr.splitlines() if " UCX " in line]
-            print(*(f"{way}: {line}\n" for line in warnings[:3]), sep="", end="", file=sys.stderr)
             for size, rate in map(str.split, done.stdout.splitlines()):
                 rates.setdefault(int(size), {}).setdefault(way, []).append(float(rate))
 

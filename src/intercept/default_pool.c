@@ -116,19 +116,19 @@ void default_pools_obey_thresholds(void) {
     }
 }
 
-/* NULL if the attribute is no count. */
-static uint64_t *count_for(struct counts *counts, CUmemPool_attribute attribute) {
+/* Zero if the attribute is no count. Programs expect a pool to reserve in large steps. */
+static uint64_t count_for(const struct counts *counts, CUmemPool_attribute attribute) {
     switch (attribute) {
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
-        return &counts->used;
+        return counts->used;
     case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
-        return &counts->used_high;
+        return counts->used_high;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
-        return &counts->reserved;
+        return round_up(counts->reserved, SMALLEST_PAGE);
     case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
-        return &counts->reserved_high;
+        return round_up(counts->reserved_high, SMALLEST_PAGE);
     default:
-        return NULL;
+        return 0;
     }
 }
 
@@ -138,9 +138,9 @@ CUresult hook_pool_get(pool_get_call *pass_on, CUmemoryPool pool, CUmemPool_attr
     int device = result ? NO_DEVICE : default_pool_device(pool);
     if (device == NO_DEVICE)
         return result;
-    const uint64_t *count = count_for(lock_counts(device), attribute);
+    uint64_t count = count_for(lock_counts(device), attribute);
     if (count)
-        *(cuuint64_t *)value += *count;
+        *(cuuint64_t *)value += count;
     lock_release(&counts_lock);
     return result;
 }

@@ -73,9 +73,18 @@ TEST(plain_free_of_an_ordered_block_does_not_wait) {
     check_all_returned();
 }
 
+TEST(small_blocks_leave_the_reserved_count_as_it_is) {
+    use_device(0);
+    new_ordered(KIB, NULL);
+    uint64_t reserved = pool_count(default_pool(), CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+    new_ordered(4 * KIB, NULL);
+    CHECK_EQUAL(pool_count(default_pool(), CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), reserved);
+    CHECK_EQUAL(pool_count(default_pool(), CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 5 * KIB);
+}
+
 TEST(threshold_decides_what_a_synchronize_gives_back) {
     use_device(0);
-    size_t bytes = 2 * share_kept();
+    size_t bytes = 2 * share_kept() / (2 * MIB) * (2 * MIB);
     set_threshold(UINT64_MAX);
     CHECK_CUDA(cuda.free_async(new_ordered(bytes, NULL), NULL));
     CHECK_CUDA(cuda.stream_synchronize(NULL));

@@ -407,8 +407,8 @@ TEST(legacy_handle_that_is_closed_beside_other_work_lets_go_when_that_ends) {
     struct lent_block lent;
     setenv("TENURE_CONTROL", "on", 1);
     require_devices(2);
-    if (!maps_pages())
-        skip("closing a classic slab waits for its device, so it is left to the next clean-up");
+    if (!maps_pages() || !cuda.context_record_event)
+        skip("with classic slabs, or before a 12.5 driver, the close needs a wait for the device");
     RUN_IN(exporter, lend_most_of_the_pool, &lent);
     use_device(0);
     CUstream busy = new_stream();
