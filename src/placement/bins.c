@@ -8,7 +8,7 @@ static uint64_t bit(unsigned number) {
 
 /* The first bin in use at or above `bin`. Whether that is in the same word cannot be predicted, so
  * the choice is made by arithmetic. */
-static unsigned used_from(const struct bins *bins, unsigned bin) {
+static inline unsigned used_from(const struct bins *bins, unsigned bin) {
     unsigned word = bin / 64;
     uint64_t here = bins->used[word] & -bit(bin);
     uint64_t words = bins->used_words & -bit(word + !here);

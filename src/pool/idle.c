@@ -105,19 +105,20 @@ static bool is_at_top(const struct lane *grower, const struct block *block) {
     return block_end(joined ? after : block) == grower->area.top;
 }
 
-static struct block *find_in(const struct lane *lane, const struct lane *grower, size_t size,
-                             bool *at_top) {
+static inline struct block *find_in(const struct lane *lane, const struct lane *grower, size_t size,
+                                    bool *at_top) {
     struct block *block = bins_find(&lane->idle, size, NULL);
     *at_top = block && is_at_top(grower, block);
-    struct block *other = *at_top ? bins_find(&lane->idle, size, block) : NULL;
+    bool has_room = *at_top && lane->idle.bytes - block->size >= size;
+    struct block *other = has_room ? bins_find(&lane->idle, size, block) : NULL;
     if (!other)
         return block;
     *at_top = false;
     return other;
 }
 
-SLOW_PATH static struct block *compare_with_clean(struct lane *own, size_t size, struct block *best,
-                                                  bool best_at_top) {
+SECOND_PATH static struct block *compare_with_clean(struct lane *own, size_t size,
+                                                    struct block *best, bool best_at_top) {
     bool at_top;
     struct block *clean = find_in(own->pool->clean, idle_grower(own), size, &at_top);
     if (!clean || (best && (at_top || (!best_at_top && best->size <= clean->size))))
@@ -130,7 +131,8 @@ static struct block *find_fit(struct lane *own, size_t room, bool with_clean) {
     const struct lane *clean = own->pool->clean;
     bool at_top;
     struct block *block = find_in(own, idle_grower(own), room, &at_top);
-    return with_clean && clean->idle.bytes >= room && own != clean
+    bool is_exact = block && !at_top && block->size == room;
+    return with_clean && !is_exact && clean->idle.bytes >= room && own != clean
                ? compare_with_clean(own, room, block, at_top)
                : block;
 }

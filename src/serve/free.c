@@ -168,7 +168,7 @@ SLOW_PATH static void record_now(struct timeline *timeline, CUstream handle) {
 }
 
 /* The account's lock is held. */
-SLOW_PATH static bool holds_much(const struct lane *lane) {
+SECOND_PATH static bool holds_much(const struct lane *lane) {
     return lane->idle.bytes >
            smaller(lane->pool->backing->capacity, pool_limit(lane->account)) / SHARE_UNRECORDED;
 }
