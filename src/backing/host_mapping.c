@@ -32,10 +32,6 @@ static void fault_in(char *start, size_t bytes) {
         *(volatile char *)(start + at) = 0;
 }
 
-static void fault_in_unchanged(char *start, size_t bytes) {
-    madvise(start, bytes, MADV_POPULATE_WRITE);
-}
-
 static void give_back(char *start, size_t bytes) {
     madvise(start, bytes, MADV_DONTNEED);
 }
@@ -65,7 +61,7 @@ static void share_out(struct chore *chore, size_t most_threads) {
         pthread_join(helpers[--started], NULL);
 }
 
-static tenure_status map_lazily(size_t bytes, bool huge_pages, int node, uintptr_t *address) {
+tenure_status host_map(size_t bytes, bool huge_pages, int node, uintptr_t *address) {
     tenure_status status = host_check_available(bytes, NO_SWAP);
     if (status || (status = host_reserve(bytes, SMALLEST_PAGE, address)))
         return status;
@@ -79,24 +75,9 @@ static tenure_status map_lazily(size_t bytes, bool huge_pages, int node, uintptr
     }
     madvise(start, bytes, MADV_HUGEPAGE); /* some systems allow them for shared memory too */
     numa_prefer(*address, bytes, node);
+    share_out(&(struct chore){.start = start, .bytes = bytes, .act = fault_in},
+              huge_pages ? MOST_THREADS : MOST_THREADS_IF_SHARED);
     return TENURE_OK;
-}
-
-tenure_status host_map(size_t bytes, bool huge_pages, int node, uintptr_t *address) {
-    tenure_status status = map_lazily(bytes, huge_pages, node, address);
-    if (!status)
-        share_out(&(struct chore){.start = (char *)*address, .bytes = bytes, .act = fault_in},
-                  huge_pages ? MOST_THREADS : MOST_THREADS_IF_SHARED);
-    return status;
-}
-
-tenure_status host_map_huge_lazily(size_t bytes, int node, uintptr_t *address) {
-    return map_lazily(bytes, true, node, address);
-}
-
-void host_fault_in_huge(uintptr_t address, size_t bytes) {
-    share_out(&(struct chore){.start = (char *)address, .bytes = bytes, .act = fault_in_unchanged},
-              MOST_THREADS);
 }
 
 void host_unmap_huge(uintptr_t address, size_t bytes) {

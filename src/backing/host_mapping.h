@@ -8,11 +8,6 @@
  * mapping, which is withheld from forked children. Any other mapping is shared with them. */
 tenure_status host_map(size_t bytes, bool huge_pages, int node, uintptr_t *address);
 
-/* The same for huge pages in two steps. The mapping can be used during the second, which does
- * nothing before Linux 5.14. */
-tenure_status host_map_huge_lazily(size_t bytes, int node, uintptr_t *address);
-void host_fault_in_huge(uintptr_t address, size_t bytes);
-
 /* For a mapping of huge pages that is not pinned. */
 void host_unmap_huge(uintptr_t address, size_t bytes);
 

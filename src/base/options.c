@@ -153,16 +153,19 @@ static void load_variable(const struct definition *definition, struct setting *s
     store(setting, text, value, bad);
 }
 
-/* Variables are read at first use and not at load, so that a program can still set them. */
-static void load_variables(void) {
-    if (load_acquire(&loaded))
-        return;
+SLOW_PATH static void read_variables(void) {
     load_ensure();
     lock_acquire(&options_lock);
     for (int option = 0; !load_relaxed(&loaded) && option < OPTION_COUNT; option++)
         load_variable(&definitions[option], &settings[option]);
     store_release(&loaded, true);
     lock_release(&options_lock);
+}
+
+/* Variables are read at first use and not at load, so that a program can still set them. */
+static void load_variables(void) {
+    if (UNLIKELY(!load_acquire(&loaded)))
+        read_variables();
 }
 
 bool options_are_bad(void) {

@@ -2,7 +2,6 @@
 
 #include "backing/backing.h"
 #include "backing/host_mapping.h"
-#include "base/thread.h"
 
 #include <stdlib.h>
 
@@ -12,41 +11,21 @@ static struct piece {
     struct piece *next;
 } * pieces;
 
-/* Faults take longer than copies, so the newest piece is faulted in while the one before is filled.
- */
-static pthread_t faulter;
-static bool is_faulting;
-
-static void *fault_in(void *argument) {
-    const struct piece *piece = argument;
-    host_fault_in_huge(piece->address, piece->bytes);
-    return NULL;
-}
-
-static void await_faults(void) {
-    if (is_faulting)
-        pthread_join(faulter, NULL);
-    is_faulting = false;
-}
-
 tenure_status store_add(int device, size_t bytes, uintptr_t *address) {
-    await_faults();
     struct piece *piece = malloc(sizeof *piece);
     if (!piece)
         return fail_bookkeeping();
-    tenure_status status = host_map_huge_lazily(bytes, device_node(device), address);
+    tenure_status status = host_map(bytes, true, device_node(device), address);
     if (status) {
         free(piece);
         return status;
     }
     *piece = (struct piece){*address, bytes, pieces};
     pieces = piece;
-    is_faulting = !thread_start(&faulter, fault_in, piece);
     return TENURE_OK;
 }
 
 void store_empty(void) {
-    await_faults();
     for (struct piece *piece; (piece = pieces); free(piece)) {
         pieces = piece->next;
         host_unmap_huge(piece->address, piece->bytes);
@@ -90,7 +69,6 @@ static void open_stage(void) {
 }
 
 void store_end_copies(void) {
-    await_faults();
     if (!copies.stage.base)
         return;
     stage_destroy_events(&copies.stage);

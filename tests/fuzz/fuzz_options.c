@@ -22,7 +22,7 @@ static struct grammar {
     {.option = "driver", .pattern = "(cuda|cpu)"},
     {.option = "device_backing", .pattern = "(auto|mapped|classic)"},
     {.option = "check", .pattern = "(off|on|sanitizer)"},
-    {.option = "intercept", .pattern = "(auto|on|off)"},
+    {.option = "intercept", .pattern = "(on|off)"},
     {.option = "control", .pattern = "(off|on)"},
     {.option = "lend", .pattern = "(auto|on|off)"},
     {.option = "pause_idle", .pattern = "(none|[0-9]+)(\\.[0-9]+)?" BLANK "(ms|s|sec|m|min|h)?"},
