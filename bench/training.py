@@ -21,7 +21,7 @@ from typing import Any
 import machine
 import turns
 
-_STARTS = 3
+_PARTS = ("steps", "lora")
 _ROUNDS = {"empty": 15, "large": 7, "small": 15, "generate": 7}
 _RECORDED = {"small": "the small model's step", "generate": "a token from the small Llama"}
 _TITLES = {
@@ -39,45 +39,59 @@ _TITLES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--worker", choices=turns.ALLOCATORS, help=argparse.SUPPRESS)
-    if allocator := parser.parse_args().worker:
-        _serve(allocator)
+    parser.add_argument("--only", choices=_PARTS, help="one part")
+    parser.add_argument("--starts", type=int, default=3, help="pairs of processes for the steps")
+    arguments = parser.parse_args()
+    if arguments.worker:
+        _serve(arguments.worker)
         return 0
+    if arguments.starts < 1:
+        parser.error(f"--starts: {arguments.starts} is not above zero")
     if not machine.announce():
         return 1
     try:
-        figures, recording = _measure()
+        if arguments.only != "lora":
+            _compare_steps(arguments.starts)
+        if arguments.only != "steps":
+            _compare_lora()
     except turns.WorkerError as error:
         print(error, file=sys.stderr)
         return 1
-    print("| | stock | Tenure | Tenure / stock |")
-    print("| --- " * 4 + "|")
-    for name, title in _TITLES.items():
-        (stock, ours), ratio = figures[name].medians, figures[name].ratio
-        print(f"| {title} | {stock:.4g} | {ours:.4g} | {ratio:.3f} |")
-    print("\n| time added by recording with Python's call sites | Tenure | PyTorch's history |")
-    print("| --- " * 3 + "|")
-    for name, title in _RECORDED.items():
-        starts = (each[name] for each in recording)
-        ours, stock = (statistics.median(each) - 1 for each in zip(*starts, strict=True))
-        print(f"| {title} | {ours:.1%} | {stock:.1%} |")
     return 0
 
 
-def _measure() -> tuple[dict[str, turns.Times], list[dict[str, tuple[float, float]]]]:
-    figures = {name: turns.Times([], []) for name in _TITLES}
+def _print_figures(figures: dict[str, turns.Times]) -> None:
+    print("| | stock | Tenure | Tenure / stock |")
+    print("| --- " * 4 + "|")
+    for name, times in figures.items():
+        stock, ours = times.medians
+        print(f"| {_TITLES[name]} | {stock:.4g} | {ours:.4g} | {times.ratio:.3f} |")
+    print(flush=True)
+
+
+def _compare_steps(starts: int) -> None:
+    figures = {name: turns.Times([], []) for name in _ROUNDS}
     recording = []
-    for start in range(_STARTS):
+    for _ in range(starts):
         with turns.start_pairs(1, __file__) as (pair,):
-            if start == 0:  # these are the same in every run, and need no quiet
-                with ThreadPoolExecutor() as threads:
-                    stock, ours = threads.map(
-                        turns.Worker.ask, (pair.stock, pair.ours), ["lora"] * 2
-                    )
-                figures |= {name: turns.Times([stock[name]], [ours[name]]) for name in stock}
             times = {name: pair.race(name, rounds) for name, rounds in _ROUNDS.items()}
-            figures |= {name: figures[name] + each for name, each in times.items()}
+            figures = {name: figures[name] + each for name, each in times.items()}
             recording.append(_costs_of_recording(pair, times))
-    return figures, recording
+    _print_figures(figures)
+    print("| time added by recording with Python's call sites | Tenure | PyTorch's history |")
+    print("| --- " * 3 + "|")
+    for name, title in _RECORDED.items():
+        costs = (each[name] for each in recording)
+        ours, stock = (statistics.median(each) - 1 for each in zip(*costs, strict=True))
+        print(f"| {title} | {ours:.1%} | {stock:.1%} |")
+    print(flush=True)
+
+
+def _compare_lora() -> None:
+    """The peaks are the same in every run, and need no quiet."""
+    with turns.start_pairs(1, __file__) as (pair,), ThreadPoolExecutor() as threads:
+        stock, ours = threads.map(turns.Worker.ask, (pair.stock, pair.ours), ["lora"] * 2)
+    _print_figures({name: turns.Times([stock[name]], [ours[name]]) for name in stock})
 
 
 def _costs_of_recording(
@@ -107,7 +121,7 @@ def _serve(allocator: str) -> None:
     torch.manual_seed(0)
     device = torch.device("cuda")
     empty = timeit.Timer(lambda: torch.empty(4096, device=device))
-    # The models are made at their first use, to stay out of LoRA's peaks.
+    # The models are made at their first use, since a worker for LoRA's peaks must have none.
     stepper = functools.cache(functools.partial(_stepper, torch))
     generator = functools.cache(functools.partial(_generator, torch))
 
