@@ -352,7 +352,7 @@ GUARDS = (
         "drain_devices(UINT64_MAX, deadline, gives_up)",
         "TENURE_OK",
         "stand_in/pausing.kernel_that_waits_for_a_held_call_gets_it",
-        "gate_open",
+        "steps_done",
     ),
     Guard(
         "share/export.c",

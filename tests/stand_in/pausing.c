@@ -209,6 +209,8 @@ TEST(kernel_that_waits_for_a_held_call_gets_it) {
     struct gate kernel = gate_close(new_stream(), GATE_LONG);
     pthread_t thread = begin_pause_elsewhere();
     fill(block, 2 * MIB, NEW, other);
+    sleep_milliseconds(GATE_BRIEF);
+    CHECK_EQUAL(steps_done, 0);
     CHECK(gate_open(kernel));
     CHECK_EQUAL(pthread_join(thread, NULL), 0);
     CHECK_FILLED(block, 2 * MIB, NEW);
