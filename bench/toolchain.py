@@ -50,6 +50,10 @@ class Toolchain:
         return self.programs / "stand_in"
 
     @property
+    def spill_sort(self) -> Path:
+        return self.programs / "spill_sort"
+
+    @property
     def transport(self) -> Path:
         return self.programs / "transport"
 
@@ -71,6 +75,9 @@ class Toolchain:
 
     def build_stand_in(self) -> None:
         self._compile_kernels(self.stand_in, [_BENCH / "stand_in.cu"], ["-ldl"])
+
+    def build_spill_sort(self) -> None:
+        self._compile_kernels(self.spill_sort, [_BENCH / "spill_sort.cu"], [])
 
     def build_transport(self) -> None:
         needs, ucx = self._driver_headers(), self._package("libucx-cu13", "libucx")

@@ -1,8 +1,8 @@
 add_library(tenure_cpu_driver SHARED
   account.c advice.c array.c capture.c card.c context.c device.c entry.c errors.c event.c graph.c
-  graph_memory.c handles.c host.c ipc.c lookup.c memory.c node.c ordered.c pages.c peers.c
-  per_thread.c pitched.c pointer.c pool.c queue.c region.c settings.c store.c stream.c transfer.c
-  work.c)
+  graph_memory.c handles.c host.c ipc.c kernel.c lookup.c memory.c node.c ordered.c pages.c
+  peers.c per_thread.c pitched.c pointer.c pool.c queue.c region.c settings.c store.c stream.c
+  transfer.c work.c)
 # Users of the target see only control.h, as <cpu_driver/control.h>.
 target_include_directories(tenure_cpu_driver INTERFACE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(tenure_cpu_driver PRIVATE cuda_headers Threads::Threads)

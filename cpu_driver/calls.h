@@ -63,6 +63,7 @@
     CALL(event_destroy, cuEventDestroy, 4000, "_v2")                                               \
     CALL(event_record, cuEventRecord, 2000, "")                                                    \
     CALL(event_query, cuEventQuery, 2000, "")                                                      \
+    CALL(event_elapsed, cuEventElapsedTime, 2000, "")                                              \
     CALL(event_synchronize, cuEventSynchronize, 2000, "")                                          \
     CALL(node_dependencies, cuGraphNodeGetDependencies, 10000, "")                                 \
     CALL(graph_instantiate, cuGraphInstantiateWithFlags, 11040, "")                                \
@@ -131,6 +132,8 @@
     CALL(set_words, cuMemsetD32, 3020, "_v2")                                                      \
     CALL(set_bytes_async, cuMemsetD8Async, 3020, "")                                               \
     CALL(set_words_async, cuMemsetD32Async, 3020, "")                                              \
+    CALL(launch_kernel, cuLaunchKernel, 4000, "")                                                  \
+    CALL(function_parameter, cuFuncGetParamInfo, 12040, "")                                        \
     CALL(launch_host_function, cuLaunchHostFunc, 10000, "")                                        \
     CALL(page_granularity, cuMemGetAllocationGranularity, 10020, "")                               \
     CALL(address_reserve, cuMemAddressReserve, 10020, "")                                          \

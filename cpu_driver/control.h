@@ -25,6 +25,16 @@ bool tenure_cpu_release(uint64_t hold);
 /* Queues a kernel that faults, after which its context reports CUDA_ERROR_LAUNCH_FAILED. */
 int tenure_cpu_fault(struct CUstream_st *stream);
 
+enum { TENURE_CPU_MOST_PARAMETERS = 4 };
+
+/* The address of one of these serves as a CUfunction. Each of its parameters has 64 bits. */
+struct tenure_cpu_kernel {
+    void (*run)(const uint64_t *arguments); /* on the stream's thread, once for the whole grid */
+    /* What events are to time it at. It is called by the launch, and may call the driver. */
+    uint64_t (*nanoseconds)(const uint64_t *arguments);
+    unsigned parameter_count;
+};
+
 /* Makes the `nth` call from now (1 is the next) return `error` and do nothing; if `lasting`, every
  * later one too. `name`, such as "cuMemCreate", counts only that call; NULL counts all. One plan is
  * in force at a time. */

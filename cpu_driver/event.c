@@ -8,7 +8,8 @@ enum { MAX_EVENTS = 1 << 19 };
 struct CUevent_st {
     struct handle handle;
     CUcontext context;
-    bool recorded;
+    bool recorded, timed;
+    uint64_t nanoseconds;
     struct point point;
     uint64_t capture_id; /* nonzero if it was last recorded in a capture */
     struct clock captured;
@@ -52,6 +53,7 @@ CUresult cu_event_create(CUevent *result, unsigned flags) {
     if (!event)
         return CUDA_ERROR_OUT_OF_MEMORY;
     event->context = context;
+    event->timed = !(flags & CU_EVENT_DISABLE_TIMING);
     *result = event;
     return CUDA_SUCCESS;
 }
@@ -71,6 +73,7 @@ CUresult cu_event_record(CUevent event, CUstream stream) {
         return CUDA_ERROR_INVALID_HANDLE;
     clear(event);
     event->recorded = true;
+    event->nanoseconds = stream->nanoseconds;
     if (stream->capture) {
         event->capture_id = capture_id(stream->capture);
         clock_merge(&event->captured, &stream->captured);
@@ -108,6 +111,20 @@ CUresult cu_event_query(CUevent event) {
     ENTER(event_query);
     TRY(observe(event));
     return fences_ignored() || point_reached(event->point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cu_event_elapsed(float *milliseconds, CUevent start, CUevent end) {
+    ENTER(event_elapsed);
+    TRY(observe(start));
+    TRY(observe(end));
+    if (!milliseconds)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (!start->timed || !end->timed || !start->recorded || !end->recorded)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (!point_reached(start->point) || !point_reached(end->point))
+        return CUDA_ERROR_NOT_READY;
+    *milliseconds = (float)(((double)end->nanoseconds - (double)start->nanoseconds) / 1e6);
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_event_synchronize(CUevent event) {

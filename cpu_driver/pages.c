@@ -16,6 +16,7 @@ struct page {
     struct extent extent;
     CUmemAllocationHandleType handle_types;
     bool rdma_capable;
+    bool on_host;
     bool unbacked; /* the device had no room for it, which WSL2 says only when it is opened */
     size_t mappings;
     size_t references; /* of the handle: one from its making, and one for each retain */
@@ -30,6 +31,10 @@ static CUresult check_location(CUmemLocation location) {
     return settings()->mapped_pages ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static bool is_on_host(const CUmemAllocationProp *properties) {
+    return properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
 static CUresult check_properties(const CUmemAllocationProp *properties) {
     if (!properties || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED)
         return CUDA_ERROR_INVALID_VALUE;
@@ -37,7 +42,12 @@ static CUresult check_properties(const CUmemAllocationProp *properties) {
         return CUDA_ERROR_NOT_SUPPORTED;
     if (properties->allocFlags.gpuDirectRDMACapable && !settings()->rdma)
         return CUDA_ERROR_NOT_SUPPORTED;
-    return check_location(properties->location);
+    if (!is_on_host(properties))
+        return check_location(properties->location);
+    return settings()->host_pages && !properties->location.id &&
+                   !properties->allocFlags.gpuDirectRDMACapable
+               ? CUDA_SUCCESS
+               : CUDA_ERROR_INVALID_VALUE;
 }
 
 static bool is_whole_pages(size_t bytes) {
@@ -100,6 +110,7 @@ static CUresult add_page(CUmemGenericAllocationHandle *handle, struct page made)
     page->extent = made.extent;
     page->handle_types = made.handle_types;
     page->rdma_capable = made.rdma_capable;
+    page->on_host = made.on_host;
     page->unbacked = made.unbacked;
     page->references = 1;
     *handle = (uintptr_t)page;
@@ -113,8 +124,10 @@ CUresult cu_page_create(CUmemGenericAllocationHandle *handle, size_t bytes,
         return CUDA_ERROR_INVALID_VALUE;
     TRY(check_properties(properties));
     struct page page = {.handle_types = properties->requestedHandleTypes,
-                        .rdma_capable = properties->allocFlags.gpuDirectRDMACapable};
-    CUresult result = store_take(&page.extent, properties->location.id, bytes, bytes);
+                        .rdma_capable = properties->allocFlags.gpuDirectRDMACapable,
+                        .on_host = is_on_host(properties)};
+    CUresult result =
+        store_take(&page.extent, properties->location.id, bytes, page.on_host ? 0 : bytes);
     page.unbacked = result && settings()->wsl;
     TRY(page.unbacked ? store_take(&page.extent, properties->location.id, bytes, 0) : result);
     return add_page(handle, page);
@@ -197,6 +210,7 @@ CUresult cu_page_map(CUdeviceptr address, size_t bytes, size_t offset,
                                           .device = page->extent.device,
                                           .handle_types = page->handle_types,
                                           .rdma_capable = page->rdma_capable,
+                                          .on_host = page->on_host,
                                           .page = page});
     return CUDA_SUCCESS;
 }
@@ -231,6 +245,8 @@ CUresult cu_page_unmap(CUdeviceptr address, size_t bytes) {
 }
 
 static CUresult admit(const struct page *page, const CUmemAccessDesc *access, size_t count) {
+    if (page->on_host)
+        return CUDA_SUCCESS;
     if (page->rdma_capable && settings()->wsl)
         return CUDA_ERROR_UNKNOWN;
     return page->unbacked ? CUDA_ERROR_NOT_READY

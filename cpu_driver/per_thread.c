@@ -43,6 +43,12 @@ static CUstream own(CUstream stream) {
          cu_stream_capture_info_v3(own(stream), status, id, graph, last, edges, count))            \
     TWIN(event_record, cuEventRecord_ptsz, (CUevent event, CUstream stream),                       \
          cu_event_record(event, own(stream)))                                                      \
+    TWIN(launch_kernel, cuLaunchKernel_ptsz,                                                       \
+         (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned width,                 \
+          unsigned height, unsigned depth, unsigned shared_bytes, CUstream stream,                 \
+          void **arguments, void **extra),                                                         \
+         cu_launch_kernel(function, x, y, z, width, height, depth, shared_bytes, own(stream),      \
+                          arguments, extra))                                                       \
     TWIN(graph_launch, cuGraphLaunch_ptsz, (CUgraphExec executable, CUstream stream),              \
          cu_graph_launch(executable, own(stream)))                                                 \
     TWIN(graph_upload, cuGraphUpload_ptsz, (CUgraphExec executable, CUstream stream),              \

@@ -12,7 +12,7 @@ static bool host_can_reach(const struct region *region) {
 static unsigned memory_type(const struct region *region) {
     if (region == &nowhere)
         return 0;
-    return region_on_device(region) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    return region_on_device(region) && !region->on_host ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
 }
 
 static CUresult describe(void *data, CUpointer_attribute attribute, CUdeviceptr address,

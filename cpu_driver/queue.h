@@ -5,6 +5,7 @@
 #ifndef TENURE_CPU_DRIVER_QUEUE_H
 #define TENURE_CPU_DRIVER_QUEUE_H
 
+#include "control.h"
 #include "entry.h"
 
 /* One operation. `run` is called on a worker with the lock held, and drops it for anything slow. */
@@ -17,6 +18,7 @@ struct work {
     const char *source;
     size_t bytes;
     uint32_t pattern;
+    uint64_t words[TENURE_CPU_MOST_PARAMETERS]; /* a kernel's arguments */
     bool target_pageable;
     bool source_pageable;
     bool by_alias;      /* the target was given as a registration's address for kernels */

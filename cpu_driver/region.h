@@ -31,7 +31,7 @@ struct region {
     bool freed;           /* by a free that is still queued */
     bool always_synchronous;                /* CU_POINTER_ATTRIBUTE_SYNC_MEMOPS */
     CUmemAllocationHandleType handle_types; /* by which a mapped page can be exported */
-    bool rdma_capable;                      /* of a mapped page */
+    bool rdma_capable, on_host;             /* of a mapped page */
     struct page *page;
     CUmemoryPool pool;
     struct graph_block *graph_block;

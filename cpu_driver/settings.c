@@ -21,6 +21,8 @@
 
 enum { DEFAULT_DEVICES = 2, DEFAULT_VERSION = 13000, MIN_VERSION = 2000, MAX_VERSION = 99990 };
 
+enum { FIRST_WITH_HOST_PAGES = 12020 };
+
 /* As on PCIe. */
 enum { DEFAULT_MAX_PEERS = 8 };
 
@@ -61,6 +63,8 @@ static void read_settings(void) {
     values.version =
         (int)read_number("TENURE_CPU_VERSION", DEFAULT_VERSION, MIN_VERSION, MAX_VERSION, false);
     values.mapped_pages = read_number("TENURE_CPU_MAPPED_PAGES", 1, 0, 1, false);
+    values.host_pages = read_number("TENURE_CPU_HOST_PAGES", 1, 0, 1, false) &&
+                        values.mapped_pages && values.version >= FIRST_WITH_HOST_PAGES;
     values.peer_group =
         (int)read_number("TENURE_CPU_PEER_GROUP", MAX_DEVICES, 1, MAX_DEVICES, false);
     values.max_peers =

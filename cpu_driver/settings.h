@@ -14,6 +14,7 @@ struct settings {
     size_t device_bytes;
     int version;
     bool mapped_pages;
+    bool host_pages;
     int peer_group; /* so many devices in a row have paths to each other */
     int max_peers;
     bool rdma;

@@ -11,7 +11,8 @@ struct CUstream_st {
     CUcontext context;
     enum queue_kind kind;
     struct queue *queue;
-    const void *thread; /* set if this is a thread's default stream */
+    uint64_t nanoseconds; /* that its kernels are said to have taken */
+    const void *thread;   /* set if this is a thread's default stream */
     struct capture *capture;
     _Atomic CUstreamCaptureStatus capture_status;
     size_t branch;         /* its index in the capture's clocks */

@@ -1,6 +1,6 @@
 # The layers, from the bottom up. Each includes only those before it.
 set(layers base placement driver order backing ledger trace outside pool reuse growth serve
-           residency observe share transfer heap clone control intercept api)
+           residency spill observe share transfer heap clone control intercept api)
 list(TRANSFORM layers APPEND "/*.c" OUTPUT_VARIABLE patterns)
 file(GLOB sources CONFIGURE_DEPENDS ${patterns})
 

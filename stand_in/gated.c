@@ -5,8 +5,6 @@
 #include <dlfcn.h>
 #include <string.h>
 
-typedef CUresult any_call WORDS;
-
 /* A later driver may have calls that are not listed. Those that are named like work get a spare. */
 /* clang-format off */
 #define EIGHT_SPARES(SPARE, row) \
@@ -21,6 +19,13 @@ typedef CUresult any_call WORDS;
 enum { GATED_SYMBOLS(NUMBER) SPARES(NUMBER) COUNT };
 
 static _Atomic(void *) drivers_own[COUNT];
+
+#define WORK_OF(symbol, work) [NUMBER_##symbol] = (work),
+static const unsigned works[COUNT] = {SEEN_SYMBOLS(WORK_OF)};
+
+#define LIST(...)                                                                                  \
+    { __VA_ARGS__ }
+#define AS_ARRAY(words) (const uintptr_t[]) LIST words
 
 /* NULL if the driver is too old to have it. */
 __attribute__((noinline)) static void *resolve(int number, const char *symbol) {
@@ -39,6 +44,9 @@ static inline void *original(int number, const char *symbol) {
     {                                                                                              \
         any_call *pass_on = original(number, symbol);                                              \
         const struct hooks *hooks = pass_on ? core_hooks() : NULL;                                 \
+        if (works[number] && hooks &&                                                              \
+            atomic_load_explicit(hooks->sees_work, memory_order_relaxed))                          \
+            return hooks->work(works[number], pass_on, AS_ARRAY(THE_WORDS));                       \
         if (hooks)                                                                                 \
             hooks->enter_gate();                                                                   \
         CUresult result = pass_on ? pass_on THE_WORDS : CUDA_ERROR_NOT_SUPPORTED;                  \

@@ -3,8 +3,6 @@
 #ifndef TENURE_STAND_IN_GATED_H
 #define TENURE_STAND_IN_GATED_H
 
-#include <stdint.h>
-
 /* clang-format off */
 /* The hooks among them. */
 #define GATED_HOOKS(GATED) \
@@ -60,12 +58,18 @@
     GATED(cuTensorMapEncodeIm2colWide) GATED(cuTensorMapReplaceAddress) GATED(cuMemGetAccess) \
     GATED(cuMemSetAccess)
 
-/* Each of those takes up to 16 integers and pointers. Passing on that many words is right for all
- * of them in the C ABIs of 64-bit Linux, where the caller removes the arguments. */
-#define WORDS (uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, \
-               uintptr_t g, uintptr_t h, uintptr_t i, uintptr_t j, uintptr_t k, uintptr_t l, \
-               uintptr_t m, uintptr_t n, uintptr_t o, uintptr_t p)
-#define THE_WORDS (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+/* Those of them that the core may want to see, as the kinds of `enum work`. */
+#define SEEN_ON_STREAM(SEEN, name, work) SEEN(cu##name, work) SEEN(cu##name##_ptsz, (work) | WORK_PER_THREAD)
+#define SEEN_SET(SEEN, bits) \
+    SEEN_ON_STREAM(SEEN, MemsetD##bits##Async, WORK_SET_##bits) \
+    SEEN(cuMemsetD##bits##_v2, WORK_SET_##bits) SEEN(cuMemsetD##bits##_v2_ptds, WORK_SET_##bits)
+#define SEEN_SYMBOLS(SEEN) \
+    SEEN_ON_STREAM(SEEN, LaunchKernel, WORK_LAUNCH) \
+    SEEN_ON_STREAM(SEEN, LaunchCooperativeKernel, WORK_LAUNCH_COOPERATIVE) \
+    SEEN_ON_STREAM(SEEN, LaunchKernelEx, WORK_LAUNCH_CONFIGURED) \
+    SEEN_ON_STREAM(SEEN, GraphInstantiateWithParams, WORK_INSTANTIATE) \
+    SEEN(cuGraphInstantiateWithFlags, WORK_INSTANTIATE) \
+    SEEN_SET(SEEN, 8) SEEN_SET(SEEN, 16) SEEN_SET(SEEN, 32)
 /* clang-format on */
 
 /* For an answer of cuGetProcAddress: the function to hand out in its place, which may be itself. */

@@ -468,6 +468,12 @@ typedef struct tenure_stats {
     uint64_t reserved_bytes; /* taken from the driver or the system, or adopted */
     uint64_t peak_reserved_bytes;
     uint64_t allocations; /* since the process began */
+    uint64_t
+        spilled_bytes; /* the part of `reserved_bytes` that the option `spill` has on the host */
+    uint64_t peak_spilled_bytes;
+    uint64_t spill_moved_bytes; /* between the card and the host, both ways */
+    uint64_t
+        spill_nanoseconds; /* those moves, and an estimate of what kernels lost on host pages */
 } tenure_stats;
 
 /* The counts of one kind on one device. TENURE_ALL_DEVICES adds up each field, peaks included.

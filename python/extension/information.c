@@ -75,9 +75,11 @@ static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *arguments) {
                                : tenure_get_stats((tenure_kind)kind, device, &counts));
     if (status != TENURE_OK)
         return error_raise(status);
-    return Py_BuildValue("{sK sK sK sK sK sK sK sK}", FIELD(live_bytes), FIELD(live_blocks),
-                         FIELD(peak_live_bytes), FIELD(cached_bytes), FIELD(waiting_bytes),
-                         FIELD(reserved_bytes), FIELD(peak_reserved_bytes), FIELD(allocations));
+    return Py_BuildValue("{sK sK sK sK sK sK sK sK sK sK sK sK}", FIELD(live_bytes),
+                         FIELD(live_blocks), FIELD(peak_live_bytes), FIELD(cached_bytes),
+                         FIELD(waiting_bytes), FIELD(reserved_bytes), FIELD(peak_reserved_bytes),
+                         FIELD(allocations), FIELD(spilled_bytes), FIELD(peak_spilled_bytes),
+                         FIELD(spill_moved_bytes), FIELD(spill_nanoseconds));
 }
 
 static PyObject *live_bytes_of(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -116,6 +116,10 @@ class Stats(TypedDict):
     reserved_bytes: int
     peak_reserved_bytes: int
     allocations: int
+    spilled_bytes: int
+    peak_spilled_bytes: int
+    spill_moved_bytes: int
+    spill_nanoseconds: int
 
 class TenantInfo(TypedDict):
     used_bytes: int

@@ -14,9 +14,9 @@ from tenure._pool import KINDS, OWNERS, Kind, kind_number
 Counted = Kind | Literal["registered", "kernel"]
 _ONLY_COUNTED = {"registered": _core.REGISTERED, "kernel": _core.KERNEL}
 _ON_DEVICES = (_core.DEVICE, _core.KERNEL)
-# (kind, device, owner), and the peaks of live and reserved bytes
+# (kind, device, owner), and the peaks of live, reserved and spilled bytes
 _Account = tuple[int, int, int]
-_Peaks = dict[_Account, tuple[int, int]]
+_Peaks = dict[_Account, tuple[int, int, int]]
 
 # The core has one peak for each account, which every measurement restarts. So whoever wants one
 # from before that keeps it here: stats() in the first, and each open measurement in its own.
@@ -37,6 +37,10 @@ class Stats:
     reserved_bytes: int
     peak_reserved_bytes: int
     allocations: int
+    spilled_bytes: int = 0
+    peak_spilled_bytes: int = 0
+    spill_moved_bytes: int = 0
+    spill_nanoseconds: int = 0
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -97,9 +101,10 @@ def _devices(kind: int) -> Iterator[int]:
 
 def _counts(account: _Account, earlier: _Peaks) -> "_core.Stats":
     counts = _core.stats(*account)
-    live, reserved = earlier.get(account, (0, 0))
+    live, reserved, spilled = earlier.get(account, (0, 0, 0))
     counts["peak_live_bytes"] = max(counts["peak_live_bytes"], live)
     counts["peak_reserved_bytes"] = max(counts["peak_reserved_bytes"], reserved)
+    counts["peak_spilled_bytes"] = max(counts["peak_spilled_bytes"], spilled)
     return counts
 
 
@@ -124,7 +129,11 @@ def _restart_peaks() -> None:
         for account in itertools.product([kind], _devices(kind), (0, *OWNERS.values())):
             for peaks in tuple(_watchers.values()):
                 counts = _counts(account, peaks)
-                peaks[account] = counts["peak_live_bytes"], counts["peak_reserved_bytes"]
+                peaks[account] = (
+                    counts["peak_live_bytes"],
+                    counts["peak_reserved_bytes"],
+                    counts["peak_spilled_bytes"],
+                )
     _core.reset_peaks()
 
 

@@ -16,6 +16,10 @@ static void add_stats(tenure_stats *sum, tenure_stats part) {
     sum->reserved_bytes += part.reserved_bytes;
     sum->peak_reserved_bytes += part.peak_reserved_bytes;
     sum->allocations += part.allocations;
+    sum->spilled_bytes += part.spilled_bytes;
+    sum->peak_spilled_bytes += part.peak_spilled_bytes;
+    sum->spill_moved_bytes += part.spill_moved_bytes;
+    sum->spill_nanoseconds += part.spill_nanoseconds;
 }
 
 static tenure_status check_stats(tenure_kind kind, int device, const tenure_stats *stats) {

@@ -30,7 +30,9 @@ struct backing {
     bool decompresses;     /* the device has an engine for it, which pages have to ask for */
     size_t largest_page;   /* that is worth making, or the largest slab worth sharing */
     size_t slab_alignment; /* zero if no more than the grain is known */
-    size_t capacity;       /* of the whole device or machine */
+    bool spills;           /* its pages may lie on the host: see backing/host_frames.h */
+    bool exports_from_host;
+    size_t capacity; /* of the whole device or machine */
     /* What can still be had. NULL if only trying will tell. */
     size_t (*free_bytes)(struct context *context);
 };

@@ -48,6 +48,7 @@ enum lock_rank {
     LOCK_DEFAULT_POOLS,
     LOCK_DISCARDABLE,
     LOCK_CONTROL,
+    LOCK_SPILL,
 
     /* Those of an allocation and a free. */
     LOCK_ACCOUNT,

@@ -68,6 +68,16 @@ static const struct definition {
     [OPTION_TRACE_LIMIT] =
         {"trace_limit", "TENURE_TRACE_LIMIT", SIZE, "none", NULL,
          "The most that a trace may take; older blocks that were freed drop out"},
+    [OPTION_SPILL] = {"spill", "TENURE_SPILL", CHOICE, "off", "off|on",
+                      "Whether device memory that does not fit goes to the host"},
+    [OPTION_SPILL_LIMIT] = {"spill_limit", "TENURE_SPILL_LIMIT", SIZE, "none", NULL,
+                            "The most of each device's memory to keep on the host"},
+    [OPTION_SPILL_POLICY] =
+        {"spill_policy", "TENURE_SPILL_POLICY", CHOICE, "learn", "learn|newest|random",
+         "Which pages to spill; newest is for benchmarks, and random for tests"},
+    [OPTION_SPILL_LOG] =
+        {"spill_log", "TENURE_SPILL_LOG", PATH, "", NULL,
+         "A file that gets the launches of a job that spills, for tuning the policy"},
 };
 
 static struct setting {

@@ -25,6 +25,7 @@ static tenure_stats as_noted(const tenure_stats *then, tenure_stats last) {
     last.cached_bytes = then->cached_bytes;
     last.waiting_bytes = then->waiting_bytes;
     last.reserved_bytes = then->reserved_bytes;
+    last.spilled_bytes = then->spilled_bytes;
     return last;
 }
 

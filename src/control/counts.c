@@ -73,10 +73,15 @@ static void print_stats(FILE *line, tenure_kind kind, int device, tenure_stats s
                   ",\"live_blocks\":%" PRIu64 ",\"peak_live_bytes\":%" PRIu64
                   ",\"cached_bytes\":%" PRIu64 ",\"waiting_bytes\":%" PRIu64
                   ",\"reserved_bytes\":%" PRIu64 ",\"peak_reserved_bytes\":%" PRIu64
-                  ",\"allocations\":%" PRIu64 "}",
+                  ",\"allocations\":%" PRIu64,
                   *separator, kind_name(kind), device, stats.live_bytes, stats.live_blocks,
                   stats.peak_live_bytes, stats.cached_bytes, stats.waiting_bytes,
                   stats.reserved_bytes, stats.peak_reserved_bytes, stats.allocations);
+    (void)fprintf(line,
+                  ",\"spilled_bytes\":%" PRIu64 ",\"peak_spilled_bytes\":%" PRIu64
+                  ",\"spill_moved_bytes\":%" PRIu64 ",\"spill_nanoseconds\":%" PRIu64 "}",
+                  stats.spilled_bytes, stats.peak_spilled_bytes, stats.spill_moved_bytes,
+                  stats.spill_nanoseconds);
     *separator = ",";
 }
 

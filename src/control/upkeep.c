@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "control/counts.h"
+#include "control/homecoming.h"
 #include "control/lend.h"
 #include "control/orders.h"
 #include "driver/gate.h"
@@ -66,6 +67,7 @@ void *upkeep_run(void *unused) {
             deferred_run_prompt();
         mappings_expire();
         lend_tick();
+        homecoming_tick();
         pause_if_idle(&idle);
         orders_end_work();
     }

@@ -45,6 +45,10 @@
     CALL(event_destroy, cuEventDestroy, 4000, REQUIRED)                                            \
     CALL(event_record, cuEventRecord, 2000, REQUIRED)                                              \
     CALL(event_query, cuEventQuery, 2000, REQUIRED)                                                \
+    CALL(event_synchronize, cuEventSynchronize, 2000, REQUIRED)                                    \
+    CALL(event_elapsed, cuEventElapsedTime, 2000, OPTIONAL)                                        \
+    CALL(function_parameter, cuFuncGetParamInfo, 12040, OPTIONAL)                                  \
+    CALL(kernel_parameter, cuKernelGetParamInfo, 12040, OPTIONAL)                                  \
     CALL(user_object_create, cuUserObjectCreate, 11030, REQUIRED)                                  \
     CALL(user_object_release, cuUserObjectRelease, 11030, REQUIRED)                                \
     CALL(graph_retain_user_object, cuGraphRetainUserObject, 11030, REQUIRED)                       \

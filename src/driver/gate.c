@@ -69,6 +69,10 @@ void gate_leave(void) {
         atomic_fetch_sub(&own.slot->counts, 1);
 }
 
+bool gate_is_entered(void) {
+    return own.depth;
+}
+
 bool gate_try_to_keep(void) {
     if (own.depth || atomic_exchange(&kept, true))
         return false;

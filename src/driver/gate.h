@@ -18,6 +18,9 @@ static inline void gate_pass(void) {
     gate_leave();
 }
 
+/* Whether this thread has entered, or is the keeper. */
+bool gate_is_entered(void);
+
 /* Called again and again by a thread that waits. It may open the gate. */
 extern void (*gate_while_waiting)(void);
 

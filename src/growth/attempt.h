@@ -14,6 +14,7 @@ struct attempt {
     struct lease *for_graphs; /* that goes with it, if its plots may serve the request */
     size_t admitted;          /* see tenant_admit() */
     size_t clean_bytes;       /* of the pool, at the last attempt_lane() */
+    size_t host_room;         /* how much it may spill, if the card has too little */
     bool waited;              /* for tenants' blocks */
     bool unbound;             /* it may reserve more than its tenant's limit */
     struct context *context;  /* that the block is for; may be NULL for host memory */

@@ -50,7 +50,16 @@ static size_t backing_free_bytes(const struct attempt *attempt) {
 
 /* The caller holds the account's lock. */
 static size_t allowance(const struct pool *pool) {
-    return smaller(pool_allowance(pool->account), excess(pool->backing->capacity, pool->reserved));
+    return smaller(
+        pool_allowance(pool->account),
+        excess(pool->backing->capacity + pool->account->counts[COUNT_SPILLED], pool->reserved));
+}
+
+size_t grow_room_on_host(struct pool *pool) {
+    lock_acquire(&pool->account->growth);
+    size_t room = pages_room_on_host(pool);
+    lock_release(&pool->account->growth);
+    return room;
 }
 
 size_t grow_headroom(const struct attempt *attempt) {
@@ -95,14 +104,20 @@ struct growth {
     struct pool *pool;
     enum room room;
     size_t free_bytes; /* of the backing, as far as is known */
+    size_t host_room;
     bool may_stitch, stitching;
     bool granted;
     struct target target;
 };
 
+static size_t room_on_card(const struct growth *growth) {
+    size_t room = smaller(growth->free_bytes, allowance(growth->pool));
+    return growth->host_room ? round_down(room, growth->pool->backing->granule) : room;
+}
+
 static size_t headroom_of(const struct growth *growth) {
     struct tenant *tenant = growth->attempt->unbound ? NULL : attempt_tenant(growth->attempt);
-    size_t headroom = smaller(growth->free_bytes, allowance(growth->pool));
+    size_t headroom = room_on_card(growth) + growth->host_room;
     return tenant ? smaller(headroom, tenant_allowance(tenant)) : headroom;
 }
 
@@ -120,7 +135,9 @@ static tenure_status map_gap(struct growth *growth, struct lane *own, struct ext
                              uintptr_t end) {
     if (!extent_bytes(gap))
         return fail(TENURE_OUT_OF_MEMORY, "the pool has run out of addresses");
-    tenure_status status = pages_map(idle_grower(own), gap, end);
+    size_t on_host = smaller(excess(extent_bytes(gap), room_on_card(growth)), growth->host_room);
+    tenure_status status = pages_map(idle_grower(own), gap, end, on_host);
+    growth->host_room -= on_host;
     if (status)
         growth->free_bytes = 0;
     else
@@ -239,7 +256,11 @@ tenure_status grow_to_serve(struct attempt *attempt, enum room room) {
     nvtx_begin("grow");
     CUstreamCaptureMode mode = begin_mapping(account);
     struct growth growth = {.attempt = attempt, .pool = pool, .room = room};
-    bool ask = room == TIGHT || (pool_maps_pages(pool) && request->size >= LEAST_WORTH_ASKING);
+    if (attempt->host_room)
+        growth.host_room = smaller(round_down(attempt->host_room, pool->backing->granule),
+                                   pages_room_on_host(pool));
+    bool ask = room == TIGHT || pool->backing->spills ||
+               (pool_maps_pages(pool) && request->size >= LEAST_WORTH_ASKING);
     growth.free_bytes = ask ? backing_free_bytes(attempt) : SIZE_MAX;
 
     tenure_status status = TENURE_OK;

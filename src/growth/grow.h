@@ -15,6 +15,9 @@ tenure_status grow_to_serve(struct attempt *attempt, enum room room);
 /* What the request's account could still reserve, under its limit and on its device. */
 size_t grow_headroom(const struct attempt *attempt);
 
+/* What the pool's device could still spill. */
+size_t grow_room_on_host(struct pool *pool);
+
 /* Adds a slab that nothing needs yet, if there is ample room. */
 void grow_ahead(struct pool *pool, struct context *context, size_t bytes);
 

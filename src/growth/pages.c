@@ -1,10 +1,15 @@
 #include "growth/pages.h"
 
+#include "backing/host_frames.h"
+#include "backing/host_memory.h"
 #include "growth/extend.h"
 #include "growth/stitch.h"
 
 /* Addresses cost nothing, and with this many a hole that is too small can simply be left behind. */
 enum { LARGE_POOL_ADDRESSES = 8, SMALL_POOL_ADDRESSES = 2 }; /* times the capacity */
+
+/* A pool that spills counts as larger by up to so many cards. */
+enum { SPILLED_CARDS = 4 };
 
 /* Each edge of a live block can strand most of a page, and each page costs the driver the same
  * time. So pages are a share of the memory there is: a smaller one under a limit, which says that
@@ -29,8 +34,10 @@ tenure_status pages_prepare(struct pool *pool) {
     if (pool->regions)
         return TENURE_OK;
     const struct backing *backing = pool->backing;
-    size_t bytes = backing->capacity *
-                   (pool->size == POOL_SMALL ? SMALL_POOL_ADDRESSES : LARGE_POOL_ADDRESSES);
+    size_t most = backing->capacity + (backing->spills ? smaller(host_total_bytes(NO_SWAP),
+                                                                 SPILLED_CARDS * backing->capacity)
+                                                       : 0);
+    size_t bytes = most * (pool->size == POOL_SMALL ? SMALL_POOL_ADDRESSES : LARGE_POOL_ADDRESSES);
     uintptr_t base;
     tenure_status status;
     /* Under `ulimit -v` there may be fewer to have. */
@@ -56,6 +63,28 @@ void pages_enter(struct region *region, uintptr_t address, size_t bytes, uint64_
         region->pages[page.first + i] = page;
 }
 
+static void count_on_host(struct pool *pool, void (*change)(struct account *, enum count, size_t)) {
+    lock_acquire(&pool->account->lock);
+    change(pool->account, COUNT_SPILLED, pool->backing->granule);
+    lock_release(&pool->account->lock);
+}
+
+static bool destroy_page(struct pool *pool, const struct page *page, uintptr_t address,
+                         size_t bytes) {
+    const struct backing *backing = pool->backing;
+    if (!page->on_host && !page->bare)
+        return page->unmapped || backing->pages->destroy(address, bytes, page->handle);
+    if (!page->bare && !backing->pages->unalias(address, bytes))
+        return false;
+    if (!page->on_host) {
+        cuda.page_release(page->handle);
+        return true;
+    }
+    (page->anchored ? host_frames_release : host_frames_give_back)(backing, page->handle);
+    count_on_host(pool, account_lower);
+    return true;
+}
+
 /* Destroys pages from the start of the extent on, and returns where it had to stop. */
 static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
     assert(lock_is_held(&pool->account->growth));
@@ -66,9 +95,9 @@ static uintptr_t destroy_pages(struct pool *pool, struct extent pages) {
         size_t bytes = region_page_bytes(region, page);
         assert(pages.start + bytes <= pages.end);
         region_note_unmapping(page);
-        if (!stitch_forget_page(pool, page) ||
-            !(page->unmapped || pool->backing->pages->destroy(pages.start, bytes, page->handle)))
+        if (!stitch_forget_page(pool, page) || !destroy_page(pool, page, pages.start, bytes))
             break;
+        pool->account->page_changes++;
         for (uint32_t left = page->granules; left; left--)
             *page++ = (struct page){0};
         pages.start += bytes;
@@ -83,35 +112,72 @@ static size_t page_bytes_for(const struct pool *pool, size_t growth) {
                : smaller(pages_largest(pool), larger(share, pool->backing->granule));
 }
 
-/* No page spans `edge`. */
-static tenure_status create_pages(struct pool *pool, struct extent gap, uintptr_t edge,
+size_t pages_room_on_host(struct pool *pool) {
+    assert(lock_is_held(&pool->account->growth));
+    if (!pool->backing->spills)
+        return 0;
+    uint64_t allowed =
+        excess(option_value(OPTION_SPILL_LIMIT), account_stats(pool->account).spilled_bytes);
+    return smaller(round_down(allowed, pool->backing->granule), host_frames_room(pool->backing));
+}
+
+static tenure_status create_on_card(struct pool *pool, uintptr_t address, size_t bytes) {
+    uint64_t handle;
+    tenure_status status = pool->backing->pages->create(pool->backing, address, bytes, &handle);
+    if (!status)
+        pages_enter(pool->regions, address, bytes, handle);
+    return status;
+}
+
+static tenure_status create_on_host(struct pool *pool, uintptr_t address) {
+    const struct backing *backing = pool->backing;
+    uint64_t frame;
+    tenure_status status = host_frames_take(backing, &frame);
+    if (status)
+        return status;
+    if ((status = backing->pages->alias(address, backing->granule, frame))) {
+        host_frames_give_back(backing, frame);
+        return status;
+    }
+    pages_enter(pool->regions, address, backing->granule, frame);
+    region_page(pool->regions, address)->on_host = true;
+    count_on_host(pool, account_raise);
+    return TENURE_OK;
+}
+
+/* No page spans `edge`, and those from `brink` on lie on the host. */
+struct layout {
+    uintptr_t edge, brink;
+};
+
+static tenure_status create_pages(struct pool *pool, struct extent gap, struct layout layout,
                                   uintptr_t *end) {
     const struct backing *backing = pool->backing;
     size_t largest = page_bytes_for(pool, extent_bytes(gap));
     for (*end = gap.start; *end < gap.end;) {
-        size_t bytes = smaller((*end < edge ? edge : gap.end) - *end, largest);
-        uint64_t handle;
-        tenure_status status = backing->pages->create(backing, *end, bytes, &handle);
+        size_t bytes = smaller((*end < layout.edge ? layout.edge : gap.end) - *end, largest);
+        tenure_status status =
+            *end < layout.brink ? create_on_card(pool, *end, bytes) : create_on_host(pool, *end);
         if (status)
             return status;
-        pages_enter(pool->regions, *end, bytes, handle);
+        pool->account->page_changes++;
         *end += bytes;
     }
     return backing->pages->open(backing, gap.start, extent_bytes(gap));
 }
 
 /* If it fails, `left` is what could not be destroyed again. */
-static tenure_status fill_gap(struct pool *pool, struct extent gap, uintptr_t edge,
+static tenure_status fill_gap(struct pool *pool, struct extent gap, struct layout layout,
                               struct extent *left) {
     const struct backing *backing = pool->backing;
     for (;;) {
         *left = gap;
-        tenure_status status = create_pages(pool, gap, edge, &left->end);
+        tenure_status status = create_pages(pool, gap, layout, &left->end);
         bool ran_out = status == TENURE_OUT_OF_MEMORY && left->end < gap.end;
         if (status)
             left->start = destroy_pages(pool, *left);
         /* Pages that are stuck leave no room for another try either. */
-        if (!backing->pages->should_retry ||
+        if (!backing->pages->should_retry || layout.brink < gap.end ||
             !backing->pages->should_retry(backing, status,
                                           ran_out || (status && extent_bytes(*left))))
             return status;
@@ -156,11 +222,12 @@ static void put_back(struct spares *aside, struct spares *to) {
 
 /* The granule that the block shares with the next is a page of its own, so that the next strands no
  * more than that. */
-tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end) {
+tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end, size_t on_host) {
     assert(lock_is_held(&lane->account->growth));
     assert(lock_is_held(&lane->account->lock));
     struct pool *pool = lane->pool;
-    uintptr_t edge = smaller(round_down(end, pool->backing->granule), gap.end);
+    struct layout layout = {smaller(round_down(end, pool->backing->granule), gap.end),
+                            gap.end - on_host};
     struct account *account = pool->account;
     if (!spares_reserve(&account->spares, RECORDS_PER_TAKE + 2))
         return fail_bookkeeping();
@@ -173,7 +240,7 @@ tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end) {
 
     lock_release(&account->lock);
     struct extent left;
-    tenure_status status = fill_gap(pool, gap, edge, &left);
+    tenure_status status = fill_gap(pool, gap, layout, &left);
     lock_acquire(&account->lock);
 
     if (!status) {

@@ -14,8 +14,12 @@ tenure_status pages_prepare(struct pool *pool);
 void pages_enter(struct region *region, uintptr_t address, size_t bytes, uint64_t handle);
 
 /* Makes vacant addresses idle in the lane, all or none. `end` is that of the block that they are
- * for. The caller holds the account's lock, which is let go of meanwhile. */
-tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end);
+ * for, and the last `on_host` bytes are spilled. The caller holds the account's lock, which is let
+ * go of meanwhile. */
+tenure_status pages_map(struct lane *lane, struct extent gap, uintptr_t end, size_t on_host);
+
+/* How much more the pool's device may spill, in whole pages. */
+size_t pages_room_on_host(struct pool *pool);
 
 /* Gives back clean pages outside `kept` until `wanted` bytes are gone, and returns how many are.
  * The caller does not hold the account's lock. */

@@ -1,7 +1,9 @@
 #include "growth/source.h"
 
+#include "backing/host_frames.h"
 #include "base/options.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 struct source {
@@ -33,6 +35,25 @@ static tenure_status choose_for_device(int device, const tenure_device_info *inf
     return TENURE_OK;
 }
 
+static void offer_spilling(struct backing *backing, int device) {
+    uint64_t choice;
+    do
+        choice = option_value(OPTION_SPILL);
+    while (!option_fix(OPTION_SPILL, choice));
+    if (choice == SPILL_OFF)
+        return;
+    struct saved_error before = error_save();
+    if (!backing->pages)
+        (void)fprintf(stderr, "tenure: device %d cannot spill, since its memory is classic\n",
+                      device);
+    else if (host_frames_offer(backing))
+        (void)fprintf(stderr,
+                      "tenure: device %d cannot spill, since the driver has no host pages: %s. "
+                      "They need CUDA 12.2, and a container that allows get_mempolicy\n",
+                      device, error_message());
+    error_set("%s", before.text);
+}
+
 static tenure_status choose(tenure_kind kind, int device, struct source *source) {
     struct backing *backing = &source->backing;
     tenure_device_info info;
@@ -55,6 +76,8 @@ static tenure_status choose(tenure_kind kind, int device, struct source *source)
         pinned_slabs_init(backing, source->node, source->flavour == TENURE_HUGE_PAGES);
     else
         host_pages_init(backing);
+    if (!status && kind == TENURE_DEVICE && !source->flavour)
+        offer_spilling(backing, device);
     return status;
 }
 

@@ -78,6 +78,17 @@ static bool answer(void *value, CUpointer_attribute attribute, const struct know
     }
 }
 
+/* The driver calls a spilled page host memory, also one that another process has spilled. */
+static bool answer_for_page(void *value, CUpointer_attribute attribute, const struct known *known) {
+    if (known->is == THE_DRIVERS || known->is == PASSED_ON || known_is_unused(known) ||
+        known->account->kind != TENURE_DEVICE)
+        return false;
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && *(unsigned *)value == CU_MEMORYTYPE_HOST)
+        return ANSWER(unsigned, CU_MEMORYTYPE_DEVICE);
+    return attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL && is_block(known) &&
+           ANSWER(int, known->account->device);
+}
+
 /* Whoever asks for such things is about to give the block to another device's driver. */
 static void anchor_if(bool condition, const struct known *block) {
     if (condition && block->is == IN_A_BLOCK)
@@ -95,6 +106,8 @@ CUresult hook_attribute(attribute_call *pass_on, void *value, CUpointer_attribut
     struct known known = known_at(address);
     anchor_if(attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS, &known);
     CUresult result = pass_on(value, attribute, known_is_unused(&known) ? NOWHERE : address);
+    if (value && !result)
+        answer_for_page(value, attribute, &known);
     if (!value || !is_block(&known))
         return result;
     if (!result)
@@ -110,8 +123,8 @@ CUresult hook_attributes(attributes_call *pass_on, unsigned count, CUpointer_att
     struct known known = known_at(address);
     CUresult result =
         pass_on(count, attributes, values, known_is_unused(&known) ? NOWHERE : address);
-    for (unsigned i = 0; !result && is_block(&known) && i < count; i++)
-        if (values[i])
+    for (unsigned i = 0; !result && i < count; i++)
+        if (values[i] && !answer_for_page(values[i], attributes[i], &known) && is_block(&known))
             answer(values[i], attributes[i], &known);
     return result;
 }

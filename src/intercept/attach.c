@@ -1,5 +1,6 @@
 #include "intercept/attach.h"
 
+#include "backing/host_frames.h"
 #include "backing/transport.h"
 #include "base/options.h"
 #include "driver/gate.h"
@@ -22,7 +23,8 @@ static tenure_status check_fit(const char *layout, const void *driver) {
 const struct hooks *attach(const char *layout, const void *driver) {
     static const struct hooks hooks = {
 #define NAME(hook, symbol, parameters, arguments) hook_##hook,
-        HOOKS(NAME, NAME) hook_current_synchronize, gate_enter, gate_leave
+        HOOKS(NAME, NAME) hook_current_synchronize, gate_enter, gate_leave,
+        &host_frames_are_offered, hook_work
 #undef NAME
     };
     if (option_value(OPTION_INTERCEPT) == INTERCEPT_OFF)

@@ -13,6 +13,7 @@
 HOOKS(DECLARE, DECLARE)
 #undef DECLARE
 current_synchronize_hook hook_current_synchronize;
+work_hook hook_work;
 
 attach_call attach;
 

@@ -1,6 +1,7 @@
 /* The hooks on copies. A program may copy between any two devices' allocations with a plain call,
  * which mapped pages do not allow by themselves: see transfer/crossing.h. */
 #include "intercept/attach.h"
+#include "intercept/work.h"
 #include "order/capture.h"
 #include "order/stream.h"
 #include "transfer/crossing.h"
@@ -79,6 +80,7 @@ static CUresult carry(const struct crossing *detour, const void *argument) {
 /* False if the call is to be passed on. */
 static bool queue(struct cargo cargo, CUstream stream, CUresult *result) {
     struct crossing crossing;
+    work_note_copy(cargo.target, cargo.source, cargo.bytes, stream);
     if (!survey(&cargo, stream, &crossing) || crossing_is_plain(&crossing))
         return false;
     if (capture_involves(stream)) {
@@ -127,6 +129,7 @@ static CUresult join_devices(const struct crossing *crossing, enum moment moment
 /* False if the call is to be passed on. */
 static bool perform(struct cargo cargo, CUresult *result) {
     struct crossing crossing;
+    work_note_copy(cargo.target, cargo.source, cargo.bytes, NULL);
     if (!survey(&cargo, CU_STREAM_LEGACY, &crossing) ||
         capture_involves(crossing.stream = default_stream()))
         return false;

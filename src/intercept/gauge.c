@@ -4,6 +4,7 @@
 #include "intercept/counted.h"
 #include "intercept/pledge.h"
 #include "intercept/surplus.h"
+#include "intercept/work.h"
 
 #include <stdlib.h>
 
@@ -149,7 +150,7 @@ CUresult hook_pool_destroy(pool_destroy_call *pass_on, CUmemoryPool pool) {
 }
 
 CUresult hook_graph_launch(graph_launch_call *pass_on, CUgraphExec graph, CUstream stream) {
-    CUresult result = pass_on(graph, stream);
+    CUresult result = work_launch_graph(pass_on, graph, stream);
     for (struct account *each = account_first(); each && result == CUDA_ERROR_OUT_OF_MEMORY;
          each = account_next(each)) {
         struct pledge pledge = {.account = each->kind == TENURE_DEVICE ? each : NULL};

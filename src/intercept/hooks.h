@@ -8,6 +8,7 @@
 #define TENURE_INTERCEPT_HOOKS_H
 
 #include <cuda.h>
+#include <stdint.h>
 
 /* clang-format off */
 #define HOOKS(HOOK, ASKING) \
@@ -273,18 +274,48 @@ HOOKS(HOOK_TYPE, ASKING_TYPE)
 #undef ASKING_TYPE
 typedef CUresult current_synchronize_hook(current_synchronize_call *pass_on);
 
+/* The calls that stand_in/gated.h only passes on take up to 16 integers and pointers. Passing on
+ * that many words is right for all of them in the C ABIs of 64-bit Linux, where the caller removes
+ * the arguments. */
+/* clang-format off */
+#define WORDS (uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f, \
+               uintptr_t g, uintptr_t h, uintptr_t i, uintptr_t j, uintptr_t k, uintptr_t l, \
+               uintptr_t m, uintptr_t n, uintptr_t o, uintptr_t p)
+#define THE_WORDS (a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+/* clang-format on */
+typedef CUresult any_call WORDS;
+
+/* Those of them that a process which can spill wants to see. A set's is the size of its elements.
+ */
+enum work {
+    WORK_UNSEEN,
+    WORK_SET_8 = 1,
+    WORK_SET_16 = 2,
+    WORK_SET_32 = 4,
+    WORK_LAUNCH,
+    WORK_LAUNCH_COOPERATIVE,
+    WORK_LAUNCH_CONFIGURED,
+    WORK_INSTANTIATE,
+    WORK_PER_THREAD = 0x100 /* added where a null stream is the thread's own */
+};
+
+/* It takes the call through the gate itself. */
+typedef CUresult work_hook(unsigned work, any_call *pass_on, const uintptr_t *words);
+
 struct hooks {
 #define FIELD(hook, symbol, parameters, arguments) hook##_hook *(hook);
     HOOKS(FIELD, FIELD)
 #undef FIELD
     current_synchronize_hook *current_synchronize;
     void (*enter_gate)(void), (*leave_gate)(void); /* see driver/gate.h */
+    const _Atomic _Bool *sees_work;
+    work_hook *work;
 };
 
 /* A program may bring a core of another release than the stand-in's. They work together only if
  * this text is the same in both. */
 #define LAYOUT_WORD(hook, symbol, parameters, arguments) #hook " "
-#define HOOKS_LAYOUT HOOKS(LAYOUT_WORD, LAYOUT_WORD) "gate"
+#define HOOKS_LAYOUT HOOKS(LAYOUT_WORD, LAYOUT_WORD) "gate work"
 
 /* The core's hooks, or NULL if it will not serve that driver, which has been initialised. `driver`
  * is its handle from dlopen(), and `layout` lies in the stand-in. */

@@ -30,6 +30,7 @@ CUresult hook_memory_info(memory_info_call *pass_on, size_t *free_bytes, size_t 
     uint64_t limit = pool_limit(account);
     uint64_t idle = idle_bytes(account);
     uint64_t used = excess(account->counts[COUNT_RESERVED] - account->counts[COUNT_LOST], idle);
+    idle = excess(idle, account->counts[COUNT_SPILLED]);
     lock_release(&account->lock);
     if (total_bytes)
         *total_bytes = smaller(*total_bytes, limit);

@@ -3,7 +3,9 @@
 #include "driver/gate.h"
 #include "growth/source.h"
 #include "intercept/surplus.h"
+#include "order/watch.h"
 #include "residency/neighbours.h"
+#include "spill/spill.h"
 
 struct account *limited_account(tenure_kind kind, int device) {
     struct account *account;
@@ -43,6 +45,12 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
         give_back(pledge->account, missing, need);
         missing = try_pledge(pledge, &idle);
     }
+    /* A job that spills has idle pages on both sides, and only those on the card make room. */
+    if (missing && spill_pool_of(pledge->account) && !watch_sees_capture(NULL)) {
+        give_back(pledge->account, SIZE_MAX, WORTH_A_WAIT);
+        while ((missing = try_pledge(pledge, &idle)) && spill_make_room(pledge->account, missing)) {
+        }
+    }
     return !missing;
 }
 
@@ -52,9 +60,16 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
            pledge->tries < COUNT_OF(ladder))
         if (give_back(pledge->account, SIZE_MAX, ladder[pledge->tries++]))
             return true;
-    return result == CUDA_ERROR_OUT_OF_MEMORY && pledge->account &&
-           pledge->account->kind == TENURE_DEVICE && pledge->tries++ == COUNT_OF(ladder) &&
-           neighbours_borrow(pledge->account->device, pledge->bytes);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !pledge->account ||
+        pledge->account->kind != TENURE_DEVICE)
+        return false;
+    if (pledge->tries == COUNT_OF(ladder)) {
+        pledge->tries++;
+        if (neighbours_borrow(pledge->account->device, pledge->bytes))
+            return true;
+    }
+    return pledge->tries++ == COUNT_OF(ladder) + 1 &&
+           spill_make_room(pledge->account, pledge->bytes);
 }
 
 void pledge_close(struct pledge *pledge) {

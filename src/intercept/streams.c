@@ -1,10 +1,12 @@
 /* The hooks on streams and captures, which only watch. */
+#include "backing/host_frames.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "order/capture.h"
 #include "order/promise.h"
 #include "order/stream.h"
 #include "order/watch.h"
+#include "spill/graphs.h"
 
 static CUresult note_stream(CUresult result, const CUstream *stream) {
     struct context *context = result ? NULL : working_context();
@@ -105,5 +107,7 @@ CUresult hook_end_capture(end_capture_call *pass_on, CUstream stream, CUgraph *g
     if (!watch_sees_capture_from(stream) || (result && capture_is_certain(stream)))
         return result;
     watch_end_capture(stream, stream == CU_STREAM_PER_THREAD ? working_context() : NULL);
+    if (load_relaxed(&host_frames_are_offered))
+        graphs_end_capture(result || !graph ? NULL : *graph);
     return result;
 }

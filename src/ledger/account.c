@@ -155,12 +155,19 @@ void account_raise(struct account *account, enum count count, size_t bytes) {
     assert(lock_is_held(&account->lock));
     account->counts[count] += bytes;
     account->peak_reserved = larger(account->peak_reserved, account->counts[COUNT_RESERVED]);
+    account->spill.peak = larger(account->spill.peak, account->counts[COUNT_SPILLED]);
 }
 
 void account_lower(struct account *account, enum count count, size_t bytes) {
     assert(lock_is_held(&account->lock));
     assert(account->counts[count] >= bytes);
     account->counts[count] -= bytes;
+}
+
+void account_note_spill_cost(struct account *account, uint64_t moved_bytes, uint64_t nanoseconds) {
+    assert(lock_is_held(&account->lock));
+    account->spill.moved_bytes += moved_bytes;
+    account->spill.nanoseconds += nanoseconds;
 }
 
 void account_note_heap_block(struct account *account, const struct block *block, bool taken) {
@@ -173,6 +180,7 @@ void account_note_heap_block(struct account *account, const struct block *block,
 void account_undo_resets(const struct account *account, tenure_stats *stats) {
     stats->peak_live_bytes = larger(stats->peak_live_bytes, account->earlier_peak_live);
     stats->peak_reserved_bytes = larger(stats->peak_reserved_bytes, account->earlier_peak_reserved);
+    stats->peak_spilled_bytes = larger(stats->peak_spilled_bytes, account->spill.earlier_peak);
 }
 
 uint64_t account_end_period(struct account *account) {
@@ -190,6 +198,8 @@ void account_reset_peaks(struct account *account) {
     account->peak_before_period = 0;
     account->earlier_peak_reserved = larger(account->earlier_peak_reserved, account->peak_reserved);
     account->peak_reserved = account->counts[COUNT_RESERVED];
+    account->spill.earlier_peak = larger(account->spill.earlier_peak, account->spill.peak);
+    account->spill.peak = account->counts[COUNT_SPILLED];
 }
 
 tenure_stats account_read(struct account *account) {
@@ -207,6 +217,10 @@ tenure_stats account_read(struct account *account) {
         .reserved_bytes = account->counts[COUNT_RESERVED],
         .peak_reserved_bytes = account->peak_reserved,
         .allocations = sum->allocations,
+        .spilled_bytes = account->counts[COUNT_SPILLED],
+        .peak_spilled_bytes = account->spill.peak,
+        .spill_moved_bytes = account->spill.moved_bytes,
+        .spill_nanoseconds = account->spill.nanoseconds,
     };
 }
 

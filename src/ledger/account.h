@@ -43,6 +43,7 @@ enum count {
     COUNT_ADOPTED, /* live, and in no pool */
     COUNT_LOST,    /* reserved, but gone with its context or another process's */
     COUNT_PLEDGED, /* about to be taken by a call that the stand-in passes on */
+    COUNT_SPILLED, /* reserved, and on the host */
     COUNT_KINDS
 };
 
@@ -64,10 +65,16 @@ struct account {
     uint64_t peak_live, peak_reserved;
     uint64_t peak_before_period;                       /* see account_end_period() */
     uint64_t earlier_peak_live, earlier_peak_reserved; /* the highest that resets have lowered */
+    struct {
+        uint64_t peak, earlier_peak;
+        uint64_t ceiling; /* see serve/overflow.h */
+        uint64_t moved_bytes, nanoseconds;
+    } spill;
     struct adopted *mortal; /* adopted blocks that would die with a context */
     block_id evicted; /* blocks never freed whose context died, and whose address has been reused */
     uint64_t heap_bytes, heap_blocks, heap_allocations; /* the in-kernel heap's part of `live` */
 
+    _Atomic uint64_t page_changes; /* rises when pages come, go, move or are anchored */
     struct lock growth; /* held while pages come or go; taken before `lock`, and never by a free */
 };
 
@@ -114,6 +121,14 @@ void account_undo_remove(struct account *account, const struct block *block);
 
 void account_raise(struct account *account, enum count count, size_t bytes);
 void account_lower(struct account *account, enum count count, size_t bytes);
+
+/* What counts toward a limit. */
+static inline uint64_t account_bytes_in_place(const struct account *account) {
+    const uint64_t *counts = account->counts;
+    return excess(counts[COUNT_RESERVED], counts[COUNT_LOST] + counts[COUNT_SPILLED]);
+}
+
+void account_note_spill_cost(struct account *account, uint64_t moved_bytes, uint64_t nanoseconds);
 
 /* The in-kernel heap takes a live block, or gives it back. */
 void account_note_heap_block(struct account *account, const struct block *block, bool taken);

@@ -37,7 +37,8 @@ static void follow_outside(struct account *account) {
     size_t free_bytes, total_bytes;
     if (!context || context_read_memory(context, &free_bytes, &total_bytes) != CUDA_SUCCESS)
         return;
-    uint64_t reserved = account_stats(account).reserved_bytes;
+    tenure_stats stats = account_stats(account);
+    uint64_t reserved = excess(stats.reserved_bytes, stats.spilled_bytes);
     uint64_t outside = excess(total_bytes - free_bytes, reserved);
     trace_level(TENURE_DEVICE, account->device, LEVEL_OUTSIDE, outside);
     split_outside(account->device, outside, reserved);

@@ -35,7 +35,6 @@ uint64_t pool_limit(const struct account *account) {
 }
 
 uint64_t pool_allowance(const struct account *account) {
-    return excess(pool_limit(account), account->counts[COUNT_RESERVED] -
-                                           account->counts[COUNT_LOST] +
-                                           account->counts[COUNT_PLEDGED]);
+    return excess(pool_limit(account),
+                  account_bytes_in_place(account) + account->counts[COUNT_PLEDGED]);
 }

@@ -20,6 +20,9 @@ struct page {
     bool saved;    /* what it holds is in `copy`, and not on the card */
     bool unmapped; /* and so it has no handle */
     bool anchored; /* something outside the process may reach it */
+    bool on_host;  /* its handle is a frame from backing/host_frames.h */
+    bool adrift;   /* it holds its bytes, but is not yet open at all of its addresses */
+    bool bare;     /* it is adrift, and not even mapped at its own */
 };
 
 struct region {

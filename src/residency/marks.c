@@ -40,6 +40,7 @@ void marks_anchor(uintptr_t address, size_t bytes) {
     struct page *page;
     for (uintptr_t at = address; at - address < bytes && (page = page_at(account, at, &at));)
         page->anchored = true;
+    account->page_changes++;
     lock_release(&account->growth);
 }
 

@@ -50,8 +50,12 @@ static void on_each_page(void (*act)(struct spot)) {
     }
 }
 
+static bool stays(const struct page *page) {
+    return page->anchored || page->on_host;
+}
+
 static size_t bytes_to_copy(struct spot spot) {
-    return spot.page->anchored || spot.page->discardable_bytes >= spot.bytes ? 0 : spot.bytes;
+    return stays(spot.page) || spot.page->discardable_bytes >= spot.bytes ? 0 : spot.bytes;
 }
 
 static tenure_status measure(struct account *account, struct context *context, void *total) {
@@ -83,7 +87,7 @@ static tenure_status save(struct account *account, struct context *context, void
             break;
         if (bytes && (status = store_queue_copy(DOWNLOAD, next, spot.address, bytes)))
             break;
-        spot.page->saved = !spot.page->anchored;
+        spot.page->saved = !stays(spot.page);
         spot.page->copy = bytes ? next : 0;
         next += bytes;
         left -= bytes;
@@ -124,8 +128,9 @@ static tenure_status restore(struct account *account, struct context *context, v
     (void)context;
     tenure_status status = TENURE_OK;
     FOR_EACH_PAGE (spot, account)
-        if (spot.page->saved &&
-            ((spot.page->unmapped && (status = spot_make(spot))) || (status = spot_fill(spot))))
+        if ((spot.page->adrift && (status = spot_moor(spot))) ||
+            (spot.page->saved &&
+             ((spot.page->unmapped && (status = spot_make(spot))) || (status = spot_fill(spot)))))
             break;
     if (status == TENURE_OUT_OF_MEMORY)
         *(int *)full = account->device;
@@ -151,8 +156,7 @@ tenure_pause_info move_count(struct account *account) {
         gone += spot.page->unmapped ? spot.bytes : 0;
     }
     lock_acquire(&account->lock);
-    info.staying_bytes =
-        excess(account->counts[COUNT_RESERVED], account->counts[COUNT_LOST] + gone);
+    info.staying_bytes = excess(account_bytes_in_place(account), gone);
     lock_release(&account->lock);
     lock_release(&account->growth);
     return info;

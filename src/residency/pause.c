@@ -124,6 +124,11 @@ void pause_let_go(void) {
     gate_stop_keeping();
 }
 
+void pause_stranded(void) {
+    become_paused(ANY_CALL);
+    pause_let_go();
+}
+
 static tenure_status finish(enum waker waker, enum cached cached) {
     if (!paused)
         trim_all_unnoticed(cached);
@@ -221,9 +226,7 @@ static bool split_pages(struct account *account, size_t wanted) {
     size_t released = paused ? 0 : trim_unnoticed(account, wanted, TAKE_CACHED);
     if (!paused && released < wanted)
         released += split_pages_of(account, wanted - released, &stranded);
-    if (stranded)
-        become_paused(ANY_CALL);
-    pause_let_go();
+    (stranded ? pause_stranded : pause_let_go)();
     return released;
 }
 

@@ -17,6 +17,10 @@ tenure_status pause_hold(uint64_t milliseconds);
 tenure_status pause_held(enum waker waker);
 void pause_let_go(void);
 
+/* Ends a hold after a move that has left pages without their place. The process is paused, and its
+ * next call brings them back. */
+void pause_stranded(void);
+
 /* Both steps, with several tries, at the program's own request. Any call ends such a pause, since
  * the thread that would may be waiting for the one that makes the call. */
 tenure_status pause_begin(void);

@@ -71,3 +71,33 @@ void spot_forget_copy(struct spot spot) {
     spot.page->saved = false;
     spot.page->copy = spot.page->discardable_bytes = 0;
 }
+
+bool spot_swap_frame(struct spot spot, uint64_t *frame, bool on_host) {
+    struct page *page = spot.page;
+    page->adrift = true;
+    if (!stitch_withdraw_page(spot.pool, page) ||
+        !spot.pool->backing->pages->unalias(spot.address, spot.bytes))
+        return false;
+    uint64_t old = page->handle;
+    lock_acquire(&spot.pool->account->lock);
+    page->handle = *frame;
+    lock_release(&spot.pool->account->lock);
+    *frame = old;
+    page->on_host = on_host;
+    page->bare = true;
+    return true;
+}
+
+tenure_status spot_moor(struct spot spot) {
+    const struct backing *backing = spot.pool->backing;
+    struct page *page = spot.page;
+    tenure_status status =
+        page->bare ? backing->pages->alias(spot.address, spot.bytes, page->handle) : TENURE_OK;
+    if (status)
+        return status;
+    page->bare = false;
+    if (!(status = backing->pages->open(backing, spot.address, spot.bytes)))
+        status = stitch_restore_page(spot.pool, page);
+    page->adrift = status;
+    return status;
+}

@@ -1,5 +1,6 @@
 #include "serve/alloc.h"
 
+#include "backing/host_memory.h"
 #include "backing/transport.h"
 #include "base/options.h"
 #include "growth/choose.h"
@@ -15,6 +16,7 @@
 #include "reuse/plot.h"
 #include "reuse/waiting.h"
 #include "serve/out_of_memory.h"
+#include "serve/overflow.h"
 #include "serve/pinned.h"
 #include "serve/pressure.h"
 
@@ -124,18 +126,20 @@ static tenure_status grow_or_press(struct attempt *attempt) {
         children_watch();
     if (account->kind == TENURE_PINNED && !optional && !attempt->request->guarded)
         pinned_make_room(attempt);
+    attempt->host_room = overflow_under_ceiling(attempt);
     tenure_status status = grow_to_serve(attempt, ROOMY);
     if (status != TENURE_OUT_OF_MEMORY || optional)
         return status;
     attempt->sought.size = attempt->request->size;
-    return pressure_serve(attempt);
+    attempt->host_room = 0;
+    return overflow_serve(attempt, pressure_serve(attempt));
 }
 
 static tenure_status serve(struct attempt *attempt) {
     struct pool *pool = attempt->pool;
     uint64_t most = smaller(round_down(pool_limit(pool->account), pool->backing->granule),
                             pool->backing->capacity);
-    if (attempt->request->size > most)
+    if (attempt->request->size > most + (pool->backing->spills ? host_total_bytes(NO_SWAP) : 0))
         return out_of_memory_too_large(attempt);
     tenure_status status = attempt->lease ? pressure_admit(attempt) : TENURE_OK;
     if (status)

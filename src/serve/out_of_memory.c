@@ -1,6 +1,7 @@
 #include "serve/out_of_memory.h"
 
 #include "growth/grow.h"
+#include "order/watch.h"
 #include "pool/usage.h"
 #include "trace/trace.h"
 
@@ -18,6 +19,21 @@ static const char *limit_variable(const struct account *account) {
     return option_variable(pool_limit_option(account));
 }
 
+static void advise_on_spilling(const struct attempt *attempt) {
+    struct pool *pool = attempt->pool;
+    if (pool->account->kind != TENURE_DEVICE || !pool_maps_pages(pool))
+        return;
+    if (option_value(OPTION_SPILL) == SPILL_OFF) {
+        error_append(". `tenure run --spill` lets a job that is too large go on more slowly");
+    } else if (pool->backing->spills && watch_is_on()) {
+        uint64_t spilled = account_stats(pool->account).spilled_bytes;
+        uint64_t room = grow_room_on_host(pool);
+        bool limited = spilled + room + pool->backing->granule > option_value(OPTION_SPILL_LIMIT);
+        error_append(". %s has been spilled, and %s %s more", SIZE_TEXT(spilled),
+                     limited ? "TENURE_SPILL_LIMIT allows" : "the host can spare", SIZE_TEXT(room));
+    }
+}
+
 tenure_status out_of_memory_too_large(const struct attempt *attempt) {
     const struct account *account = attempt->pool->account;
     size_t capacity = attempt->pool->backing->capacity;
@@ -29,6 +45,7 @@ tenure_status out_of_memory_too_large(const struct attempt *attempt) {
         error_append("the limit is %s, in whole pages of %s. Raise %s",
                      SIZE_TEXT(pool_limit(account)), SIZE_TEXT(attempt->pool->backing->granule),
                      limit_variable(account));
+    advise_on_spilling(attempt);
     return TENURE_OUT_OF_MEMORY;
 }
 
@@ -79,7 +96,8 @@ tenure_status out_of_memory_explain(const struct attempt *attempt) {
     bool limited = pool_limit(account) < capacity;
     const struct backing *backing = attempt->pool->backing;
     size_t free_bytes = backing->free_bytes ? backing->free_bytes(attempt->context) : capacity;
-    size_t outside = excess(excess(capacity, free_bytes), stats.reserved_bytes);
+    size_t outside =
+        excess(excess(capacity, free_bytes), excess(stats.reserved_bytes, stats.spilled_bytes));
 
     begin_message(attempt);
     uint64_t freed = stats.cached_bytes + stats.waiting_bytes;
@@ -110,6 +128,7 @@ tenure_status out_of_memory_explain(const struct attempt *attempt) {
                      "tenure_synchronize(TENURE_STREAM_UNKNOWN)");
     error_append(". Free memory%s%s", limited ? ", or raise " : ", or use smaller batches",
                  limited ? limit_variable(account) : "");
+    advise_on_spilling(attempt);
     if (!trace_is_on() && stats.live_bytes)
         error_append(". Run under `tenure run -o FILE` to see which lines hold it");
     return TENURE_OUT_OF_MEMORY;

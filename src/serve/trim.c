@@ -179,7 +179,8 @@ void trim_all(void) {
 
 void trim_to_limits(void) {
     for (struct account *account = account_first(); account; account = account_next(account)) {
-        if (account_stats(account).reserved_bytes > pool_limit(account)) {
+        tenure_stats stats = account_stats(account);
+        if (excess(stats.reserved_bytes, stats.spilled_bytes) > pool_limit(account)) {
             trim_all();
             return;
         }

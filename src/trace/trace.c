@@ -190,9 +190,16 @@ static void enter_with_room(void) {
 
 static void follow_reserved(struct account *account) {
     lock_acquire(&account->lock);
-    uint64_t reserved = account->counts[COUNT_RESERVED];
+    uint64_t reserved = account->counts[COUNT_RESERVED], spilled = account->counts[COUNT_SPILLED];
+    uint64_t moved = account->spill.moved_bytes, nanoseconds = account->spill.nanoseconds;
+    bool has_spilled = account->spill.peak || account->spill.earlier_peak;
     lock_release(&account->lock);
     set_level(account->kind, account->device, LEVEL_RESERVED, reserved);
+    if (LIKELY(!has_spilled))
+        return;
+    set_level(account->kind, account->device, LEVEL_SPILLED, spilled);
+    set_level(account->kind, account->device, LEVEL_SPILL_MOVED, moved);
+    set_level(account->kind, account->device, LEVEL_SPILL_MILLISECONDS, nanoseconds / 1000000);
 }
 
 void trace_level(tenure_kind kind, int device, enum level level, uint64_t value) {

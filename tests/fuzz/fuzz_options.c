@@ -26,11 +26,16 @@ static struct grammar {
     {.option = "control", .pattern = "(off|on)"},
     {.option = "lend", .pattern = "(auto|on|off)"},
     {.option = "pause_idle", .pattern = "(none|[0-9]+)(\\.[0-9]+)?" BLANK "(ms|s|sec|m|min|h)?"},
+    {.option = "%",
+     .pattern = "0*([0-9]?[0-9](\\.[0-9]+)?|100(\\.(0{1,4}|0000[0-9]+))?)" BLANK "%"},
     {.option = "_limit", .pattern = "(none|[0-9]+)(\\.[0-9]+)?" BLANK "(b|[kmgt](i?b)?)?"},
     {.option = "deferred_count", .pattern = "(none|[0-9]+)"},
     {.option = "_seconds", .pattern = "(none|[0-9]+)"},
     {.option = "copy_threads", .pattern = "(none|[0-9]+)"},
     {.option = "_file", .pattern = ".*"},
+    {.option = "spill_log", .pattern = ".*"},
+    {.option = "spill_policy", .pattern = "(learn|newest|random)"},
+    {.option = "spill", .pattern = "(off|on)"},
 };
 
 static void set_up(void) {
@@ -87,6 +92,11 @@ static bool is_valid(const char *option, const char *text, uint64_t *number) {
     const struct grammar *grammar = grammar_of(option);
     regmatch_t parts[PARTS];
     *number = 0;
+    if (strcmp(option, "device_limit") == 0 && strchr(text, '%')) {
+        *number = UINT64_MAX; /* as it is described with no device to take a share of */
+        return strlen(text) <= LONGEST_VALUE &&
+               !regexec(&grammar_of("%")->compiled, text, 0, NULL, 0);
+    }
     if (strlen(text) > LONGEST_VALUE || regexec(&grammar->compiled, text, PARTS, parts, 0) != 0)
         return false;
     bool valid = !strstr(grammar->pattern, "[0-9]") ||

@@ -47,6 +47,10 @@ TEST(answers_fill_only_the_fields_that_the_program_has) {
     CHECK_OK(tenure_get_heap_info(0, heap));
     CHECK_EQUAL(heap->wrong_frees, 0);
 
+    stats->size = offsetof(tenure_stats, spilled_bytes); /* as in the first release */
+    stats->spilled_bytes = 1;
+    CHECK_OK(tenure_get_stats(TENURE_DEVICE, 0, stats));
+    CHECK_EQUAL(stats->spilled_bytes, 1);
     stats->size -= sizeof(uint64_t);
     CHECK_REFUSED(tenure_get_stats(TENURE_DEVICE, 0, stats), TENURE_INVALID_ARGUMENT, "`size`");
 }

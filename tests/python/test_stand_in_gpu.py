@@ -131,3 +131,57 @@ def test_what_the_libraries_keep_after_a_product_is_no_leak(library, code, tmp_p
     assert ended.stdout.split() == output_of(*script) == ["64"]
     assert ("XLA" if library == "jax" else "cuBLAS") in found["heaps"][0]["peak"]["libraries"]
     assert (found["leaks"], found["misuses"]) == ([], [])
+
+
+SPILLING = {
+    "torch": """
+import torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(6))).cuda()
+optimizer, batch = torch.optim.AdamW(model.parameters()), torch.randn(512, 4096).cuda()
+for _ in range(4):
+    model(batch).square().mean().backward()
+    optimizer.step(), optimizer.zero_grad()
+graph = torch.cuda.CUDAGraph()
+with torch.no_grad(), torch.cuda.graph(graph):
+    output = model(batch)
+graph.replay(), graph.replay()
+print(output.double().sum().item())
+""",
+    "cupy": """
+import cupy
+arrays = [cupy.arange(1 << 25, dtype="u8") * (2 * n + 40503) % 1000003 for n in range(5)]
+print([int(cupy.sort(each)[::7].sum()) for each in arrays])
+""",
+    "jax": """
+import jax.numpy as jnp
+arrays = [jnp.arange(1 << 26, dtype="uint32") * (2 * n + 40503) for n in range(6)]
+print([int((a ^ b).sum()) for a, b in zip(arrays, arrays[1:])])
+""",
+}
+
+
+@pytest.mark.parametrize("policy", ["learn", "random"])
+@pytest.mark.parametrize("library", SPILLING)
+def test_a_job_that_spills_has_stocks_results(library, policy):
+    script = python(SPILLING[library], library)
+    ended = subprocess.run(
+        [TENURE, "run", "--spill", "--limit", "1GiB", *script],
+        env=environment(**ON, TENURE_SPILL_POLICY=policy),
+        capture_output=True,
+        text=True,
+        timeout=5 * PATIENCE,
+    )
+    assert (ended.returncode, "spilled up to" in ended.stderr) == (0, True), ended.stderr
+    assert ended.stdout.split() == output_of(*script)
+
+
+@pytest.mark.fills_the_card
+def test_an_array_can_be_larger_than_the_card():
+    code = """
+import cupy
+array = cupy.ones(cupy.cuda.runtime.memGetInfo()[1] * 21 // 20 // 8, "u8")
+array *= 3
+print(int(array.sum()) == 3 * array.size)
+"""
+    assert output_of(TENURE, "run", "--spill", *python(code, "cupy")) == ["True"]

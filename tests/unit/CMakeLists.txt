@@ -12,3 +12,10 @@ foreach(program placement locks)
   target_link_options(test_${program} PRIVATE LINKER:--undefined=load_ensure)
 endforeach()
 tenure_add_test(text LIBRARIES unit_core DRIVERS cpu)
+
+add_library(spill_simulator STATIC spill_simulator.c ${core}/base/map.c ${core}/spill/costs.c
+            ${core}/spill/history.c ${core}/spill/policy.c)
+target_include_directories(spill_simulator PUBLIC "${core}")
+tenure_add_test(spill_policy LIBRARIES spill_simulator DRIVERS cpu)
+add_executable(spill_replay spill_replay.c)
+target_link_libraries(spill_replay PRIVATE spill_simulator)

@@ -29,6 +29,7 @@ def main() -> int:
                 arguments.check,
                 arguments.limit,
                 arguments.pause_idle,
+                arguments.spill,
             )
         if arguments.command == "report":
             # It imports NumPy, which the other commands start faster without.
@@ -113,13 +114,18 @@ def _parse(words: list[str]) -> argparse.Namespace:
     run_parser = add_command(
         "run",
         "run a program, then summarize its memory on stderr",
-        "%(prog)s [--limit SIZE|PERCENT] [--pause-idle DURATION] [-o FILE] [--check] "
+        "%(prog)s [--limit SIZE|PERCENT] [--spill] [--pause-idle DURATION] [-o FILE] [--check] "
         "PROGRAM [ARGUMENT...]",
     )
     run_parser.add_argument(
         "--limit",
         metavar="SIZE|PERCENT",
         help="the most memory that each process may hold on each GPU, such as 8GiB or 50%%",
+    )
+    run_parser.add_argument(
+        "--spill",
+        action="store_true",
+        help="keep on the host what does not fit the card or the limit, and go on more slowly",
     )
     run_parser.add_argument(
         "--pause-idle",

@@ -26,8 +26,13 @@ _MEMORY = _LIBRARY | {
     "peak_live_bytes": "The most bytes that were in use at once",
     "peak_reserved_bytes": "The most bytes that were reserved at once",
     "live_blocks": "Blocks in use",
+    "spilled_bytes": "Reserved bytes that are spilled to the host",
 }
-_COUNTERS = {"allocations": "Allocations since the process began"}
+_COUNTERS = {
+    "allocations": "Allocations since the process began",
+    "spill_moved_bytes": "Bytes that spilling has moved between the card and the host",
+    "spill_nanoseconds": "An estimate of the time that spilling has cost",
+}
 _SHARE = {
     "held_bytes": "Bytes that the process has on the card now",
     "saved_bytes": "Bytes that a pause has moved to the host",

@@ -63,6 +63,8 @@ class _Writer:
             yield "Nothing was allocated through Tenure."
         if outside := [heap for heap in report.heaps if heap.outside_bytes]:
             yield "\n".join(map(_outside, outside))
+        if spilling := [heap for heap in report.heaps if heap.peak_spilled_bytes]:
+            yield "\n".join(map(_spill, spilling))
         for heap in report.heaps:
             yield from self._moment(
                 f"{heap.name} at its peak, {heap.peak_seconds:.3f} s", heap.peak
@@ -212,6 +214,14 @@ def _with_stack(title: str, stack: Stack) -> str:
     """The outermost frame comes first, as in Python's tracebacks. The user's own are marked."""
     lines = stack_lines(stack, _MOST_FRAMES)
     return "\n".join([title, *(f"{' ' if theirs else '>'} {_plain(it)}" for it, theirs in lines)])
+
+
+def _spill(heap: HeapFacts) -> str:
+    return (
+        f"Up to {format_bytes(heap.peak_spilled_bytes)} of {heap.name} was spilled to the host. "
+        f"That moved {format_bytes(heap.spill_moved_bytes)}, and cost about "
+        f"{heap.spill_seconds:.2f} s."
+    )
 
 
 def _outside(heap: HeapFacts) -> str:

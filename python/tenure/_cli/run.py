@@ -38,7 +38,12 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def run(
-    program: list[str], output: str | None, check: bool, limit: str | None, pause_idle: str | None
+    program: list[str],
+    output: str | None,
+    check: bool,
+    limit: str | None,
+    pause_idle: str | None,
+    spill: bool,
 ) -> int:
     environment = _callers_environment()
     if limit is not None:
@@ -46,8 +51,10 @@ def run(
     if pause_idle is not None:
         _set_option(environment, "--pause-idle", "pause_idle", pause_idle)
         environment["TENURE_CONTROL"] = "on"
-    needed_by = "--pause-idle" if pause_idle is not None else None if limit is None else "--limit"
-    _place_stand_in(environment, needed_by)
+    if spill:
+        _set_option(environment, "--spill", "spill", "on")
+    given = {"--spill": spill or None, "--pause-idle": pause_idle, "--limit": limit}
+    _place_stand_in(environment, next((flag for flag in given if given[flag] is not None), None))
     trace = None if output is None else recording.prepare(output)
     # From here on a signal is only ever taken by sigwaitinfo(), so none can cut the clean-up short.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -92,7 +99,7 @@ def _place_stand_in(environment: dict[str, str], needed_by: str | None) -> None:
         wanted = _stand_in.is_wanted(environment)
     except _stand_in.StandInError as error:
         raise CommandError(str(error), 2) from None
-    if not wanted and needed_by == "--pause-idle":
+    if not wanted and needed_by in ("--spill", "--pause-idle"):
         raise CommandError(f"{needed_by} needs the stand-in, but TENURE_INTERCEPT is off", 2)
     if not wanted:
         _stand_in.take_off_path(environment)
@@ -100,7 +107,9 @@ def _place_stand_in(environment: dict[str, str], needed_by: str | None) -> None:
     try:
         _stand_in.put_on_path(environment)
     except _stand_in.NoDriverError as error:
-        if needed_by:
+        if needed_by == "--spill":
+            say(f"nothing will be spilled, since {error}")
+        elif needed_by:
             say(f"{needed_by} will not cover the program's own calls to CUDA, since {error}")
     except (_stand_in.StandInError, OSError) as error:
         if needed_by:

@@ -24,6 +24,7 @@ class _Process:
     transport: str | None
     rows: list[list[str]]
     refused_in_kernels: int
+    spills: list[str]
 
 
 def print_summary(lines: bytes, last_lines: list[bytes], killed_by: int | None) -> None:
@@ -46,6 +47,8 @@ def print_summary(lines: bytes, last_lines: list[bytes], killed_by: int | None) 
     for transport in sorted({str(each.transport) for each in processes if each.transport}):
         say(f"device memory was classic, since the job uses {transport}, which needs that")
     for process in processes:
+        for spill in process.spills:
+            say(f"process {process.pid} {spill}")
         if process.wrong_frees:
             say(f"wrong frees refused in process {process.pid}: {process.wrong_frees}")
         if refused := process.refused_in_kernels:
@@ -81,7 +84,18 @@ def _parse(line: bytes) -> _Process:
         rows.append([f"{kind} {device}" if device >= 0 else str(kind), *sizes, still_live])
     pid, driver = str(record["pid"]), str(record["driver"])
     refused = record.get("refused_in_kernels", 0)
-    return _Process(pid, driver, record["wrong_frees"], record.get("transport"), rows, refused)
+    spills = [_spill(memory) for memory in record["memory"] if memory.get("peak_spilled_bytes")]
+    return _Process(
+        pid, driver, record["wrong_frees"], record.get("transport"), rows, refused, spills
+    )
+
+
+def _spill(memory: dict[str, int]) -> str:
+    return (
+        f"spilled up to {format_bytes(memory['peak_spilled_bytes'])} of device {memory['device']} "
+        f"to the host, moved {format_bytes(memory['spill_moved_bytes'])}, and lost about "
+        f"{memory['spill_nanoseconds'] / 1e9:.2f} s"
+    )
 
 
 def _table(processes: list[_Process]) -> str:

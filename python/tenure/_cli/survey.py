@@ -100,7 +100,7 @@ def _describe(pid: int, counts: Answer | None) -> Answer:
     process |= {"pid": pid or None, "command": _command_of(pid)}
     for card in process["cards"]:
         rows = rows_of(process["memory"], ON_A_CARD, card["device"])
-        reserved = sum(row["reserved_bytes"] for row in rows)
+        reserved = sum(row["reserved_bytes"] - row["spilled_bytes"] for row in rows)
         card["held_bytes"] = card["staying_bytes"] if process["state"] == PAUSED else reserved
         card["uuid"] = "-".join(["GPU", *(card["uuid"][a:b] for a, b in _UUID_GROUPS)])
     return process

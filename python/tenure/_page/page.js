@@ -498,6 +498,13 @@ function showHeap(heap) {
     ["Time of the peak", formatSeconds(heap.peak_seconds)],
     ["Peak reserved", formatBytes(heap.peak_reserved_bytes)],
   ];
+  if (heap.peak_spilled_bytes) {
+    figures.push(
+      ["Peak spilled", formatBytes(heap.peak_spilled_bytes)],
+      ["Moved by spilling", formatBytes(heap.spill_moved_bytes)],
+      ["Lost to spilling", formatSeconds(heap.spill_seconds)],
+    );
+  }
   if (heap.outside_own_bytes) {
     figures.push(
       ["Outside Tenure, this process", formatBytes(heap.outside_own_bytes)],

@@ -52,6 +52,9 @@ class HeapFacts:
     outside_bytes: int
     outside_own_bytes: int | None
     outside_others_bytes: int | None
+    peak_spilled_bytes: int
+    spill_moved_bytes: int
+    spill_seconds: float
     peak_seconds: float
     peak: Moment
     exit: Moment
@@ -152,6 +155,10 @@ def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFact
         max(index.highest[heap, which] for index in indexes)
         for which in (r.OUTSIDE, r.OUTSIDE_OWN, r.OUTSIDE_OTHERS)
     )
+    spilled, moved, milliseconds = (
+        sum(index.highest[heap, which] for index in indexes)
+        for which in (r.SPILLED, r.SPILL_MOVED, r.SPILL_MILLISECONDS)
+    )
     live, reserved = peaks.live.get(heap), peaks.reserved.get(heap)
     at_peak = list(shares_at_peak(live, peaks)) if live else []
     return HeapFacts(
@@ -163,6 +170,9 @@ def _heap_facts(heap: Heap, peaks: Peaks, indexes: list[_HeapIndex]) -> HeapFact
         outside_bytes=outside,
         outside_own_bytes=ours or None,
         outside_others_bytes=others if ours else None,
+        peak_spilled_bytes=spilled,
+        spill_moved_bytes=moved,
+        spill_seconds=milliseconds / 1e3,
         peak_seconds=(live.peak_time - peaks.began) / 1e6 if live and live.peak else 0.0,
         peak=_moment(live.peak if live else 0, at_peak, peaks),
         exit=_moment(live_at_exit, at_exit, peaks),

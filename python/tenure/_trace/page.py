@@ -159,6 +159,9 @@ def _figures(facts: HeapFacts) -> Json:
         "outside_bytes": facts.outside_bytes,
         "outside_own_bytes": facts.outside_own_bytes,
         "outside_others_bytes": facts.outside_others_bytes,
+        "peak_spilled_bytes": facts.peak_spilled_bytes,
+        "spill_moved_bytes": facts.spill_moved_bytes,
+        "spill_seconds": facts.spill_seconds,
         "peak_seconds": facts.peak_seconds,
     }
 

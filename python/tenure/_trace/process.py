@@ -222,7 +222,7 @@ class Process:
                 (flags == 0) | (flags > r.Kind.KERNEL) | (a >= _DEVICE_VALUES)
                 | (c == 0) | (c >= r.LEVELS)
             )  # fmt: skip
-            is_total = (c == r.ALLOCATIONS) | (c == r.ALLOCATED_BYTES) | (c == r.REFUSED)
+            is_total = np.isin(c, (r.ALLOCATIONS, r.ALLOCATED_BYTES, r.REFUSED, r.SPILL_MOVED))
             faults["the level is impossible"] = is_level & ~is_total & (b > _HIGHEST_LEVEL)
         for cause, wrong in faults.items():
             if wrong.any():

@@ -51,6 +51,9 @@ _PROCESS_COLUMNS = (
     _GPU,
     *_HOLDINGS,
     _number("saved", 3),
+    _number("spilled", 5),
+    _number("moved", 2),
+    _number("lost", 3),
     Column("command", 6, is_words=True),
 )
 _LIBRARY_COLUMNS = _PID, Column("library", 7, is_words=True), _GPU, *_HOLDINGS
@@ -102,7 +105,9 @@ def _process_rows(process: Answer) -> list[_Row]:
     for card in sorted(process["cards"], key=lambda card: card["number"]):
         sums = _sums(survey.rows_of(process["memory"], survey.ON_A_CARD, card["device"]))
         saved = {"saved": format_bytes(card["saved_bytes"])} if card["saved_bytes"] else {}
-        rows.append({"GPU": str(card["number"]), **_formatted(sums), **saved})
+        rows.append(
+            {"GPU": str(card["number"]), **_formatted(sums), **saved, **_spill(process, card)}
+        )
     first, *others = rows or [{}]
 
     program, *arguments = process["command"] or [""]
@@ -114,6 +119,17 @@ def _process_rows(process: Answer) -> list[_Row]:
         pinned = (row["reserved_bytes"] for row in process["memory"] if row["kind"] in _PINNED)
         first["pinned"] = format_bytes(sum(pinned))
     return [first, *others]
+
+
+def _spill(process: Answer, card: Answer) -> _Row:
+    for row in survey.rows_of(process["memory"], ["device"], card["device"]):
+        if row["peak_spilled_bytes"]:
+            return {
+                "spilled": format_bytes(row["spilled_bytes"]),
+                "moved": format_bytes(row["spill_moved_bytes"]),
+                "lost": f"{row['spill_nanoseconds'] / 1e9:.1f} s",
+            }
+    return {}
 
 
 def _library_rows(process: Answer) -> Iterator[_Row]:

@@ -1,0 +1,128 @@
+"""The workers of spilling.py: ordinary jobs, which know nothing of Tenure.
+
+Each makes a function that takes one step and returns a number that depends on all steps so far."""
+
+import functools
+import importlib
+import os
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import turns
+
+Step = Callable[[], float]
+
+_ARRAYS, _ELEMENTS = 24, 1 << 26
+TOKENS_IN_TURN = 3000
+
+
+def _torch() -> Any:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch = importlib.import_module("torch")
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    torch.manual_seed(0)
+    torch.set_default_device("cuda")
+    return torch
+
+
+def _training(torch: Any, model: Any, batch: Any) -> Step:
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step() -> float:
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(batch).float().square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    return step
+
+
+def _transformer() -> Step:
+    torch = _torch()
+    layers = (torch.nn.TransformerEncoderLayer(1536, 12, 6144, batch_first=True) for _ in range(16))
+    return _training(torch, torch.nn.Sequential(*layers), torch.randn(8, 512, 1536))
+
+
+def _convnet() -> Step:
+    torch = _torch()
+    model = importlib.import_module("timm").create_model("resnet50")
+    return _training(torch, model, torch.randn(256, 3, 224, 224))
+
+
+def _generation() -> Step:
+    torch, transformers = _torch(), importlib.import_module("transformers")
+    shape = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28}
+    config = transformers.LlamaConfig(vocab_size=32_000, num_attention_heads=24, **shape)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    state = {"input_ids": torch.randint(config.vocab_size, (1, 16)), "past_key_values": None}
+
+    @torch.no_grad()
+    def step() -> float:
+        output = model(**state, use_cache=True)
+        state["input_ids"] = output.logits[:, -1:].argmax(-1)
+        state["past_key_values"] = output.past_key_values
+        return output.logits.float().sum().item()
+
+    return step
+
+
+def _two_models() -> Step:
+    torch, width = _torch(), 8192
+    models = [
+        [torch.randn(width, width, dtype=torch.bfloat16) / width**0.5 for _ in range(24)]
+        for _ in range(2)
+    ]
+
+    def step() -> float:
+        values = torch.ones(width, dtype=torch.bfloat16)
+        for model in models:
+            for _ in range(TOKENS_IN_TURN):
+                for weights in model:
+                    values = (weights @ values).sin()
+        return values.float().sum().item()
+
+    return step
+
+
+def _wandering(library: str) -> Step:
+    """A step reads each array once, in a new order and with operations that are drawn by lot."""
+    xp, lots = importlib.import_module(library), random.Random(0)
+    arrays = [xp.arange(_ELEMENTS, dtype="uint32") * (2 * n + 40503) for n in range(_ARRAYS)]
+    operations = [
+        lambda array: array.sum(),
+        lambda array: (array >> 7).max(),
+        lambda array: xp.sort(array)[_ELEMENTS // 3],
+        lambda array: xp.cumsum(array)[-1],
+    ]
+
+    def step() -> float:
+        chosen = lots.sample(arrays, _ARRAYS)
+        return sum(int(lots.choice(operations)(array)) % 1_000_003 for array in chosen)
+
+    return step
+
+
+JOBS: dict[str, Callable[[], Step]] = {
+    "transformer": _transformer,
+    "convnet": _convnet,
+    "generation": _generation,
+    "cupy": functools.partial(_wandering, "cupy"),
+    "jax": functools.partial(_wandering, "jax.numpy"),
+    "two-models": _two_models,
+}
+
+
+def _timed(step: Step) -> tuple[float, float]:
+    start = time.perf_counter()
+    result = step()
+    return time.perf_counter() - start, result
+
+
+if __name__ == "__main__":
+    turns.serve({"pid": os.getpid, "step": functools.partial(_timed, JOBS[sys.argv[1]]())})

@@ -1,0 +1,149 @@
+#include "backing/host_frames.h"
+
+#include "backing/host_memory.h"
+#include "base/options.h"
+
+#include <stdlib.h>
+
+/* Remapping a page takes as long as copying 4 MiB, so pages are large. But one holds a mix of
+ * blocks, so the card has many. */
+#define LARGEST_FRAME (32 * MIB)
+enum { FRAMES_ON_CARD = 512 };
+
+#define LARGEST_MARGIN GIB
+enum { MARGIN_SHARE = 64 };
+
+/* Frames cannot be swapped out, and the program needs memory of its own. */
+enum { HOST_KEEPS_SHARE = 8 };
+
+enum { STOCK_MILLISECONDS = 10000 };
+
+static struct stock {
+    struct stocked {
+        uint64_t frame;
+        struct stocked *next;
+    } * first;
+    size_t bytes;
+    uint64_t changed_at;
+} stocks[MAX_DEVICES];
+
+/* Of all devices, with their stocks. */
+static _Atomic size_t bytes_made;
+
+_Atomic bool host_frames_are_offered;
+
+bool host_frames_exist(void) {
+    return load_relaxed(&bytes_made);
+}
+
+size_t host_frames_margin(size_t capacity) {
+    return smaller(capacity / MARGIN_SHARE, LARGEST_MARGIN);
+}
+
+static size_t free_beyond_margin(struct context *context) {
+    size_t free_bytes, total_bytes;
+    return context_read_memory(context, &free_bytes, &total_bytes)
+               ? SIZE_MAX
+               : excess(free_bytes, host_frames_margin(total_bytes));
+}
+
+static tenure_status make(const struct backing *backing, uint64_t *frame) {
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = backing->node}};
+    if (backing->exports_from_host)
+        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmemGenericAllocationHandle made = 0;
+    CUresult result = cuda.page_create(&made, backing->granule, &properties, 0);
+    *frame = made;
+    return mapping_check(result, "cuMemCreate on the host");
+}
+
+/* A container can forbid what the driver needs for these, so only trying tells. */
+static tenure_status try_one(const struct backing *backing) {
+    uint64_t frame;
+    tenure_status status = make(backing, &frame);
+    if (!status)
+        cuda.page_release(frame);
+    return status;
+}
+
+tenure_status host_frames_offer(struct backing *backing) {
+    struct backing spilling = *backing;
+    spilling.node = device_node(backing->device) < 0 ? 0 : device_node(backing->device);
+    spilling.exports_from_host = backing->exportable;
+    CUstreamCaptureMode mode = driver_relax();
+    tenure_status status = try_one(&spilling);
+    if (status && spilling.exports_from_host) {
+        spilling.exports_from_host = false;
+        status = try_one(&spilling);
+    }
+    driver_unrelax(mode);
+    if (status)
+        return status;
+    size_t on_card =
+        smaller(backing->capacity, option_bytes(OPTION_DEVICE_LIMIT, backing->capacity));
+    size_t share = larger(smaller(on_card / FRAMES_ON_CARD, LARGEST_FRAME), backing->granule);
+    spilling.granule = spilling.largest_page = (size_t)1 << log2_floor(share);
+    spilling.free_bytes = free_beyond_margin;
+    spilling.spills = true;
+    *backing = spilling;
+    host_frames_are_offered = true;
+    return TENURE_OK;
+}
+
+static size_t bytes_to_spare(void) {
+    size_t made = bytes_made;
+    size_t all = smaller(host_available_bytes(NO_SWAP) + made, host_total_bytes(NO_SWAP));
+    return excess(all - all / HOST_KEEPS_SHARE, made);
+}
+
+size_t host_frames_room(const struct backing *backing) {
+    return stocks[backing->device].bytes + round_down(bytes_to_spare(), backing->granule);
+}
+
+static uint64_t unstock(const struct backing *backing) {
+    struct stock *stock = &stocks[backing->device];
+    struct stocked taken = *stock->first;
+    free(stock->first);
+    stock->first = taken.next;
+    stock->bytes -= backing->granule;
+    stock->changed_at = clock_milliseconds();
+    return taken.frame;
+}
+
+tenure_status host_frames_take(const struct backing *backing, uint64_t *frame) {
+    if (stocks[backing->device].first) {
+        *frame = unstock(backing);
+        return TENURE_OK;
+    }
+    if (bytes_to_spare() < backing->granule)
+        return fail(TENURE_OUT_OF_MEMORY, "the host has no more memory to spare");
+    tenure_status status = make(backing, frame);
+    if (!status)
+        bytes_made += backing->granule;
+    return status;
+}
+
+void host_frames_release(const struct backing *backing, uint64_t frame) {
+    cuda.page_release(frame);
+    bytes_made -= backing->granule;
+}
+
+void host_frames_give_back(const struct backing *backing, uint64_t frame) {
+    struct stock *stock = &stocks[backing->device];
+    struct stocked *added = malloc(sizeof *added);
+    if (!added) {
+        host_frames_release(backing, frame);
+        return;
+    }
+    *added = (struct stocked){frame, stock->first};
+    *stock = (struct stock){added, stock->bytes + backing->granule, clock_milliseconds()};
+}
+
+void host_frames_expire(const struct backing *backing) {
+    const struct stock *stock = &stocks[backing->device];
+    if (clock_milliseconds() >= stock->changed_at + STOCK_MILLISECONDS)
+        while (stock->first)
+            host_frames_release(backing, unstock(backing));
+}

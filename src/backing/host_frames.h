@@ -1,0 +1,38 @@
+/* Host memory for pages at a device's addresses, which kernels reach over the bus.
+ *
+ * A *frame* is the memory behind a page, on the card or on the host. In a backing that spills all
+ * pages have one size, so any frame fits any page. */
+#ifndef TENURE_BACKING_HOST_FRAMES_H
+#define TENURE_BACKING_HOST_FRAMES_H
+
+#include "backing/backing.h"
+
+/* Whether any backing spills. */
+extern _Atomic bool host_frames_are_offered;
+
+/* Whether any has been made and not released. It takes no lock. */
+bool host_frames_exist(void);
+
+/* Makes a new backing of device pages one that spills, if the driver has such frames. */
+tenure_status host_frames_offer(struct backing *backing);
+
+/* What is kept free on the card, since the driver cannot ask for room for its modules. */
+size_t host_frames_margin(size_t capacity);
+
+/* For the rest, the caller holds the growth lock of the device's account. */
+
+/* How many more bytes of them the host can spare. */
+size_t host_frames_room(const struct backing *backing);
+
+tenure_status host_frames_take(const struct backing *backing, uint64_t *frame);
+
+/* The frame is mapped nowhere. They are slow to make, so it is kept in a stock for a while. */
+void host_frames_give_back(const struct backing *backing, uint64_t frame);
+
+/* For one that another process may have seen. */
+void host_frames_release(const struct backing *backing, uint64_t frame);
+
+/* Releases the stock if it has long been unused. */
+void host_frames_expire(const struct backing *backing);
+
+#endif

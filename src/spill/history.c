@@ -1,0 +1,89 @@
+#include "spill/history.h"
+
+/* A period is judged by so many of the latest launches, which also suggest the periods to try. */
+enum { WINDOW = 48 };
+
+/* The layers of a model repeat its kernels with other weights, and so stay below this. */
+#define LEAST_LIKENESS 0.6
+
+/* A multiple of the period fits as well as the period does, so a new one has to be better. */
+#define LEAD 0.02
+
+/* The turns of a loop differ in length by this share at most. */
+enum { DRIFT_SHARE = 8 };
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * GOLDEN_RATIO;
+    return hash ^ hash >> 29;
+}
+
+void history_add(struct history *history, struct kernel kernel, const struct named *named,
+                 size_t count) {
+    struct launch launch = {.kernel = kernel,
+                            .signature = mix(0, kernel.function),
+                            .first = history->named_count,
+                            .count = (uint32_t)count};
+    for (size_t i = 0; i < count; i++) {
+        history->named[history->named_count++ % HISTORY_NAMED] = named[i];
+        launch.signature = mix(launch.signature, named[i].start);
+    }
+    uint64_t *latest = &history->latest[launch.signature % HISTORY_SIGNATURES];
+    uint64_t distance = history->launch_count + 1 - *latest;
+    if (*latest && distance < HISTORY_LAUNCHES / 2 &&
+        history_launch(history, (uint32_t)distance - 1)->signature == launch.signature)
+        launch.distance = (uint32_t)distance;
+    history->launches[history->launch_count++ % HISTORY_LAUNCHES] = launch;
+    *latest = history->launch_count;
+}
+
+static bool is_kept(const struct history *history, uint32_t ago) {
+    return ago < history->launch_count &&
+           history->named_count - history_launch(history, ago)->first <= HISTORY_NAMED;
+}
+
+/* The share of the latest launches' bytes that those one period before had named too. */
+static double likeness(const struct history *history, uint32_t period) {
+    double all = 0, same = 0;
+    uint32_t ago = 0;
+    for (; ago < WINDOW && is_kept(history, ago + period); ago++) {
+        const struct launch *now = history_launch(history, ago);
+        const struct launch *then = history_launch(history, ago + period);
+        uint32_t shared = now->kernel.function == then->kernel.function ? then->count : 0;
+        for (uint32_t i = 0; i < now->count; i++) {
+            const struct named *named = history_named(history, now, i);
+            all += (double)named->bytes;
+            if (i < shared && named->start == history_named(history, then, i)->start)
+                same += (double)named->bytes;
+        }
+    }
+    return ago >= smaller(WINDOW, period) && all > 0 ? same / all : 0;
+}
+
+static bool was_tried(const struct history *history, uint32_t ago) {
+    for (uint32_t later = 0; later < ago; later++)
+        if (history_launch(history, later)->distance == history_launch(history, ago)->distance)
+            return true;
+    return false;
+}
+
+uint32_t history_find_period(struct history *history) {
+    double best = history->period ? likeness(history, history->period) : 0;
+    for (uint32_t ago = 0; ago < WINDOW && best + LEAD < 1 && is_kept(history, ago); ago++) {
+        uint32_t distance = history_launch(history, ago)->distance;
+        double score = distance && !was_tried(history, ago) ? likeness(history, distance) : 0;
+        if (score > best + LEAD) {
+            best = score;
+            history->period = distance;
+        }
+    }
+    return best >= LEAST_LIKENESS ? history->period : 0;
+}
+
+bool history_has_gone_round(const struct history *history, uint32_t period) {
+    for (uint32_t ago = period / 2; ago < period / 2 + WINDOW && is_kept(history, ago); ago++) {
+        uint32_t distance = history_launch(history, ago)->distance;
+        if (larger(distance, period) - smaller(distance, period) <= period / DRIFT_SHARE)
+            return period;
+    }
+    return false;
+}

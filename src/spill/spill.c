@@ -1,0 +1,272 @@
+#include "spill/spill.h"
+
+#include "backing/host_frames.h"
+#include "base/options.h"
+#include "driver/gate.h"
+#include "growth/grow.h"
+#include "order/watch.h"
+#include "residency/exchange.h"
+#include "residency/pause.h"
+#include "residency/spot.h"
+#include "serve/overflow.h"
+#include "spill/log.h"
+#include "trace/trace.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* Pages move only once the work that is queued has ended. If it does not, it may be waiting for the
+ * launch that is held back. Then nothing moves for a while, which doubles with each such time. */
+enum { PATIENCE_MILLISECONDS = 3000, FIRST_REST_MILLISECONDS = 1000, MOST_DOUBLINGS = 9 };
+
+/* How often launches look for room on the card. */
+enum { SETTLE_MILLISECONDS = 250 };
+
+STATIC_LOCK(spill_lock, LOCK_SPILL)
+
+static struct spiller {
+    struct policy *policy;         /* under the lock */
+    _Atomic uint64_t changes_seen; /* the account's `page_changes` plus one */
+    _Atomic uint64_t next_settling;
+    _Atomic uint64_t room_kept_until; /* for whoever has asked for it */
+} spillers[MAX_DEVICES];
+
+static _Atomic uint64_t rests_until;
+static _Atomic unsigned failed_holds;
+
+struct pool *spill_pool_of(const struct account *account) {
+    struct pool *pool = pool_first(account);
+    while (pool && !pool->backing->spills)
+        pool = pool_next(pool);
+    return pool;
+}
+
+bool spill_is_under_way(void) {
+    return host_frames_exist();
+}
+
+/* Returns whether the policy has been told of a change. */
+static bool show_pages(const struct pool *pool) {
+    struct account *account = pool->account;
+    struct spiller *spiller = &spillers[account->device];
+    if (spiller->changes_seen == account->page_changes + 1)
+        return false;
+    lock_acquire(&account->growth);
+    lock_acquire(&spill_lock);
+    if (!spiller->policy && (spiller->policy = policy_create(pool->backing->granule)))
+        log_begin(account->device, pool->backing->granule);
+    if (spiller->policy) {
+        policy_forget_sides(spiller->policy);
+        log_forget_sides(account->device);
+        FOR_EACH_PAGE (spot, account) {
+            enum side side = spot.page->on_host ? ON_HOST : ON_CARD;
+            policy_see_page(spiller->policy, spot.address, side, spot.page->anchored);
+            log_page(account->device, spot.address, side);
+        }
+        spiller->changes_seen = account->page_changes + 1;
+    }
+    lock_release(&spill_lock);
+    lock_release(&account->growth);
+    return true;
+}
+
+/* The device's policy with the lock held; or NULL, without. */
+static struct policy *lock_policy(const struct account *account) {
+    lock_acquire(&spill_lock);
+    struct policy *policy = spillers[account->device].policy;
+    if (!policy)
+        lock_release(&spill_lock);
+    return policy;
+}
+
+static void note_cost(struct account *account, uint64_t moved_bytes, double nanoseconds) {
+    lock_acquire(&account->lock);
+    account_note_spill_cost(account, moved_bytes, (uint64_t)nanoseconds);
+    lock_release(&account->lock);
+}
+
+/* ---- Moves ---------------------------------------------------------------------------------- */
+
+static bool may_move(void) {
+    return !gate_is_entered() && !pause_is_on() && !watch_sees_capture(NULL) &&
+           cuda.context_record_event;
+}
+
+static bool is_resting(void) {
+    return clock_milliseconds() < rests_until;
+}
+
+static void rest(void) {
+    unsigned doublings = (unsigned)smaller(failed_holds++, MOST_DOUBLINGS);
+    rests_until = clock_milliseconds() + ((uint64_t)FIRST_REST_MILLISECONDS << doublings);
+}
+
+static double nanoseconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+/* A copy of the plan that outlasts the lock. Its `leaving` is to be freed. */
+static struct exchange copy_of(struct plan plan) {
+    size_t count = plan.leaving_count + plan.coming_count;
+    uint64_t *pages = count ? malloc(count * sizeof *pages) : NULL;
+    if (!pages)
+        return (struct exchange){0};
+    memcpy(pages, plan.leaving, plan.leaving_count * sizeof *pages);
+    memcpy(pages + plan.leaving_count, plan.coming, plan.coming_count * sizeof *pages);
+    return (struct exchange){.leaving = pages,
+                             .coming = pages + plan.leaving_count,
+                             .leaving_count = plan.leaving_count,
+                             .coming_count = plan.coming_count};
+}
+
+static void learn_from(const struct pool *pool, const struct exchange *exchange, double taken) {
+    struct account *account = pool->account;
+    size_t granule = pool->backing->granule;
+    note_cost(account, (exchange->left + exchange->came) * granule, taken);
+    struct policy *policy =
+        exchange->came && exchange->came == exchange->left ? lock_policy(account) : NULL;
+    if (policy) {
+        costs_add_exchange(policy_costs(policy), exchange->came * granule, taken);
+        log_exchange(account->device, exchange->came * granule, taken);
+        lock_release(&spill_lock);
+    }
+    if (exchange->left)
+        overflow_announce(account);
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+}
+
+/* Frees the exchange's lists, and returns how many pages have left. */
+static size_t carry_out(struct pool *pool, struct exchange exchange) {
+    if (!exchange.leaving)
+        return 0;
+    struct saved_error before = error_save();
+    tenure_status status = pause_hold(PATIENCE_MILLISECONDS);
+    if (!status) {
+        double start = nanoseconds_now();
+        status = pause_is_on() ? TENURE_OK : exchange_pages(pool, &exchange);
+        double taken = nanoseconds_now() - start;
+        (exchange.stranded ? pause_stranded : pause_let_go)();
+        learn_from(pool, &exchange, taken);
+    }
+    if (!status)
+        failed_holds = 0;
+    else if (status != TENURE_CAPTURING)
+        rest();
+    error_set("%s", before.text);
+    free((void *)exchange.leaving);
+    return exchange.left;
+}
+
+static size_t move_off(struct pool *pool, enum side from, size_t pages) {
+    show_pages(pool);
+    struct policy *policy = pages && may_move() ? lock_policy(pool->account) : NULL;
+    if (!policy)
+        return 0;
+    struct exchange exchange = copy_of(policy_choose(policy, from, pages));
+    lock_release(&spill_lock);
+    return carry_out(pool, exchange);
+}
+
+static size_t send_away(struct pool *pool, size_t bytes) {
+    size_t granule = pool->backing->granule;
+    return bytes ? move_off(pool, ON_CARD,
+                            smaller(round_up(bytes, granule), grow_room_on_host(pool)) / granule)
+                 : 0;
+}
+
+static void expire_stock(const struct pool *pool) {
+    lock_acquire(&pool->account->growth);
+    CUstreamCaptureMode mode = driver_relax();
+    host_frames_expire(pool->backing);
+    driver_unrelax(mode);
+    lock_release(&pool->account->growth);
+}
+
+void spill_settle(struct account *account) {
+    struct pool *pool = spill_pool_of(account);
+    if (!pool)
+        return;
+    struct spiller *spiller = &spillers[account->device];
+    spiller->next_settling = clock_milliseconds() + SETTLE_MILLISECONDS;
+    expire_stock(pool);
+    struct context *context = may_move() && !is_resting() ? context_in_use(account->device) : NULL;
+    if (!context)
+        return;
+    uint64_t spilled = account_stats(account).spilled_bytes;
+    struct card_room room = exchange_room(pool, context);
+    if (room.missing)
+        send_away(pool, spilled ? room.missing : 0);
+    else if (spilled && clock_milliseconds() >= spiller->room_kept_until)
+        move_off(pool, ON_HOST, room.spare / pool->backing->granule);
+}
+
+bool spill_make_room(struct account *account, size_t bytes) {
+    struct pool *pool = account->kind == TENURE_DEVICE ? spill_pool_of(account) : NULL;
+    if (!pool || bytes > grow_room_on_host(pool))
+        return false;
+    lock_acquire(&account->lock);
+    uint64_t in_place = account_bytes_in_place(account);
+    lock_release(&account->lock);
+    spillers[account->device].room_kept_until = clock_milliseconds() + PATIENCE_MILLISECONDS;
+    bool any = bytes <= in_place && send_away(pool, bytes);
+    spillers[account->device].room_kept_until = clock_milliseconds() + SETTLE_MILLISECONDS;
+    return any;
+}
+
+/* ---- Launches ------------------------------------------------------------------------------- */
+
+static void take_samples(void) {
+    for (struct sample sample; stopwatch_read(&sample);) {
+        struct policy *policy = lock_policy(sample.account);
+        if (!policy)
+            continue;
+        costs_add_sample(policy_costs(policy), sample.kernel, sample.host_bytes,
+                         sample.nanoseconds);
+        log_sample(sample.account->device, sample.kernel, sample.host_bytes, sample.nanoseconds);
+        lock_release(&spill_lock);
+    }
+}
+
+static struct exchange add_launch(struct account *account, struct kernel kernel,
+                                  const struct named *named, size_t count) {
+    uint64_t choice =
+        may_move() && !is_resting() ? option_value(OPTION_SPILL_POLICY) : POLICY_NEWEST;
+    struct policy *policy = lock_policy(account);
+    if (!policy)
+        return (struct exchange){0};
+    policy_add_launch(policy, kernel, named, count);
+    log_launch(account->device, kernel, named, count);
+    struct exchange exchange = copy_of(choice == POLICY_LEARN    ? policy_plan(policy)
+                                       : choice == POLICY_RANDOM ? policy_guess(policy)
+                                                                 : (struct plan){0});
+    lock_release(&spill_lock);
+    return exchange;
+}
+
+struct sample spill_before_launch(struct account *account, struct kernel kernel,
+                                  const struct named *named, size_t count) {
+    struct pool *pool = spill_pool_of(account);
+    take_samples();
+    if (show_pages(pool) || clock_milliseconds() >= spillers[account->device].next_settling)
+        spill_settle(account);
+    show_pages(pool);
+    carry_out(pool, add_launch(account, kernel, named, count));
+    show_pages(pool);
+
+    struct policy *policy = lock_policy(account);
+    if (!policy)
+        return (struct sample){0};
+    struct sample sample = {.kernel = kernel,
+                            .host_bytes = policy_bytes_on_host(policy, named, count)};
+    if (costs_want_sample(policy_costs(policy), kernel, sample.host_bytes))
+        sample.account = account;
+    double loss = costs_of_byte(policy_costs(policy), kernel) * (double)sample.host_bytes;
+    lock_release(&spill_lock);
+    if (sample.host_bytes)
+        note_cost(account, 0, loss);
+    return sample;
+}

@@ -1,0 +1,29 @@
+/* Running a job that is larger than its card: tells each device's policy what is launched, and
+ * moves the pages that it picks. serve/overflow.h has put them on the host to begin with.
+ *
+ * Any placement is right, so whatever cannot be done is simply left. No lock is held, and the
+ * thread's last error stays as it is. */
+#ifndef TENURE_SPILL_SPILL_H
+#define TENURE_SPILL_SPILL_H
+
+#include "pool/pool.h"
+#include "spill/stopwatch.h"
+
+/* Any of the device's pools that spill, or NULL. */
+struct pool *spill_pool_of(const struct account *account);
+
+/* Whether any device has pages on the host, or has just had. */
+bool spill_is_under_way(void);
+
+/* Comes before a launch that names these bytes. Outside the gate it may move pages. It returns
+ * what to time, which has no account if that is nothing. */
+struct sample spill_before_launch(struct account *account, struct kernel kernel,
+                                  const struct named *named, size_t count);
+
+/* Brings pages home if there is room, and sends some away if the card or the limit is overdrawn. */
+void spill_settle(struct account *account);
+
+/* Sends pages away until so many more bytes are free on the card. Says whether any have gone. */
+bool spill_make_room(struct account *account, size_t bytes);
+
+#endif

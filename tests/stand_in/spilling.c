@@ -1,0 +1,543 @@
+/* A job that is larger than its card or its limit goes on, and its results are the same. */
+#include "heap/launch.h"
+#include "host/kernel_files.h"
+#include "stand_in/adder.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LIMIT (48 * MIB)
+#define BLOCK (16 * MIB)
+
+static void ask_for_spilling(const char *policy) {
+    CHECK(!setenv("TENURE_SPILL", "on", 1) && !setenv("TENURE_SPILL_POLICY", policy, 1));
+}
+
+static void spill_beyond_the_limit(const char *policy) {
+    ask_for_spilling(policy);
+    CHECK(!setenv("TENURE_DEVICE_LIMIT", "48MiB", 1));
+    use_device(0);
+    adder_load();
+}
+
+static tenure_stats counts(void) {
+    return stats_of(TENURE_DEVICE, 0);
+}
+
+static struct sum new_sum(size_t bytes) {
+    return sum_in(new_plain(bytes), bytes);
+}
+
+static void new_sums(struct sum *sums, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        sums[i] = new_sum(BLOCK);
+}
+
+/* Also that the counts say where the pages are. The sums are all that is reserved. */
+static void check_sums(const struct sum *sums, size_t count) {
+    size_t on_host = 0;
+    for (size_t i = 0; i < count; i++)
+        check_sum(sums[i]);
+    for (size_t i = 0; i < count; i++)
+        on_host += bytes_on_host(sums[i].block, sums[i].bytes);
+    CHECK_EQUAL(counts().spilled_bytes, on_host);
+    CHECK(counts().reserved_bytes - on_host <= option_named("device_limit").number);
+    CHECK_OK(tenure_check());
+}
+
+static void go_round(struct sum *sums, size_t count, enum appetite appetite, int turns) {
+    for (; turns; turns--) {
+        for (size_t i = 0; i < count; i++)
+            sum_add(&sums[i], appetite, (enum naming)(i % 2), NULL);
+        CHECK_CUDA(cuda.context_synchronize());
+    }
+}
+
+TEST(without_the_option_it_fails_and_suggests_it) {
+    CHECK(!setenv("TENURE_DEVICE_LIMIT", "48MiB", 1));
+    use_device(0);
+    void *block;
+    CHECK_REFUSED(tenure_alloc(&block, 2 * LIMIT, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY,
+                  "--spill");
+    new_plain(LIMIT);
+    CHECK_REFUSED(tenure_alloc(&block, BLOCK, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY,
+                  "--spill");
+    CHECK_STATUS(tenure_set_option("spill", "on"), TENURE_INVALID_OPTION);
+}
+
+TEST(job_that_fits_spills_nothing) {
+    spill_beyond_the_limit("random");
+    struct sum sums[3];
+    new_sums(sums, 3);
+    go_round(sums, 3, REREADING, 3);
+    check_sums(sums, 3);
+    CHECK_EQUAL(counts().peak_spilled_bytes + counts().spill_nanoseconds, 0);
+}
+
+TEST(only_the_excess_is_spilled) {
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    go_round(sums, 4, STREAMING, 3);
+    check_sums(sums, 4);
+    CHECK_EQUAL(counts().peak_spilled_bytes, BLOCK);
+    CHECK(counts().spill_nanoseconds);
+}
+
+TEST(one_block_can_be_larger_than_the_card) {
+    ask_for_spilling("random");
+    use_card_of("128MiB");
+    adder_load();
+    struct sum sum = new_sum(200 * MIB);
+    go_round(&sum, 1, REREADING, 3);
+    check_sums(&sum, 1);
+    CHECK(counts().spilled_bytes < 80 * MIB);
+    CHECK(free_on_card() >= 2 * MIB); /* for the driver's modules */
+}
+
+TEST(large_limit_has_large_pages_that_small_blocks_share) {
+    ask_for_spilling("learn");
+    CHECK(!setenv("TENURE_DEVICE_LIMIT", "4GiB", 1));
+    use_device(0);
+    adder_load();
+    CUdeviceptr unused = new_plain(4 * GIB);
+    struct sum sums[] = {new_sum(4 * KIB), new_sum(300 * KIB), new_sum(3 * MIB), new_sum(17 * MIB)};
+    CHECK_EQUAL(counts().spilled_bytes, 32 * MIB);
+    go_round(sums, 4, REREADING, 12);
+    CHECK_EQUAL(bytes_on_host(sums[3].block, 17 * MIB), 0);
+    CHECK(bytes_on_host(unused, 4 * GIB) >= 24 * MIB);
+    for (size_t i = 0; i < COUNT_OF(sums); i++)
+        check_sum(sums[i]);
+    CHECK_OK(tenure_check());
+}
+
+TEST(spilled_addresses_are_device_memory) {
+    spill_beyond_the_limit("newest");
+    CUdeviceptr last = new_plain(2 * LIMIT) + 2 * LIMIT - MIB;
+    CHECK_EQUAL(bytes_on_host(last, MIB), MIB);
+    unsigned type = 0, other_type = 0;
+    int device = -1;
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    CHECK_CUDA(cuda.pointer_attribute(&type, names[0], last));
+    CHECK_CUDA(cuda.pointer_attributes(2, names, (void *[]){&other_type, &device}, last));
+    CHECK(type == CU_MEMORYTYPE_DEVICE && other_type == type && device == 0);
+    size_t free_bytes, total_bytes;
+    CHECK_CUDA(cuda.memory_info(&free_bytes, &total_bytes));
+    CHECK(free_bytes == 0 && total_bytes == LIMIT);
+}
+
+TEST(caches_are_emptied_first) {
+    spill_beyond_the_limit("learn");
+    CHECK_OK(tenure_free(new_block_of(new_tenant("one"), 2 * BLOCK, TENURE_DEVICE, NULL), NULL));
+    void *fits = new_block_of(new_tenant("two"), 2 * BLOCK, TENURE_DEVICE, NULL);
+    CHECK_EQUAL(counts().peak_spilled_bytes, 0);
+    CHECK_OK(tenure_free(fits, NULL));
+    new_plain(LIMIT + BLOCK);
+    CHECK_EQUAL(counts().peak_spilled_bytes, BLOCK);
+}
+
+TEST(past_the_spill_limit_it_runs_out_as_ever) {
+    CHECK(!setenv("TENURE_SPILL_LIMIT", "20MiB", 1));
+    spill_beyond_the_limit("random");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    void *block;
+    CUdeviceptr plain;
+    CHECK_REFUSED(tenure_alloc(&block, BLOCK, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY,
+                  "16.0 MiB has been spilled, and TENURE_SPILL_LIMIT allows 4.0 MiB more");
+    CHECK_RESULT(cuda.memory_alloc(&plain, BLOCK), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_RESULT(cuda.memory_alloc(&plain, SIZE_MAX), CUDA_ERROR_OUT_OF_MEMORY);
+    go_round(sums, 4, REREADING, 3);
+    check_sums(sums, 4);
+    CHECK_EQUAL(counts().peak_spilled_bytes, BLOCK);
+}
+
+TEST(host_keeps_an_eighth_of_its_room) {
+    spill_beyond_the_limit("learn");
+    show_file("/proc", "meminfo", "MemAvailable: 32768 kB\n");
+    void *block;
+    CHECK_REFUSED(tenure_alloc(&block, LIMIT + 30 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY,
+                  "the host can spare 28.0 MiB more");
+    CHECK_EQUAL(counts().peak_reserved_bytes, 0);
+    new_plain(LIMIT + 28 * MIB);
+}
+
+TEST(tenants_own_limit_still_holds) {
+    spill_beyond_the_limit("learn");
+    tenure_owner tenant = new_tenant("library");
+    CHECK_OK(tenure_tenant_set_limit(tenant, 0, 2 * LIMIT, TENURE_BOUND_RESERVED));
+    new_block_of(tenant, 2 * LIMIT, TENURE_DEVICE, NULL);
+    tenure_alloc_options options = {
+        .size = sizeof options, .flags = TENURE_AS_TENANT, .owner = tenant};
+    void *block;
+    CHECK_REFUSED(tenure_alloc_with(&block, BLOCK, TENURE_DEVICE, NULL, &options),
+                  TENURE_OUT_OF_MEMORY, "its own limit");
+}
+
+TEST(driver_without_host_pages_runs_out_as_ever) {
+    CHECK(!setenv("TENURE_CPU_HOST_PAGES", "0", 1));
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    CUdeviceptr block;
+    new_plain(LIMIT);
+    CHECK_RESULT(cuda.memory_alloc(&block, BLOCK), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+TEST(driver_that_cannot_fence_a_context_leaves_pages_where_they_are) {
+    CHECK(!setenv("TENURE_CPU_VERSION", "12020", 1));
+    require_cpu_driver();
+    spill_beyond_the_limit("random");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    go_round(sums, 4, REREADING, 3);
+    check_sums(sums, 4);
+    CHECK_EQUAL(counts().spill_moved_bytes, 0);
+}
+
+/* ---- The policy's choices ------------------------------------------------------------------- */
+
+TEST(kernel_that_streams_has_nothing_moved) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    go_round(sums, 4, STREAMING, 3);
+    uint64_t moved = counts().spill_moved_bytes;
+    go_round(sums, 4, STREAMING, 20);
+    CHECK_EQUAL(counts().spill_moved_bytes, moved);
+}
+
+TEST(kernel_that_rereads_finds_its_block_on_the_card) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    go_round(sums, 4, REREADING, 4);
+    for (size_t i = 0; i < 8; i++) {
+        sum_add(&sums[i % 4], REREADING, (enum naming)(i / 4), NULL);
+        CHECK_EQUAL(bytes_on_host(sums[i % 4].block, BLOCK), 0);
+    }
+    check_sums(sums, 4);
+}
+
+TEST(graph_that_was_captured_before_the_spill_gets_its_pages_back) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sums[5];
+    new_sums(sums, 2);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    for (int i = 0; i < 4; i++)
+        sum_add(&sums[0], STREAMING, IN_ARGUMENTS, stream);
+    CUgraphExec graph = end_capture(stream);
+    new_sums(sums + 2, 3);
+    go_round(sums + 2, 3, REREADING, 8);
+    CHECK_EQUAL(bytes_on_host(sums[0].block, BLOCK), BLOCK);
+    for (int i = 0; i < 60; i++)
+        CHECK_CUDA(cuda.graph_launch(graph, NULL));
+    CHECK_EQUAL(bytes_on_host(sums[0].block, BLOCK), 0);
+    sums[0].value *= 60;
+    check_sums(sums, 5);
+}
+
+/* ---- Wrong guesses -------------------------------------------------------------------------- */
+
+TEST(pointers_in_memory_and_replayed_graphs_are_right_under_any_guess) {
+    spill_beyond_the_limit("random");
+    struct sum sums[5];
+    new_sums(sums, 5);
+    CUstream streams[] = {new_stream(), new_stream()};
+    begin_capture(streams[0]);
+    sum_add(&sums[0], STREAMING, IN_ARGUMENTS, streams[0]);
+    sum_add(&sums[4], STREAMING, THROUGH_MEMORY, streams[0]);
+    CUgraphExec graph = end_capture(streams[0]);
+    for (int turn = 0; turn < 12; turn++) {
+        CHECK_CUDA(cuda.graph_launch(graph, streams[0]));
+        for (int i = 1; i < 4; i++)
+            sum_add(&sums[i], REREADING, (enum naming)(i - 1), streams[1]);
+    }
+    sums[0].value = sums[4].value = 12;
+    check_sums(sums, 5);
+    CHECK(counts().spill_moved_bytes > LIMIT);
+}
+
+TEST(capture_spills_without_breaking) {
+    spill_beyond_the_limit("random");
+    struct sum sums[4];
+    new_sums(sums, 3);
+    CUstream stream = new_stream(), other = new_stream();
+    begin_capture(stream);
+    sums[3] = (struct sum){(uintptr_t)new_block(BLOCK, TENURE_DEVICE, stream), BLOCK, 0};
+    fill((void *)sums[3].block, BLOCK, 0, stream);
+    sum_add(&sums[3], REREADING, IN_ARGUMENTS, stream);
+    for (int i = 0; i < 8; i++)
+        sum_add(&sums[i % 3], REREADING, IN_ARGUMENTS, other);
+    CHECK_CUDA(cuda.graph_launch(end_capture(stream), stream));
+    check_sums(sums, 4);
+}
+
+TEST(stitched_block_moves_at_both_of_its_addresses) {
+    spill_beyond_the_limit("random");
+    void *blocks[3];
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        blocks[i] = new_block(BLOCK, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(blocks[0], NULL));
+    CHECK_OK(tenure_free(blocks[2], NULL));
+    char *joined = new_block(2 * BLOCK, TENURE_DEVICE, NULL);
+    CHECK(joined + 2 * BLOCK <= (char *)blocks[0] || joined >= (char *)blocks[2] + BLOCK);
+    struct sum sums[] = {sum_in((uintptr_t)joined, 2 * BLOCK), sum_in((uintptr_t)blocks[1], BLOCK),
+                         new_sum(2 * BLOCK)};
+    go_round(sums, 3, REREADING, 8);
+    check_sums(sums, 3);
+    CHECK(counts().spill_moved_bytes > LIMIT);
+}
+
+TEST(in_kernel_heap_can_spill) {
+    spill_beyond_the_limit("random");
+    struct sum sums[3];
+    new_sums(sums, 3);
+    struct job job = new_job(use_heap(8 * MIB), 64, 16, 4 * KIB);
+    run(job, ALLOCATE);
+    go_round(sums, 3, REREADING, 6);
+    CHECK(counts().spill_moved_bytes);
+    run(job, VERIFY | FREE);
+    CHECK_OK(tenure_check());
+}
+
+static void *work_alone(void *context) {
+    CHECK_CUDA(cuda.context_set_current(context));
+    CUstream stream = new_stream();
+    for (int round = 0; round < 4; round++) {
+        struct sum sum = new_sum(BLOCK + (size_t)round * MIB);
+        for (int i = 0; i < 6; i++)
+            sum_add(&sum, REREADING, (enum naming)(i % 3), stream);
+        if (round == 2)
+            CHECK_OK(tenure_pause(NULL));
+        check_sum(sum);
+        CHECK_CUDA(cuda.memory_free(sum.block));
+    }
+    return NULL;
+}
+
+TEST(threads_allocate_launch_and_pause_at_once) {
+    CHECK(!setenv("TENURE_CONTROL", "on", 1));
+    spill_beyond_the_limit("random");
+    struct sum kept = new_sum(2 * BLOCK);
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK_EQUAL(pthread_create(&threads[i], NULL, work_alone, current_context()), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK_EQUAL(pthread_join(threads[i], NULL), 0);
+    check_sum(kept);
+    CHECK(counts().spill_moved_bytes);
+    CHECK_CUDA(cuda.memory_free(kept.block));
+    check_all_returned();
+    CHECK_EQUAL(counts().spilled_bytes, 0);
+}
+
+TEST(kernel_that_waits_for_a_later_launch_gets_it) {
+    spill_beyond_the_limit("random");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    CUstream stream = new_stream();
+    struct gate kernel = gate_close(new_stream(), GATE_LONG);
+    for (int i = 0; i < 8; i++)
+        sum_add(&sums[i % 4], REREADING, IN_ARGUMENTS, stream);
+    CHECK(gate_open(kernel));
+    CHECK_EQUAL(counts().spill_moved_bytes, 0);
+    check_sums(sums, 4);
+}
+
+/* ---- Coming home, and the rest of Tenure ---------------------------------------------------- */
+
+TEST(pages_come_home_at_the_next_launch_after_a_trim) {
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    CHECK_CUDA(cuda.memory_free(sums[0].block));
+    CHECK_OK(tenure_trim());
+    go_round(sums + 1, 1, STREAMING, 1);
+    CHECK_EQUAL(counts().spilled_bytes, 0);
+    check_sums(sums + 1, 3);
+}
+
+TEST(pages_come_home_in_a_silent_process_whose_cache_has_the_room) {
+    CHECK(!setenv("TENURE_CONTROL", "on", 1));
+    spill_beyond_the_limit("learn");
+    void *tensor = new_block_of(new_tenant("library"), LIMIT, TENURE_DEVICE, NULL);
+    struct sum sum = new_sum(BLOCK);
+    go_round(&sum, 1, STREAMING, 1);
+    CHECK_OK(tenure_free(tensor, NULL));
+    CHECK_EVENTUALLY(!counts().spilled_bytes);
+    check_sums(&sum, 1);
+}
+
+TEST(lowered_limit_sends_more_away) {
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    CHECK_OK(tenure_set_option("device_limit", "32MiB"));
+    CHECK_EVENTUALLY((go_round(sums, 1, STREAMING, 1), counts().spilled_bytes == 2 * BLOCK));
+    check_sums(sums, 4);
+}
+
+TEST(programs_own_page_gets_room_under_the_limit) {
+    spill_beyond_the_limit("learn");
+    struct sum sum = new_sum(LIMIT);
+    go_round(&sum, 1, STREAMING, 1);
+    CUmemGenericAllocationHandle page = new_page(BLOCK);
+    CHECK_EQUAL(counts().spilled_bytes, BLOCK);
+    CUmemAllocationProp properties = page_on(0);
+    CHECK_RESULT(cuda.page_create(&page, LIMIT, &properties, 0), CUDA_ERROR_OUT_OF_MEMORY);
+    check_sums(&sum, 1);
+}
+
+TEST(programs_own_page_gets_room_on_a_full_card) {
+    ask_for_spilling("learn");
+    use_card_of("128MiB");
+    adder_load();
+    struct sum sum = new_sum(140 * MIB);
+    new_page(32 * MIB);
+    check_sums(&sum, 1);
+}
+
+TEST(pause_saves_what_is_on_the_card_and_leaves_the_rest) {
+    spill_beyond_the_limit("random");
+    struct sum sums[5];
+    new_sums(sums, 5);
+    for (int round = 0; round < 4; round++) {
+        go_round(sums, 5, REREADING, 1);
+        tenure_pause_info info = {.size = sizeof info};
+        CHECK_OK(tenure_pause(&info));
+        CHECK(info.saved_bytes == LIMIT && !info.staying_bytes);
+        if (round % 2)
+            CHECK_OK(tenure_resume());
+    }
+    check_sums(sums, 5);
+    CHECK_OK(tenure_pause(NULL));
+    for (size_t i = 0; i < COUNT_OF(sums); i++)
+        CHECK_CUDA(cuda.memory_free(sums[i].block));
+    check_all_returned();
+}
+
+TEST(spilled_block_can_be_sent_and_then_stays) {
+    struct process importer = process_start();
+    spill_beyond_the_limit("random");
+    struct sum sums[3];
+    new_sums(sums, 3);
+    struct parcel parcel = {.kind = TENURE_DEVICE, .bytes = BLOCK, .value = OLD};
+    parcel_create(&parcel);
+    struct parcel opened = open_in(importer, parcel);
+    go_round(sums, 3, REREADING, 4);
+    CHECK_EQUAL(bytes_on_host((uintptr_t)parcel.block, BLOCK), BLOCK);
+    opened.value = parcel.value = NEW;
+    RUN_IN(importer, parcel_write, &opened);
+    parcel_check(&parcel);
+    process_finish(importer);
+}
+
+/* ---- Failures ------------------------------------------------------------------------------- */
+
+/* Driver calls that one move makes. */
+static const char *const steps[] = {
+    "cuCtxRecordEvent", "cuEventCreate", "cuStreamCreate", "cuMemCreate",        "cuMemMap",
+    "cuMemSetAccess",   "cuMemUnmap",    "cuEventRecord",  "cuEventSynchronize", "cuMemcpyAsync"};
+
+struct trial {
+    const char *step;
+    uint64_t nth;
+    bool lasting;
+    enum { EXCHANGE, GO_AWAY, COME_HOME } move;
+};
+
+enum { NOT_REACHED = 42 };
+
+static void *stop_failing_soon(void *failed) {
+    sleep_milliseconds(20);
+    *(uint64_t *)failed = cpu.stop_failing();
+    return NULL;
+}
+
+/* The limit is four pages, of which two lie under a stitched block, and the job has six. */
+static void try_with_a_fault(void *argument) {
+    const struct trial *trial = argument;
+    ask_for_spilling("random");
+    CHECK(!setenv("TENURE_DEVICE_LIMIT", "8MiB", 1));
+    use_card_of("256MiB");
+    adder_load();
+    size_t free_at_first = free_on_card();
+    void *pages[4];
+    for (size_t i = 0; i < COUNT_OF(pages); i++)
+        pages[i] = new_block(2 * MIB, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(pages[0], NULL));
+    CHECK_OK(tenure_free(pages[2], NULL));
+    struct sum sums[] = {sum_in((uintptr_t)new_block(4 * MIB, TENURE_DEVICE, NULL), 4 * MIB),
+                         sum_in((uintptr_t)pages[1], 2 * MIB), sum_in((uintptr_t)pages[3], 2 * MIB),
+                         new_sum(4 * MIB)};
+    go_round(sums, 4, STREAMING, 1);
+    if (trial->move != EXCHANGE) {
+        CHECK_OK(tenure_set_option("spill_policy", "newest"));
+        CHECK_OK(tenure_set_option("device_limit", trial->move == GO_AWAY ? "4MiB" : "14MiB"));
+        CHECK_OK(tenure_free(new_block(2 * MIB, TENURE_DEVICE, NULL), NULL));
+    }
+
+    uint64_t failed = 0, moved = counts().spill_moved_bytes;
+    pthread_t mender;
+    CHECK_CUDA(cpu.fail(trial->step, trial->nth, CUDA_ERROR_OUT_OF_MEMORY, trial->lasting));
+    CHECK(!trial->lasting || !pthread_create(&mender, NULL, stop_failing_soon, &failed));
+    for (int i = 0; i < 4 && counts().spill_moved_bytes == moved; i++)
+        sum_add(&sums[i], STREAMING, IN_ARGUMENTS, NULL);
+    if (trial->lasting)
+        CHECK_EQUAL(pthread_join(mender, NULL), 0);
+    else
+        failed = cpu.stop_failing();
+
+    go_round(sums, 4, STREAMING, 1);
+    for (size_t i = 0; i < COUNT_OF(sums); i++) {
+        check_sum(sums[i]);
+        CHECK_OK(tenure_free((void *)sums[i].block, NULL));
+    }
+    check_all_returned();
+    CHECK_EQUAL(counts().spilled_bytes, 0);
+    /* A frame whose unmapping is refused waits for the next move. */
+    CHECK(free_on_card() >= free_at_first - 2 * MIB || (trial->lasting && trial->step == steps[6]));
+    CHECK_EQUAL(cpu.violations(), 0);
+    if (!failed)
+        _exit(NOT_REACHED);
+}
+
+static void sweep(struct trial trial) {
+    if (!on_cpu_driver())
+        skip("needs the CPU driver");
+    int tries = 0;
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        trial.step = steps[i];
+        for (trial.nth = 1;; trial.nth++, tries++) {
+            int status = run_in_child(try_with_a_fault, &trial);
+            if (WIFEXITED(status) && WEXITSTATUS(status) == NOT_REACHED)
+                break;
+            if (status)
+                FAIL("call %d of %s: wait status %#x", (int)trial.nth, trial.step, status);
+        }
+    }
+    CHECK(tries >= 20);
+}
+
+TEST(exchange_survives_each_call_failing_once) {
+    sweep((struct trial){.move = EXCHANGE});
+}
+
+TEST(exchange_survives_each_call_failing_for_a_while) {
+    sweep((struct trial){.move = EXCHANGE, .lasting = true});
+}
+
+TEST(sending_away_survives_each_call_failing) {
+    sweep((struct trial){.move = GO_AWAY});
+}
+
+TEST(coming_home_survives_each_call_failing) {
+    sweep((struct trial){.move = COME_HOME});
+}
