@@ -71,7 +71,7 @@ struct call {
 };
 
 /* The places of cuLaunchKernel's parameters, and of cuLaunchKernelEx's. */
-enum { FUNCTION, GRID, STREAM = 8, ARGUMENTS, EXTRA };
+enum { FUNCTION = 0, GRID = 1, STREAM = 8, ARGUMENTS = 9, EXTRA = 10 };
 enum { CONFIGURATION, ITS_FUNCTION, ITS_ARGUMENTS, ITS_EXTRA };
 
 static struct call read_call(enum work work, const uintptr_t *words) {

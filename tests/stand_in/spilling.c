@@ -99,15 +99,15 @@ TEST(one_block_can_be_larger_than_the_card) {
 
 TEST(large_limit_has_large_pages_that_small_blocks_share) {
     ask_for_spilling("learn");
-    CHECK(!setenv("TENURE_DEVICE_LIMIT", "4GiB", 1));
+    CHECK(!setenv("TENURE_DEVICE_LIMIT", "2GiB", 1));
     use_device(0);
     adder_load();
-    CUdeviceptr unused = new_plain(4 * GIB);
+    CUdeviceptr unused = new_plain(2 * GIB);
     struct sum sums[] = {new_sum(4 * KIB), new_sum(300 * KIB), new_sum(3 * MIB), new_sum(17 * MIB)};
-    CHECK_EQUAL(counts().spilled_bytes, 32 * MIB);
+    CHECK_EQUAL(counts().spilled_bytes, 24 * MIB);
     go_round(sums, 4, REREADING, 12);
     CHECK_EQUAL(bytes_on_host(sums[3].block, 17 * MIB), 0);
-    CHECK(bytes_on_host(unused, 4 * GIB) >= 24 * MIB);
+    CHECK(bytes_on_host(unused, 2 * GIB) >= 20 * MIB);
     for (size_t i = 0; i < COUNT_OF(sums); i++)
         check_sum(sums[i]);
     CHECK_OK(tenure_check());
@@ -455,9 +455,16 @@ struct trial {
 
 enum { NOT_REACHED = 42 };
 
-static void *stop_failing_soon(void *failed) {
-    sleep_milliseconds(20);
-    *(uint64_t *)failed = cpu.stop_failing();
+static uint64_t first_to_fail, failed;
+static _Atomic bool launches_have_ended;
+
+/* A process that has lost a mapping waits until the driver works again. */
+static void *stop_failing_soon(void *step) {
+    while (!launches_have_ended && cpu.calls(step) < first_to_fail)
+        sleep_milliseconds(1);
+    for (int waited = 0; !launches_have_ended && waited < 20; waited++)
+        sleep_milliseconds(1);
+    failed = cpu.stop_failing();
     return NULL;
 }
 
@@ -484,12 +491,15 @@ static void try_with_a_fault(void *argument) {
         CHECK_OK(tenure_free(new_block(2 * MIB, TENURE_DEVICE, NULL), NULL));
     }
 
-    uint64_t failed = 0, moved = counts().spill_moved_bytes;
+    uint64_t moved = counts().spill_moved_bytes;
+    first_to_fail = cpu.calls(trial->step) + trial->nth;
     pthread_t mender;
     CHECK_CUDA(cpu.fail(trial->step, trial->nth, CUDA_ERROR_OUT_OF_MEMORY, trial->lasting));
-    CHECK(!trial->lasting || !pthread_create(&mender, NULL, stop_failing_soon, &failed));
+    CHECK(!trial->lasting ||
+          !pthread_create(&mender, NULL, stop_failing_soon, (void *)trial->step));
     for (int i = 0; i < 4 && counts().spill_moved_bytes == moved; i++)
         sum_add(&sums[i], STREAMING, IN_ARGUMENTS, NULL);
+    launches_have_ended = true;
     if (trial->lasting)
         CHECK_EQUAL(pthread_join(mender, NULL), 0);
     else

@@ -170,6 +170,12 @@ uint64_t now_milliseconds(void) {
 const char *__tsan_default_options(void) {
     return "atexit_sleep_ms=20";
 }
+
+/* A detached thread that ends may free the cached stack of one that was joined. glibc orders the
+ * two with a lock that ThreadSanitizer does not see. */
+const char *__tsan_default_suppressions(void) {
+    return "race:_dl_deallocate_tls\n";
+}
 #endif
 
 int main(int argc, char **argv) {
