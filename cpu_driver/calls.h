@@ -134,6 +134,7 @@
     CALL(set_words_async, cuMemsetD32Async, 3020, "")                                              \
     CALL(launch_kernel, cuLaunchKernel, 4000, "")                                                  \
     CALL(function_parameter, cuFuncGetParamInfo, 12040, "")                                        \
+    CALL(kernel_parameter, cuKernelGetParamInfo, 12040, "")                                        \
     CALL(launch_host_function, cuLaunchHostFunc, 10000, "")                                        \
     CALL(page_granularity, cuMemGetAllocationGranularity, 10020, "")                               \
     CALL(address_reserve, cuMemAddressReserve, 10020, "")                                          \

@@ -33,6 +33,8 @@ struct tenure_cpu_kernel {
     /* What events are to time it at. It is called by the launch, and may call the driver. */
     uint64_t (*nanoseconds)(const uint64_t *arguments);
     unsigned parameter_count;
+    bool is_kernel; /* it is a CUkernel, as the runtime's are, and only launches take it for a
+                       function */
 };
 
 /* Makes the `nth` call from now (1 is the next) return `error` and do nothing; if `lasting`, every

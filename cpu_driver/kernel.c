@@ -8,9 +8,9 @@ static const struct tenure_cpu_kernel *kernel_of(CUfunction function) {
     return (const struct tenure_cpu_kernel *)function;
 }
 
-CUresult cu_function_parameter(CUfunction function, size_t index, size_t *offset, size_t *bytes) {
-    ADMIT(function_parameter);
-    if (!function)
+static CUresult describe(CUfunction function, bool is_kernel, size_t index, size_t *offset,
+                         size_t *bytes) {
+    if (!function || kernel_of(function)->is_kernel != is_kernel)
         return CUDA_ERROR_INVALID_HANDLE;
     if (!offset || index >= kernel_of(function)->parameter_count)
         return CUDA_ERROR_INVALID_VALUE;
@@ -18,6 +18,16 @@ CUresult cu_function_parameter(CUfunction function, size_t index, size_t *offset
     if (bytes)
         *bytes = sizeof(uint64_t);
     return CUDA_SUCCESS;
+}
+
+CUresult cu_function_parameter(CUfunction function, size_t index, size_t *offset, size_t *bytes) {
+    ADMIT(function_parameter);
+    return describe(function, false, index, offset, bytes);
+}
+
+CUresult cu_kernel_parameter(CUkernel kernel, size_t index, size_t *offset, size_t *bytes) {
+    ADMIT(kernel_parameter);
+    return describe((CUfunction)kernel, true, index, offset, bytes);
 }
 
 static void run_kernel(const struct work *work, CUcontext context) {

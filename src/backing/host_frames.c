@@ -18,14 +18,15 @@ enum { HOST_KEEPS_SHARE = 8 };
 
 enum { STOCK_MILLISECONDS = 10000 };
 
-static struct stock {
-    struct stocked {
-        uint64_t frame;
-        struct stocked *next;
-    } * first;
+STATIC_LOCK(stocks_lock, LOCK_FRAMES)
+
+/* For each device, the newest first. */
+static struct stocked {
+    uint64_t frame, since;
     size_t bytes;
-    uint64_t changed_at;
-} stocks[MAX_DEVICES];
+    struct stocked *next;
+} * stocks[MAX_DEVICES];
+static _Atomic size_t bytes_stocked;
 
 /* Of all devices, with their stocks. */
 static _Atomic size_t bytes_made;
@@ -92,33 +93,42 @@ tenure_status host_frames_offer(struct backing *backing) {
     return TENURE_OK;
 }
 
-static size_t bytes_to_spare(void) {
-    size_t made = bytes_made;
-    size_t all = smaller(host_available_bytes(NO_SWAP) + made, host_total_bytes(NO_SWAP));
-    return excess(all - all / HOST_KEEPS_SHARE, made);
+size_t host_frames_stocked_bytes(void) {
+    return load_relaxed(&bytes_stocked);
+}
+
+/* The most that all frames together may take. */
+static size_t most_bytes(void) {
+    size_t all = smaller(host_available_bytes(NO_SWAP) + bytes_made, host_total_bytes(NO_SWAP));
+    return all - all / HOST_KEEPS_SHARE;
 }
 
 size_t host_frames_room(const struct backing *backing) {
-    return stocks[backing->device].bytes + round_down(bytes_to_spare(), backing->granule);
+    return round_down(excess(most_bytes() + bytes_stocked, bytes_made), backing->granule);
 }
 
-static uint64_t unstock(const struct backing *backing) {
-    struct stock *stock = &stocks[backing->device];
-    struct stocked taken = *stock->first;
-    free(stock->first);
-    stock->first = taken.next;
-    stock->bytes -= backing->granule;
-    stock->changed_at = clock_milliseconds();
-    return taken.frame;
+static bool unstock(int device, uint64_t *frame) {
+    lock_acquire(&stocks_lock);
+    struct stocked *taken = stocks[device];
+    if (taken) {
+        stocks[device] = taken->next;
+        bytes_stocked -= taken->bytes;
+        *frame = taken->frame;
+    }
+    lock_release(&stocks_lock);
+    bool any = taken;
+    free(taken);
+    return any;
 }
 
 tenure_status host_frames_take(const struct backing *backing, uint64_t *frame) {
-    if (stocks[backing->device].first) {
-        *frame = unstock(backing);
+    if (unstock(backing->device, frame))
         return TENURE_OK;
+    if (bytes_made + backing->granule > most_bytes()) {
+        host_frames_empty_stocks();
+        if (bytes_made + backing->granule > most_bytes())
+            return fail(TENURE_OUT_OF_MEMORY, "the host has no more memory to spare");
     }
-    if (bytes_to_spare() < backing->granule)
-        return fail(TENURE_OUT_OF_MEMORY, "the host has no more memory to spare");
     tenure_status status = make(backing, frame);
     if (!status)
         bytes_made += backing->granule;
@@ -131,19 +141,46 @@ void host_frames_release(const struct backing *backing, uint64_t frame) {
 }
 
 void host_frames_give_back(const struct backing *backing, uint64_t frame) {
-    struct stock *stock = &stocks[backing->device];
     struct stocked *added = malloc(sizeof *added);
     if (!added) {
         host_frames_release(backing, frame);
         return;
     }
-    *added = (struct stocked){frame, stock->first};
-    *stock = (struct stock){added, stock->bytes + backing->granule, clock_milliseconds()};
+    lock_acquire(&stocks_lock);
+    *added =
+        (struct stocked){frame, clock_milliseconds(), backing->granule, stocks[backing->device]};
+    stocks[backing->device] = added;
+    bytes_stocked += backing->granule;
+    lock_release(&stocks_lock);
 }
 
-void host_frames_expire(const struct backing *backing) {
-    const struct stock *stock = &stocks[backing->device];
-    if (clock_milliseconds() >= stock->changed_at + STOCK_MILLISECONDS)
-        while (stock->first)
-            host_frames_release(backing, unstock(backing));
+static void release_those_before(uint64_t time) {
+    if (!host_frames_stocked_bytes() || !driver_is_ready())
+        return;
+    CUstreamCaptureMode mode = driver_relax();
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        lock_acquire(&stocks_lock);
+        struct stocked **link = &stocks[device];
+        while (*link && (*link)->since >= time)
+            link = &(*link)->next;
+        struct stocked *old = *link;
+        *link = NULL;
+        lock_release(&stocks_lock);
+        for (struct stocked *next; old; old = next) {
+            next = old->next;
+            bytes_stocked -= old->bytes;
+            cuda.page_release(old->frame);
+            bytes_made -= old->bytes;
+            free(old);
+        }
+    }
+    driver_unrelax(mode);
+}
+
+void host_frames_expire(void) {
+    release_those_before(excess(clock_milliseconds(), STOCK_MILLISECONDS));
+}
+
+void host_frames_empty_stocks(void) {
+    release_those_before(UINT64_MAX);
 }

@@ -19,7 +19,7 @@ tenure_status host_frames_offer(struct backing *backing);
 /* What is kept free on the card, since the driver cannot ask for room for its modules. */
 size_t host_frames_margin(size_t capacity);
 
-/* For the rest, the caller holds the growth lock of the device's account. */
+/* For the rest, the caller holds no inner lock. */
 
 /* How many more bytes of them the host can spare. */
 size_t host_frames_room(const struct backing *backing);
@@ -32,7 +32,10 @@ void host_frames_give_back(const struct backing *backing, uint64_t frame);
 /* For one that another process may have seen. */
 void host_frames_release(const struct backing *backing, uint64_t frame);
 
-/* Releases the stock if it has long been unused. */
-void host_frames_expire(const struct backing *backing);
+size_t host_frames_stocked_bytes(void);
+
+/* These release the frames in stock: those that have long been there, or all. */
+void host_frames_expire(void);
+void host_frames_empty_stocks(void);
 
 #endif

@@ -1,6 +1,7 @@
 #include "backing/host_memory.h"
 
 #include "backing/control_group.h"
+#include "backing/host_frames.h"
 #include "backing/kernel_file.h"
 #include "backing/numa.h"
 
@@ -27,11 +28,15 @@ size_t host_available_bytes(enum swap swap) {
 
 size_t host_pinnable_bytes(struct context *context) {
     (void)context;
-    return host_available_bytes(NO_SWAP);
+    return host_available_bytes(NO_SWAP) + host_frames_stocked_bytes();
 }
 
 tenure_status host_check_available(size_t bytes, enum swap swap) {
     size_t available = host_available_bytes(swap);
+    if (bytes > available && host_frames_stocked_bytes()) {
+        host_frames_empty_stocks();
+        available = host_available_bytes(swap);
+    }
     if (bytes <= available)
         return TENURE_OK;
     return fail(TENURE_OUT_OF_MEMORY,

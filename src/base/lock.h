@@ -68,6 +68,7 @@ enum lock_rank {
     LOCK_FENCES,
     LOCK_REGIONS,
     LOCK_CREW,
+    LOCK_FRAMES,
     LOCK_NVTX,
     LOCK_DRIVER,
     LOCK_OPTIONS,

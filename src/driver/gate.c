@@ -18,6 +18,7 @@ static _Thread_local struct {
 
 static _Alignas(CACHE_LINE) _Atomic uint32_t closed;
 static _Atomic unsigned waiters;
+static _Alignas(CACHE_LINE) _Atomic unsigned delayed;
 static _Atomic uint64_t threads;
 static _Atomic bool kept;
 
@@ -106,6 +107,18 @@ bool gate_is_clear(void) {
 
 bool gate_has_waiters(void) {
     return atomic_load(&waiters);
+}
+
+void gate_begin_delay(void) {
+    delayed++;
+}
+
+void gate_end_delay(void) {
+    delayed--;
+}
+
+bool gate_has_delayed_calls(void) {
+    return delayed;
 }
 
 uint64_t gate_arrivals(void) {

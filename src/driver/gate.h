@@ -35,6 +35,12 @@ void gate_open(void);
 bool gate_is_clear(void);
 bool gate_has_waiters(void);
 
+/* These go around a call that may be held up on its way to the gate, until it has been passed on.
+ */
+void gate_begin_delay(void);
+void gate_end_delay(void);
+bool gate_has_delayed_calls(void);
+
 /* It changes with each call that comes. */
 uint64_t gate_arrivals(void);
 

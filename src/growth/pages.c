@@ -177,7 +177,7 @@ static tenure_status fill_gap(struct pool *pool, struct extent gap, struct layou
         if (status)
             left->start = destroy_pages(pool, *left);
         /* Pages that are stuck leave no room for another try either. */
-        if (!backing->pages->should_retry || layout.brink < gap.end ||
+        if (!backing->pages->should_retry || layout.brink <= gap.start ||
             !backing->pages->should_retry(backing, status,
                                           ran_out || (status && extent_bytes(*left))))
             return status;

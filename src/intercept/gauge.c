@@ -1,5 +1,6 @@
 #include "intercept/gauge.h"
 
+#include "driver/gate.h"
 #include "intercept/attach.h"
 #include "intercept/counted.h"
 #include "intercept/pledge.h"
@@ -149,12 +150,20 @@ CUresult hook_pool_destroy(pool_destroy_call *pass_on, CUmemoryPool pool) {
     return result;
 }
 
+/* Making room may mean moving pages. */
+static bool retry_outside_gate(struct pledge *pledge, CUresult result) {
+    gate_leave();
+    bool again = pledge_retry(pledge, result);
+    gate_enter();
+    return again;
+}
+
 CUresult hook_graph_launch(graph_launch_call *pass_on, CUgraphExec graph, CUstream stream) {
     CUresult result = work_launch_graph(pass_on, graph, stream);
     for (struct account *each = account_first(); each && result == CUDA_ERROR_OUT_OF_MEMORY;
          each = account_next(each)) {
         struct pledge pledge = {.account = each->kind == TENURE_DEVICE ? each : NULL};
-        while (pledge_retry(&pledge, result))
+        while (retry_outside_gate(&pledge, result))
             result = pass_on(graph, stream);
     }
     if (UNLIKELY(load_relaxed(&any_graph)))

@@ -7,6 +7,9 @@
 #include "residency/neighbours.h"
 #include "spill/spill.h"
 
+/* Each is twice the last, and together they are nearly the card. */
+enum { MOST_GUESSES = 6 };
+
 struct account *limited_account(tenure_kind kind, int device) {
     struct account *account;
     const struct backing *backing;
@@ -68,8 +71,11 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
         if (neighbours_borrow(pledge->account->device, pledge->bytes))
             return true;
     }
-    return pledge->tries++ == COUNT_OF(ladder) + 1 &&
-           spill_make_room(pledge->account, pledge->bytes);
+    /* A graph or a context does not say how much it needs. */
+    unsigned spills = pledge->tries++ - (unsigned)COUNT_OF(ladder) - 1;
+    size_t guess = (size_t)larger(surplus_share(pledge->account), SMALLEST_PAGE) << spills;
+    return pledge->bytes ? !spills && spill_make_room(pledge->account, pledge->bytes)
+                         : spills < MOST_GUESSES && spill_make_room(pledge->account, guess);
 }
 
 void pledge_close(struct pledge *pledge) {

@@ -51,6 +51,7 @@ CUresult work_launch_graph(graph_launch_call *pass_on, CUgraphExec graph, CUstre
     struct operands operands = {0};
     graphs_read(graph, context ? account_at(account_number(TENURE_DEVICE, context->device)) : NULL,
                 &operands);
+    gate_begin_delay();
     gate_leave();
     struct sample sample = show(&operands, (struct kernel){.function = (uintptr_t)graph}, stream);
     gate_enter();
@@ -58,10 +59,13 @@ CUresult work_launch_graph(graph_launch_call *pass_on, CUgraphExec graph, CUstre
     struct lap *lap = sample.account && stream ? stopwatch_start(sample, stream) : NULL;
     CUresult result = pass_on(graph, stream);
     stopwatch_stop(lap, stream, !result);
+    gate_end_delay();
     return result;
 }
 
 /* ---- Kernels -------------------------------------------------------------------------------- */
+
+enum { MOST_ARGUMENT_BYTES = 32764 };
 
 struct call {
     CUfunction function;
@@ -108,9 +112,10 @@ static void scan_arguments(struct operands *operands, const struct call *call) {
         operands_scan(operands, call->arguments[i], bytes);
 }
 
+/* The size should be a size_t, but NVIDIA's samples have long passed an int. */
 static void scan_buffer(struct operands *operands, void **extra) {
     const void *buffer = NULL;
-    const size_t *bytes = NULL;
+    const uint32_t *bytes = NULL;
     for (; extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER || extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE;
          extra += 2) {
         if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
@@ -118,7 +123,7 @@ static void scan_buffer(struct operands *operands, void **extra) {
         else
             bytes = extra[1];
     }
-    if (buffer && bytes)
+    if (buffer && bytes && *bytes <= MOST_ARGUMENT_BYTES)
         operands_scan(operands, buffer, *bytes);
 }
 
@@ -144,11 +149,13 @@ static CUresult launch(enum work work, bool per_thread, any_call *pass_on, const
     struct call call = read_call(work, words);
     if (!call.stream && per_thread)
         call.stream = CU_STREAM_PER_THREAD;
+    gate_begin_delay();
     struct sample sample = show_kernel(&call);
     gate_enter();
     struct lap *lap = sample.account ? stopwatch_start(sample, call.stream) : NULL;
     CUresult result = call_with(pass_on, words);
     stopwatch_stop(lap, call.stream, !result);
+    gate_end_delay();
     gate_leave();
     return result;
 }

@@ -118,7 +118,8 @@ static void prepare_deletion(struct adopted *adopted) {
     adopted->block = NULL;
     adopted->deletion = (struct deferred){
         .run = run_deleter,
-        .prompt = adopted->range.imported && !adopted->range.context,
+        .prompt = adopted->range.imported && !adopted->range.context &&
+                  adopted->range.account->kind == TENURE_DEVICE,
         .context = adopted->range.context,
         .bytes = adopted->range.bytes,
         .patience_milliseconds = adopted->deleter ? DELETER_PATIENCE_MILLISECONDS : 0};

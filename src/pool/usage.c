@@ -59,6 +59,8 @@ uint64_t tenant_allowance(struct tenant *tenant) {
     if (limit == NO_LIMIT)
         return NO_LIMIT;
     uint64_t forgiven = tenant->bound == TENURE_BOUND_USED ? PAGE_ENDS : 0;
+    for (const struct pool *pool = pool_first(tenant->account); pool; pool = pool_next(pool))
+        forgiven += pool->backing->spills ? pool->backing->granule - SMALLEST_PAGE : 0;
     return excess(smaller(limit, BLOCK_MAX_BYTES) + forgiven, tenant_count(tenant));
 }
 

@@ -11,6 +11,9 @@
 /* The ceiling rises by this share of what is on the card, or by half. */
 enum { CEILING_SHARE = 16 };
 
+/* Of the live peak, for the gaps that a pool has between its blocks. */
+enum { GAPS_SHARE = 4 };
+
 /* Other threads can take the room on the card that growth has counted on. */
 enum { MOST_TRIES = 4 };
 
@@ -39,17 +42,25 @@ void overflow_announce(struct account *account) {
                       getpid(), account->device);
 }
 
-static void raise_ceiling(struct account *account) {
+static void empty_caches(const struct attempt *attempt) {
+    trim_some(attempt->pool->account, SIZE_MAX,
+              attempt_is_capturing(attempt) ? ALL_THAT_IS_READY : WORTH_A_WAIT);
+}
+
+/* What is spilled may be idle. So unless the caches have just been emptied, the ceiling rises only
+ * as far as the live peak explains. Returns whether it has risen. */
+static bool raise_ceiling(struct account *account, bool emptied) {
     lock_acquire(&account->lock);
-    uint64_t spilled = account->counts[COUNT_SPILLED];
-    uint64_t from = larger(spilled, account->spill.ceiling);
-    if (from)
-        account->spill.ceiling =
-            larger(account->spill.ceiling,
-                   spilled + larger(spilled / 2, account_bytes_in_place(account) / CEILING_SHARE));
+    uint64_t spilled = account->counts[COUNT_SPILLED], before = account->spill.ceiling;
+    uint64_t in_place = account_bytes_in_place(account),
+             peak = account_read(account).peak_live_bytes;
+    uint64_t from = emptied ? spilled : before;
+    uint64_t wanted = from + larger(from / 2, in_place / CEILING_SHARE);
+    if (!emptied)
+        wanted = smaller(wanted, excess(peak + peak / GAPS_SHARE, in_place));
+    account->spill.ceiling = larger(before, wanted);
     lock_release(&account->lock);
-    if (spilled)
-        overflow_announce(account);
+    return wanted > before;
 }
 
 void overflow_end(struct account *account) {
@@ -80,8 +91,7 @@ static bool would_fit(const struct attempt *attempt) {
 static tenure_status spill(struct attempt *attempt) {
     tenure_status status = TENURE_OUT_OF_MEMORY;
     if (would_fit(attempt)) {
-        trim_some(attempt->pool->account, SIZE_MAX,
-                  attempt_is_capturing(attempt) ? ALL_THAT_IS_READY : WORTH_A_WAIT);
+        empty_caches(attempt);
         attempt->host_room = SIZE_MAX;
         error_set("%s", "");
         for (int tries = 0; status == TENURE_OUT_OF_MEMORY && tries < MOST_TRIES; tries++)
@@ -93,9 +103,14 @@ static tenure_status spill(struct attempt *attempt) {
 tenure_status overflow_serve(struct attempt *attempt, tenure_status status) {
     if (!may_spill(attempt))
         return status;
-    if (status == TENURE_OUT_OF_MEMORY && has_stand_in())
+    struct account *account = attempt->pool->account;
+    bool must_spill = status == TENURE_OUT_OF_MEMORY && has_stand_in();
+    if (must_spill)
         status = spill(attempt);
-    if (!status)
-        raise_ceiling(attempt->pool->account);
-    return status;
+    if (status || !account_stats(account).spilled_bytes)
+        return status;
+    overflow_announce(account);
+    if (!raise_ceiling(account, must_spill) && !must_spill)
+        empty_caches(attempt);
+    return TENURE_OK;
 }

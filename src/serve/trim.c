@@ -1,5 +1,6 @@
 #include "serve/trim.h"
 
+#include "backing/host_frames.h"
 #include "base/nvtx.h"
 #include "driver/gate.h"
 #include "growth/grow.h"
@@ -96,9 +97,13 @@ static bool wait_unnoticed(uint64_t devices) {
     return !drain_devices(devices, clock_milliseconds() + UNASKED_PATIENCE_MILLISECONDS, NULL);
 }
 
-/* A thread that waits at the gate has not had its turn. */
+/* A thread that waits at the gate, or before it, has not had its turn. */
 static bool wait_after_a_grace(uint64_t devices) {
     usleep(GRACE_MILLISECONDS * 1000);
+    uint64_t deadline = clock_milliseconds() + GRACE_MILLISECONDS;
+    for (unsigned round = 0; gate_has_delayed_calls(); back_off(&round))
+        if (gate_has_waiters() || clock_milliseconds() >= deadline)
+            return false;
     return !gate_has_waiters() && wait_unnoticed(devices);
 }
 
@@ -172,6 +177,7 @@ void trim_all(void) {
     }
     deferred_drain(patience, WHOLE_CONTEXTS);
     pressure_end_imports();
+    host_frames_empty_stocks();
     if (trace_may_be_on())
         trace_reserved_bytes();
     nvtx_end();

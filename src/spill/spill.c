@@ -20,6 +20,9 @@
  * launch that is held back. Then nothing moves for a while, which doubles with each such time. */
 enum { PATIENCE_MILLISECONDS = 3000, FIRST_REST_MILLISECONDS = 1000, MOST_DOUBLINGS = 9 };
 
+/* It starts afresh only after so long without one, since a step may have one phase of each sort. */
+enum { FORGOTTEN_MILLISECONDS = 600000 };
+
 /* How often launches look for room on the card. */
 enum { SETTLE_MILLISECONDS = 250 };
 
@@ -98,6 +101,8 @@ static bool is_resting(void) {
 }
 
 static void rest(void) {
+    if (clock_milliseconds() > rests_until + FORGOTTEN_MILLISECONDS)
+        failed_holds = 0;
     unsigned doublings = (unsigned)smaller(failed_holds++, MOST_DOUBLINGS);
     rests_until = clock_milliseconds() + ((uint64_t)FIRST_REST_MILLISECONDS << doublings);
 }
@@ -152,9 +157,7 @@ static size_t carry_out(struct pool *pool, struct exchange exchange) {
         (exchange.stranded ? pause_stranded : pause_let_go)();
         learn_from(pool, &exchange, taken);
     }
-    if (!status)
-        failed_holds = 0;
-    else if (status != TENURE_CAPTURING)
+    if (status && status != TENURE_CAPTURING)
         rest();
     error_set("%s", before.text);
     free((void *)exchange.leaving);
@@ -178,21 +181,13 @@ static size_t send_away(struct pool *pool, size_t bytes) {
                  : 0;
 }
 
-static void expire_stock(const struct pool *pool) {
-    lock_acquire(&pool->account->growth);
-    CUstreamCaptureMode mode = driver_relax();
-    host_frames_expire(pool->backing);
-    driver_unrelax(mode);
-    lock_release(&pool->account->growth);
-}
-
 void spill_settle(struct account *account) {
     struct pool *pool = spill_pool_of(account);
     if (!pool)
         return;
     struct spiller *spiller = &spillers[account->device];
     spiller->next_settling = clock_milliseconds() + SETTLE_MILLISECONDS;
-    expire_stock(pool);
+    host_frames_expire();
     struct context *context = may_move() && !is_resting() ? context_in_use(account->device) : NULL;
     if (!context)
         return;
@@ -212,7 +207,9 @@ bool spill_make_room(struct account *account, size_t bytes) {
     uint64_t in_place = account_bytes_in_place(account);
     lock_release(&account->lock);
     spillers[account->device].room_kept_until = clock_milliseconds() + PATIENCE_MILLISECONDS;
+    gate_begin_delay();
     bool any = bytes <= in_place && send_away(pool, bytes);
+    gate_end_delay();
     spillers[account->device].room_kept_until = clock_milliseconds() + SETTLE_MILLISECONDS;
     return any;
 }

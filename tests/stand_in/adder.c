@@ -62,8 +62,8 @@ static CUdeviceptr pointers;
 static _Atomic size_t pointers_used;
 
 void adder_load(void) {
-    static struct tenure_cpu_kernel kernels[] = {{add, time_of_streaming, 3},
-                                                 {add, time_of_rereading, 3}};
+    static struct tenure_cpu_kernel kernels[] = {{add, time_of_streaming, 3, false},
+                                                 {add, time_of_rereading, 3, true}};
     pointers = (uintptr_t)new_pinned(MOST_POINTERS * sizeof pointers, CU_MEMHOSTALLOC_DEVICEMAP);
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
         functions[i] = (CUfunction)&kernels[i];

@@ -393,6 +393,24 @@ TEST(end_of_a_context_closes_its_legacy_handles) {
     process_finish(exporter);
 }
 
+/* That would wait for the device, and hold up every launch meanwhile. */
+TEST(freed_import_of_host_memory_is_not_unregistered_in_the_background) {
+    struct process creator = process_start();
+    struct parcel parcel = {.kind = TENURE_SHARED, .bytes = MIB, .value = OLD};
+    setenv("TENURE_CONTROL", "on", 1);
+    require_cpu_driver();
+    RUN_IN(creator, parcel_create, &parcel);
+    use_device(0);
+    new_plain(MIB);
+    parcel_open(&parcel);
+    parcel_pin(&parcel);
+    uint64_t calls = cpu.calls("cuMemHostUnregister");
+    CHECK_OK(tenure_free(parcel.block, NULL));
+    sleep_milliseconds(3 * GATE_BRIEF);
+    CHECK_EQUAL(cpu.calls("cuMemHostUnregister"), calls);
+    process_finish(creator);
+}
+
 static void use_its_memory_again_soon(void *argument) {
     CHECK_CUDA(cuda.memory_free(((struct lent_block *)argument)->block));
     CUdeviceptr block;

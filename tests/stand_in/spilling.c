@@ -104,7 +104,7 @@ TEST(large_limit_has_large_pages_that_small_blocks_share) {
     adder_load();
     CUdeviceptr unused = new_plain(2 * GIB);
     struct sum sums[] = {new_sum(4 * KIB), new_sum(300 * KIB), new_sum(3 * MIB), new_sum(17 * MIB)};
-    CHECK_EQUAL(counts().spilled_bytes, 24 * MIB);
+    CHECK_EQUAL(counts().spilled_bytes, 28 * MIB);
     go_round(sums, 4, REREADING, 12);
     CHECK_EQUAL(bytes_on_host(sums[3].block, 17 * MIB), 0);
     CHECK(bytes_on_host(unused, 2 * GIB) >= 20 * MIB);
@@ -175,6 +175,58 @@ TEST(tenants_own_limit_still_holds) {
     void *block;
     CHECK_REFUSED(tenure_alloc_with(&block, BLOCK, TENURE_DEVICE, NULL, &options),
                   TENURE_OUT_OF_MEMORY, "its own limit");
+}
+
+TEST(tenants_limit_allows_for_the_larger_pages) {
+    ask_for_spilling("learn");
+    use_device(0);
+    tenure_owner tenant = new_tenant("library");
+    CHECK_OK(tenure_tenant_set_limit(tenant, 0, 120 * MIB, TENURE_BOUND_RESERVED));
+    new_block_of(tenant, KIB, TENURE_DEVICE, NULL);
+    new_block_of(tenant, 100 * MIB, TENURE_DEVICE, NULL);
+    CHECK(counts().reserved_bytes <= 180 * MIB);
+}
+
+TEST(idle_memory_does_not_pile_up_on_the_host) {
+    spill_beyond_the_limit("learn");
+    new_plain(LIMIT + BLOCK);
+    tenure_owner tenant = new_tenant("library");
+    for (int i = 0; i < 100; i++) {
+        CUstream stream = new_stream();
+        CHECK_OK(tenure_free(new_block_of(tenant, 4 * MIB, TENURE_DEVICE, stream), stream));
+    }
+    CHECK(counts().peak_reserved_bytes <= counts().peak_live_bytes / 4 * 5 + 4 * MIB);
+}
+
+static size_t frames_alive(void) {
+    return cpu.calls("cuMemCreate") - cpu.calls("cuMemRelease");
+}
+
+TEST(unused_host_pages_go_at_a_trim_and_when_the_host_is_short) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    tenure_owner tenant = new_tenant("library");
+    for (int round = 0; round < 2; round++) {
+        CHECK_OK(tenure_free(new_block_of(tenant, LIMIT + BLOCK, TENURE_DEVICE, NULL), NULL));
+        CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
+        CHECK_EQUAL(frames_alive() * 2 * MIB, BLOCK);
+        void *pinned;
+        if (round) {
+            show_file("/proc", "meminfo", "MemAvailable: 8192 kB\n");
+            CHECK_STATUS(tenure_alloc(&pinned, BLOCK, TENURE_PINNED, NULL), TENURE_OUT_OF_MEMORY);
+        } else {
+            CHECK_OK(tenure_trim());
+        }
+        CHECK_EQUAL(frames_alive(), 0);
+    }
+}
+
+TEST(first_block_spills_where_pages_cannot_be_marked) {
+    CHECK(!setenv("TENURE_CPU_WSL", "1", 1));
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sum = new_sum(2 * LIMIT);
+    check_sums(&sum, 1);
 }
 
 TEST(driver_without_host_pages_runs_out_as_ever) {
@@ -351,6 +403,54 @@ TEST(kernel_that_waits_for_a_later_launch_gets_it) {
     check_sums(sums, 4);
 }
 
+static void add_late(const uint64_t *arguments) {
+    sleep_milliseconds(GATE_BRIEF);
+    ++*(uint64_t *)arguments[1];
+}
+
+static uint64_t no_time(const uint64_t *arguments) {
+    (void)arguments;
+    return 0;
+}
+
+static const struct tenure_cpu_kernel late_adder = {add_late, no_time, 2, false};
+
+/* As in `kernel(x.contiguous().data_ptr())`. The job fits again, so its caches are emptied while
+ * the launch waits for earlier work. */
+TEST(launch_that_waits_for_a_move_keeps_the_block_that_was_just_freed) {
+    require_cpu_driver();
+    CHECK(!setenv("TENURE_CONTROL", "on", 1));
+    spill_beyond_the_limit("newest");
+    tenure_owner tenant = new_tenant("library");
+    void *cached = new_block_of(tenant, 2 * BLOCK, TENURE_DEVICE, NULL);
+    void *temporary = new_block_of(tenant, BLOCK, TENURE_DEVICE, NULL);
+    struct sum sum = new_sum(BLOCK);
+    CHECK_OK(tenure_free(cached, NULL));
+    sleep_milliseconds(1000);
+    gate_close(NULL, 1200);
+    for (int i = 0; i < 8; i++)
+        sum_add(&sum, REREADING, IN_ARGUMENTS, NULL);
+    CHECK_OK(tenure_set_option("spill_policy", "learn"));
+    CHECK_OK(tenure_free(temporary, NULL));
+    CHECK_CUDA(cuda.launch_kernel((CUfunction)&late_adder, 1, 1, 1, 1, 1, 1, 0, NULL,
+                                  (void *[]){&sum.block, (void *)&temporary}, NULL));
+    check_sum(sum);
+}
+
+TEST(buffer_whose_size_is_an_int_is_read_no_further) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sum = sum_in(new_plain(LIMIT + BLOCK), KIB);
+    uint64_t words[] = {0, sum.block};
+    int size_and_its_neighbour[] = {sizeof words, 1};
+    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, words, CU_LAUNCH_PARAM_BUFFER_SIZE,
+                      size_and_its_neighbour, CU_LAUNCH_PARAM_END};
+    CHECK_CUDA(
+        cuda.launch_kernel((CUfunction)&late_adder, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, packed));
+    sum.value++;
+    check_sum(sum);
+}
+
 /* ---- Coming home, and the rest of Tenure ---------------------------------------------------- */
 
 TEST(pages_come_home_at_the_next_launch_after_a_trim) {
@@ -401,6 +501,18 @@ TEST(programs_own_page_gets_room_on_a_full_card) {
     adder_load();
     struct sum sum = new_sum(140 * MIB);
     new_page(32 * MIB);
+    check_sums(&sum, 1);
+}
+
+TEST(graphs_own_memory_gets_room_on_a_full_card) {
+    ask_for_spilling("learn");
+    use_card_of("128MiB");
+    adder_load();
+    struct sum sum = new_sum(140 * MIB);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_CUDA(cuda.free_async(new_ordered(BLOCK, stream), stream));
+    CHECK_CUDA(cuda.graph_launch(end_capture(stream), stream));
     check_sums(&sum, 1);
 }
 
