@@ -36,11 +36,7 @@ def main() -> int:
 
 
 def _serve(allocator: str) -> None:
-    if allocator == "tenure":
-        importlib.import_module("tenure").install()
-    torch = importlib.import_module("torch")
-    if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "tenure"):
-        raise RuntimeError("PyTorch is not on the allocator that was to be measured")
+    torch = turns.import_torch(on_tenure=allocator == "tenure")
     processes = importlib.import_module("torch.multiprocessing").get_context("spawn")
     tensors, answers = processes.Queue(), processes.Queue()
     receiver = processes.Process(target=_receive, args=(tensors, answers), daemon=True)

@@ -7,7 +7,6 @@ cuBLAS allocates for itself, and needs the GPU to have no other user.
 
 import argparse
 import contextlib
-import importlib
 import random
 import sys
 import time
@@ -50,11 +49,7 @@ def main() -> int:
 
 
 def _measure(allocator: str) -> tuple[int, int, float]:
-    if allocator == "Tenure":
-        importlib.import_module("tenure").install()
-    torch = importlib.import_module("torch")
-    if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "Tenure"):
-        raise RuntimeError("PyTorch is not on the allocator that was to be measured")
+    torch = turns.import_torch(on_tenure=allocator == "Tenure")
     seconds = _train(torch)
     return torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved(), seconds
 

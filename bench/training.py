@@ -113,11 +113,7 @@ def _costs_of_recording(
 
 
 def _serve(allocator: str) -> None:
-    if allocator == "tenure":
-        importlib.import_module("tenure").install()
-    torch = importlib.import_module("torch")
-    if (torch.cuda.get_allocator_backend() == "tenure") != (allocator == "tenure"):
-        raise RuntimeError("PyTorch is not on the allocator that was to be measured")
+    torch = turns.import_torch(on_tenure=allocator == "tenure")
     torch.manual_seed(0)
     device = torch.device("cuda")
     empty = timeit.Timer(lambda: torch.empty(4096, device=device))

@@ -1,6 +1,7 @@
 """Processes that stay alive side by side and measure in turns, so that drift falls on all alike."""
 
 import contextlib
+import importlib
 import json
 import os
 import statistics
@@ -16,6 +17,16 @@ ALLOCATORS = ("stock", "tenure")
 
 class WorkerError(Exception):
     """A worker has ended early. The message holds what it wrote to stderr."""
+
+
+def import_torch(on_tenure: bool) -> Any:
+    """For a worker. It checks that PyTorch has got the allocator that was asked for."""
+    if on_tenure:
+        importlib.import_module("tenure").install()
+    torch = importlib.import_module("torch")
+    if (torch.cuda.get_allocator_backend() == "tenure") != on_tenure:
+        raise RuntimeError("PyTorch is not on the allocator that was to be measured")
+    return torch
 
 
 def serve(jobs: Mapping[str, Callable[[], object]]) -> None:

@@ -1,5 +1,6 @@
 #include "control/homecoming.h"
 
+#include "backing/host_frames.h"
 #include "residency/exchange.h"
 #include "residency/pause.h"
 #include "serve/overflow.h"
@@ -34,7 +35,7 @@ static void drop_idle_pages_if_calm(struct pool *pool, struct context *context) 
 }
 
 void homecoming_tick(void) {
-    for (struct account *each = account_first(); each && spill_is_under_way();
+    for (struct account *each = account_first(); each && host_frames_exist();
          each = account_next(each)) {
         struct pool *pool = spill_pool_of(each);
         struct context *context = pool && !pause_is_on() ? context_in_use(each->device) : NULL;

@@ -9,6 +9,8 @@
 
 #include <tenure/tenure.h>
 
+#include <stdbool.h>
+
 #define DECLARE(hook, symbol, parameters, arguments) hook##_hook hook_##hook;
 HOOKS(DECLARE, DECLARE)
 #undef DECLARE
@@ -22,6 +24,11 @@ static inline CUresult result_for(tenure_status status) {
     return !status                          ? CUDA_SUCCESS
            : status == TENURE_OUT_OF_MEMORY ? CUDA_ERROR_OUT_OF_MEMORY
                                             : CUDA_ERROR_UNKNOWN;
+}
+
+/* Whether that end of a copy is given by its device address. */
+static inline bool has_device_address(CUmemorytype type) {
+    return type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED;
 }
 
 #endif

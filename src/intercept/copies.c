@@ -164,10 +164,6 @@ static struct cargo download_of(void *target, CUdeviceptr source, size_t bytes) 
         .target = (uintptr_t)target, .source = source, .bytes = bytes, .to_host = true};
 }
 
-static bool has_device_address(CUmemorytype type) {
-    return type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED;
-}
-
 static struct cargo box_of(const CUDA_MEMCPY3D *box) {
     if (!box)
         return (struct cargo){0};

@@ -22,14 +22,11 @@ static CUcontext for_set(CUcontext named, const CUDA_MEMSET_NODE_PARAMS *set) {
     return set ? or_context_of(named, set->dst) : named;
 }
 
-static bool is_address(CUmemorytype type) {
-    return type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED;
-}
-
 static CUcontext for_copy(CUcontext named, const CUDA_MEMCPY3D *box) {
-    if (box && is_address(box->srcMemoryType))
+    if (box && has_device_address(box->srcMemoryType))
         named = or_context_of(named, box->srcDevice);
-    return box && is_address(box->dstMemoryType) ? or_context_of(named, box->dstDevice) : named;
+    return box && has_device_address(box->dstMemoryType) ? or_context_of(named, box->dstDevice)
+                                                         : named;
 }
 
 /* The driver answers in the parameters of other nodes, so only these two kinds go as a copy. */

@@ -57,6 +57,15 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
     return !missing;
 }
 
+/* A graph or a context does not say how much it needs. */
+static bool spill_for(struct pledge *pledge) {
+    unsigned earlier = pledge->spills++;
+    if (pledge->bytes)
+        return !earlier && spill_make_room(pledge->account, pledge->bytes);
+    size_t first_guess = larger(surplus_share(pledge->account), SMALLEST_PAGE);
+    return earlier < MOST_GUESSES && spill_make_room(pledge->account, first_guess << earlier);
+}
+
 bool pledge_retry(struct pledge *pledge, CUresult result) {
     static const enum need ladder[] = {ALL_THAT_IS_READY, WORTH_A_WAIT};
     while (result == CUDA_ERROR_OUT_OF_MEMORY && pledge->account &&
@@ -71,11 +80,7 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
         if (neighbours_borrow(pledge->account->device, pledge->bytes))
             return true;
     }
-    /* A graph or a context does not say how much it needs. */
-    unsigned spills = pledge->tries++ - (unsigned)COUNT_OF(ladder) - 1;
-    size_t guess = (size_t)larger(surplus_share(pledge->account), SMALLEST_PAGE) << spills;
-    return pledge->bytes ? !spills && spill_make_room(pledge->account, pledge->bytes)
-                         : spills < MOST_GUESSES && spill_make_room(pledge->account, guess);
+    return spill_for(pledge);
 }
 
 void pledge_close(struct pledge *pledge) {

@@ -17,7 +17,7 @@
 struct pledge {
     struct account *account; /* NULL if there is none to be had */
     size_t bytes, pledged;
-    unsigned tries;
+    unsigned tries, spills;
 };
 
 /* An account whose limit is known, or NULL. */

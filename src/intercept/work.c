@@ -18,7 +18,7 @@ static const struct kernel streaming = {.function = 1};
 /* A capture is followed even before anything spills, since its graph may run afterwards. */
 static bool is_of_interest(void) {
     return load_relaxed(&host_frames_are_offered) &&
-           (spill_is_under_way() || watch_sees_capture(NULL));
+           (host_frames_exist() || watch_sees_capture(NULL));
 }
 
 /* Clears the operands, and returns what to time. */
@@ -29,7 +29,7 @@ static struct sample show(struct operands *operands, struct kernel kernel, CUstr
         kernel.shape += log2_floor(bytes);
     if (bytes && watch_sees_capture(NULL) && capture_involves(stream ? stream : CU_STREAM_LEGACY))
         graphs_add_captured(operands);
-    else if (bytes && spill_is_under_way())
+    else if (bytes && host_frames_exist())
         sample = spill_before_launch(operands->account, kernel, operands->named, operands->count);
     operands_clear(operands);
     return sample;

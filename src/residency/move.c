@@ -124,13 +124,18 @@ static tenure_status check_room(struct account *account, struct context *context
     return fail_for_room(account, needed, free_bytes);
 }
 
+static tenure_status restore_page(struct spot spot) {
+    tenure_status status = spot.page->adrift ? spot_moor(spot) : TENURE_OK;
+    if (status || !spot.page->saved || (spot.page->unmapped && (status = spot_make(spot))))
+        return status;
+    return spot_fill(spot);
+}
+
 static tenure_status restore(struct account *account, struct context *context, void *full) {
     (void)context;
     tenure_status status = TENURE_OK;
     FOR_EACH_PAGE (spot, account)
-        if ((spot.page->adrift && (status = spot_moor(spot))) ||
-            (spot.page->saved &&
-             ((spot.page->unmapped && (status = spot_make(spot))) || (status = spot_fill(spot)))))
+        if ((status = restore_page(spot)))
             break;
     if (status == TENURE_OUT_OF_MEMORY)
         *(int *)full = account->device;

@@ -3,6 +3,7 @@
 #include "growth/grow.h"
 #include "order/watch.h"
 #include "serve/out_of_memory.h"
+#include "serve/pressure.h"
 #include "serve/trim.h"
 
 #include <stdio.h>
@@ -80,17 +81,10 @@ static bool has_stand_in(void) {
     return watch_is_on();
 }
 
-static bool would_fit(const struct attempt *attempt) {
-    tenure_stats stats = account_stats(attempt->pool->account);
-    return stats.cached_bytes + stats.waiting_bytes + grow_headroom(attempt) +
-               grow_room_on_host(attempt->pool) >=
-           attempt->request->size;
-}
-
 /* The ladder has passed over the caches if they could not have been enough. */
 static tenure_status spill(struct attempt *attempt) {
     tenure_status status = TENURE_OUT_OF_MEMORY;
-    if (would_fit(attempt)) {
+    if (pressure_reach(attempt) + grow_room_on_host(attempt->pool) >= attempt->request->size) {
         empty_caches(attempt);
         attempt->host_room = SIZE_MAX;
         error_set("%s", "");

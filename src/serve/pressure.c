@@ -70,11 +70,14 @@ static tenure_status take_what_has_finished(struct attempt *attempt) {
     return status;
 }
 
-/* Whether all that is not live would be enough. If not, there is no point in waiting for it. */
-static bool is_within_reach(const struct attempt *attempt) {
+size_t pressure_reach(const struct attempt *attempt) {
     tenure_stats stats = account_stats(attempt->pool->account);
-    return stats.cached_bytes + stats.waiting_bytes + grow_headroom(attempt) >=
-           attempt->request->size;
+    return stats.cached_bytes + stats.waiting_bytes + grow_headroom(attempt);
+}
+
+/* If not, there is no point in waiting for what is not live. */
+static bool is_within_reach(const struct attempt *attempt) {
+    return pressure_reach(attempt) >= attempt->request->size;
 }
 
 static bool may_borrow(const struct attempt *attempt) {

@@ -20,6 +20,9 @@ extern size_t (*pressure_end_imports)(void);
 enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };
 extern bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
+/* The most that the ladder could find in this process: all that is not live, and the headroom. */
+size_t pressure_reach(const struct attempt *attempt);
+
 /* Climbs the ladder until the request is granted, or fails with a message on who holds what. */
 tenure_status pressure_serve(struct attempt *attempt);
 

@@ -45,10 +45,6 @@ struct pool *spill_pool_of(const struct account *account) {
     return pool;
 }
 
-bool spill_is_under_way(void) {
-    return host_frames_exist();
-}
-
 /* Returns whether the policy has been told of a change. */
 static bool show_pages(const struct pool *pool) {
     struct account *account = pool->account;

@@ -12,9 +12,6 @@
 /* Any of the device's pools that spill, or NULL. */
 struct pool *spill_pool_of(const struct account *account);
 
-/* Whether any device has pages on the host, or has just had. */
-bool spill_is_under_way(void);
-
 /* Comes before a launch that names these bytes. Outside the gate it may move pages. It returns
  * what to time, which has no account if that is nothing. */
 struct sample spill_before_launch(struct account *account, struct kernel kernel,
