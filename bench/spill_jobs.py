@@ -108,21 +108,29 @@ def _wandering(library: str) -> Step:
     return step
 
 
-JOBS: dict[str, Callable[[], Step]] = {
-    "transformer": _transformer,
-    "convnet": _convnet,
-    "generation": _generation,
-    "cupy": functools.partial(_wandering, "cupy"),
-    "jax": functools.partial(_wandering, "jax.numpy"),
-    "two-models": _two_models,
+# Each with the module that takes longest to import.
+JOBS: dict[str, tuple[str, Callable[[], Step]]] = {
+    "transformer": ("torch._dynamo", _transformer),
+    "convnet": ("timm", _convnet),
+    "generation": ("transformers.models.llama.modeling_llama", _generation),
+    "cupy": ("cupy", functools.partial(_wandering, "cupy")),
+    "jax": ("jax.numpy", functools.partial(_wandering, "jax.numpy")),
+    "two-models": ("torch._inductor.config", _two_models),
 }
 
 
-def _timed(step: Step) -> tuple[float, float]:
-    start = time.perf_counter()
-    result = step()
-    return time.perf_counter() - start, result
+def _serve(module: str, make: Callable[[], Step]) -> None:
+    """The job takes its memory at the first step."""
+    importlib.import_module(module)
+    made = functools.cache(make)
+
+    def timed() -> tuple[float, float]:
+        step, start = made(), time.perf_counter()
+        result = step()
+        return time.perf_counter() - start, result
+
+    turns.serve({"pid": os.getpid, "step": timed})
 
 
 if __name__ == "__main__":
-    turns.serve({"pid": os.getpid, "step": functools.partial(_timed, JOBS[sys.argv[1]]())})
+    _serve(*JOBS[sys.argv[1]])

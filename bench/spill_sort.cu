@@ -41,8 +41,6 @@ unsigned step(std::vector<thrust::device_vector<unsigned>> &arrays, std::mt19937
 
 int main() {
     std::vector<thrust::device_vector<unsigned>> arrays(ARRAYS);
-    for (auto &keys : arrays)
-        keys.resize(KEYS);
     std::mt19937 lots;
     std::cout << "ready" << std::endl;
     for (std::string name; std::getline(std::cin, name);) {
@@ -50,6 +48,8 @@ int main() {
             std::cout << getpid() << std::endl;
             continue;
         }
+        for (auto &keys : arrays)
+            keys.resize(KEYS);
         auto start = std::chrono::steady_clock::now();
         unsigned sum = step(arrays, lots);
         std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;

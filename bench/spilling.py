@@ -5,8 +5,10 @@ each way. It uses the tenure package that this Python finds."""
 
 import argparse
 import contextlib
+import itertools
 import statistics
 import sys
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +26,7 @@ _NAMES = (*JOBS, "thrust")
 _OVER = 1.1, 1.3
 _GIB = 1 << 30
 # Steps to warm up, and to time. The baseline learns nothing, and can take seconds for one.
-_STEPS, _FEW_STEPS = (8, 7), (2, 1)
+_STEPS, _FEW_STEPS, _LONG_STEPS = (8, 7), (2, 1), (1, 1)
 # One of its models fits such a limit, and a step is a long turn of each.
 _TWO_MODELS_OVER = 1.7
 
@@ -32,6 +34,7 @@ _TWO_MODELS_OVER = 1.7
 @dataclass
 class _Run:
     seconds: float
+    warming_seconds: float
     results: list[float]
     peak_bytes: int
     moved_bytes: float  # in a timed step
@@ -63,18 +66,17 @@ def main() -> int:
     print(f"The floor is {2e3 * _GIB / bus:.1f} ms a GiB.\n")
     print_heading(
         *("job", "peak / limit", "excess, GiB", "ms with no limit", "ms", "floors added"),
-        *("GiB moved", "floors with the newest on the host", "results"),
+        *("GiB moved", "s to warm up", "floors with the newest on the host", "results"),
     )
-    status = 0
-    for name in names:
-        script = [sys.executable, str(_BENCH / "spill_jobs.py"), name]
-        job = [str(toolchain.spill_sort)] if name == "thrust" else script
-        try:
-            status |= not _compare(name, job, bus, arguments)
-        except turns.WorkerError as error:
-            print(f"The job `{name}` failed: {error}", file=sys.stderr)
-            status = 1
-    return status
+    script = [sys.executable, str(_BENCH / "spill_jobs.py")]
+    jobs = {
+        name: [str(toolchain.spill_sort)] if name == "thrust" else [*script, name] for name in names
+    }
+    try:
+        return int(not _compare(jobs, bus, arguments))
+    except turns.WorkerError as error:
+        print(f"A job failed: {error}", file=sys.stderr)
+        return 1
 
 
 def _bus_bytes_a_second() -> float:
@@ -84,43 +86,67 @@ def _bus_bytes_a_second() -> float:
         return worker.ask("bus")
 
 
-def _compare(name: str, job: list[str], bus: float, arguments: argparse.Namespace) -> bool:
-    """Returns whether all runs have had the same results."""
-    has_long_steps = name == "two-models"
-    steps = (1, 1) if has_long_steps else _STEPS
-    free = _run([*RUN, *job], steps)
-    all_equal = True
-    for over in [_TWO_MODELS_OVER] if has_long_steps else [None, *_OVER]:
-        limit = int(free.peak_bytes / over) if over else free.peak_bytes
-        command = [*RUN, "--spill", *([f"--limit={limit}"] if over else []), *job]
-        log = [f"TENURE_SPILL_LOG={arguments.logs}/{name}-{over}"] if arguments.logs else []
-        runs = [_run(["env", *log, *command], steps)]
-        if over and not has_long_steps and not arguments.no_baseline:
-            runs.append(_run(["env", "TENURE_SPILL_POLICY=newest", *command], _FEW_STEPS))
-        excess = free.peak_bytes - limit
-        floors = [f"{(it.seconds - free.seconds) * bus / 2 / excess:.2f}" for it in runs if excess]
-        ours, newest, *_ = *floors, "-", "-"
-        equal = all(it.results == free.results[: len(it.results)] for it in runs)
-        all_equal &= equal
-        print_row(
-            *(name, str(over or "it fits"), f"{excess / _GIB:.2f}"),
-            *(f"{free.seconds * 1e3:.4g}", f"{runs[0].seconds * 1e3:.4g}", ours),
-            *(f"{runs[0].moved_bytes / _GIB:.2f}", newest, "equal" if equal else "DIFFERENT"),
-        )
-    return all_equal
+def _compare(jobs: dict[str, list[str]], bus: float, arguments: argparse.Namespace) -> bool:
+    """Returns whether all runs of each job have had the same results."""
+    steps = {name: _LONG_STEPS if name == "two-models" else _STEPS for name in jobs}
+    with contextlib.closing(_run_each([([*RUN, *jobs[it]], steps[it]) for it in jobs])) as runs:
+        free = dict(zip(jobs, runs, strict=True))
+    rows, orders = [], []
+    for name, job in jobs.items():
+        for over in [_TWO_MODELS_OVER] if name == "two-models" else [None, *_OVER]:
+            limit = int(free[name].peak_bytes / (over or 1))
+            command = [*RUN, "--spill", *([f"--limit={limit}"] if over else []), *job]
+            log = [f"TENURE_SPILL_LOG={arguments.logs}/{name}-{over}"] if arguments.logs else []
+            orders.append((["env", *log, *command], steps[name]))
+            has_baseline = over in _OVER and not arguments.no_baseline
+            if has_baseline:
+                orders.append((["env", "TENURE_SPILL_POLICY=newest", *command], _FEW_STEPS))
+            rows.append((name, over, free[name].peak_bytes - limit, 1 + has_baseline))
+    with contextlib.closing(_run_each(orders)) as runs:
+        equal = [
+            _print_runs(name, over, excess, free[name], [*itertools.islice(runs, count)], bus)
+            for name, over, excess, count in rows
+        ]
+    return all(equal)
 
 
-def _run(command: list[str], steps: tuple[int, int]) -> _Run:
-    with contextlib.ExitStack() as stack:
-        worker = turns.Worker(stack, command)
-        worker.wait_until_ready()
-        pid = worker.ask("pid")
-        warming = [worker.ask("step") for _ in range(steps[0])]
-        before = _counts(pid)
-        timed = [worker.ask("step") for _ in range(steps[1])]
-        after = _counts(pid)
+def _print_runs(
+    name: str, over: float | None, excess: int, free: _Run, runs: list[_Run], bus: float
+) -> bool:
+    floors = [f"{(it.seconds - free.seconds) * bus / 2 / excess:.2f}" for it in runs if excess]
+    ours, newest, *_ = *floors, "-", "-"
+    equal = all(it.results == free.results[: len(it.results)] for it in runs)
+    print_row(
+        *(name, str(over or "it fits"), f"{excess / _GIB:.2f}"),
+        *(f"{free.seconds * 1e3:.4g}", f"{runs[0].seconds * 1e3:.4g}", ours),
+        *(f"{runs[0].moved_bytes / _GIB:.2f}", f"{runs[0].warming_seconds:.1f}", newest),
+        "equal" if equal else "DIFFERENT",
+    )
+    return equal
+
+
+def _run_each(orders: list[tuple[list[str], tuple[int, int]]]) -> Generator[_Run, None, None]:
+    """The workers import their libraries all at once. Then each has the GPU to itself."""
+    with contextlib.ExitStack() as everything:
+        stacks = [everything.enter_context(contextlib.ExitStack()) for _ in orders]
+        workers = [turns.Worker(stack, it[0]) for stack, it in zip(stacks, orders, strict=True)]
+        for worker in workers:
+            worker.wait_until_ready()
+        for stack, worker, (_, steps) in zip(stacks, workers, orders, strict=True):
+            with stack:
+                run = _run(worker, steps)
+            yield run
+
+
+def _run(worker: turns.Worker, steps: tuple[int, int]) -> _Run:
+    pid = worker.ask("pid")
+    warming = [worker.ask("step") for _ in range(steps[0])]
+    before = _counts(pid)
+    timed = [worker.ask("step") for _ in range(steps[1])]
+    after = _counts(pid)
     return _Run(
         statistics.median(seconds for seconds, _ in timed),
+        sum(seconds for seconds, _ in warming),
         [result for _, result in warming + timed],
         after["peak_live_bytes"],
         (after["spill_moved_bytes"] - before["spill_moved_bytes"]) / len(timed),
