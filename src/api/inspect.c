@@ -84,12 +84,12 @@ tenure_status tenure_reset_peaks(void) {
         lock_acquire(&account->lock);
         account_reset_peaks(account);
         lock_release(&account->lock);
+        owners_reset_peaks(account);
         for (struct tenant *tenant = tenant_first(account); tenant; tenant = tenant->next)
             tenant_reset_peak(tenant);
     }
     for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
         heap_reset_peaks(heap);
-    owners_reset_peaks();
     return TENURE_OK;
 }
 

@@ -85,16 +85,30 @@ static void balance_remove(struct balance *balance, const struct block *block) {
     balance->frees++;
 }
 
-void tally_add(struct tally *tally, const struct block *block) {
-    assert(lock_is_held(&tally->lock));
-    assert(tally->balance.credit >= block_bytes(block));
-    balance_add(&tally->balance, block);
+static void balance_move(struct balance *sum, struct balance *part) {
+    sum->credit += part->credit;
+    sum->padding += part->padding;
+    sum->allocations += part->allocations;
+    sum->frees += part->frees;
+    *part = (struct balance){0};
 }
 
-void tally_remove(struct tally *tally, const struct block *block) {
+void tally_add(struct tally *tally, const struct share *share, const struct block *block) {
     assert(lock_is_held(&tally->lock));
-    assert(tally->attached);
+    assert(tally_can_add(tally, share, block_bytes(block)));
+    balance_add(&tally->balance, block);
+    if (share)
+        balance_add(&tally->owned, block);
+}
+
+void tally_remove(struct tally *tally, struct share *share, const struct block *block) {
+    assert(lock_is_held(&tally->lock));
+    assert(tally_can_remove(tally, share));
     balance_remove(&tally->balance, block);
+    if (share) {
+        tally->share = share;
+        balance_remove(&tally->owned, block);
+    }
 }
 
 void account_attach(struct account *account, struct tally *tally) {
@@ -109,34 +123,46 @@ void account_attach(struct account *account, struct tally *tally) {
 
 /* Detaching makes a tally's next change wait for the account's lock, which is what makes the sum
  * a true moment in time. It also means that only tallies in use are ever visited. */
-static void call_in_credit(struct account *account) {
+void account_call_in_credit(struct account *account) {
     assert(lock_is_held(&account->lock));
-    struct balance *sum = &account->balance;
     for (struct tally *tally; (tally = account->tallies);) {
         account->tallies = tally->next;
         lock_acquire(&tally->lock);
-        sum->credit += tally->balance.credit;
-        sum->padding += tally->balance.padding;
-        sum->allocations += tally->balance.allocations;
-        sum->frees += tally->balance.frees;
-        tally->balance = (struct balance){0};
+        balance_move(&account->balance, &tally->balance);
+        if (tally->share)
+            balance_move(&tally->share->balance, &tally->owned);
+        tally->share = NULL;
         tally->attached = false;
         lock_release(&tally->lock);
     }
 }
 
-SLOW_PATH static void find_credit(struct account *account, size_t bytes) {
-    call_in_credit(account);
-    uint64_t missing = excess(bytes, account->balance.credit);
-    account->peak_live += missing;
-    account->balance.credit += missing;
+SLOW_PATH static void find_credit(struct account *account, struct balance *balance, uint64_t *peak,
+                                  size_t bytes) {
+    account_call_in_credit(account);
+    uint64_t missing = excess(bytes, balance->credit);
+    *peak += missing;
+    balance->credit += missing;
+}
+
+static void spend(struct account *account, struct balance *balance, uint64_t *peak,
+                  const struct block *block) {
+    assert(lock_is_held(&account->lock));
+    if (UNLIKELY(balance->credit < block_bytes(block)))
+        find_credit(account, balance, peak, block_bytes(block));
+    balance_add(balance, block);
 }
 
 void account_add(struct account *account, const struct block *block) {
-    assert(lock_is_held(&account->lock));
-    if (UNLIKELY(account->balance.credit < block_bytes(block)))
-        find_credit(account, block_bytes(block));
-    balance_add(&account->balance, block);
+    spend(account, &account->balance, &account->peak_live, block);
+}
+
+void share_add(struct account *account, struct share *share, const struct block *block) {
+    spend(account, &share->balance, &share->peak_live, block);
+}
+
+void share_remove(struct share *share, const struct block *block) {
+    balance_remove(&share->balance, block);
 }
 
 void account_remove(struct account *account, const struct block *block) {
@@ -184,7 +210,7 @@ void account_undo_resets(const struct account *account, tenure_stats *stats) {
 }
 
 uint64_t account_end_period(struct account *account) {
-    call_in_credit(account);
+    account_call_in_credit(account);
     uint64_t peak = account->peak_live;
     account->peak_before_period = larger(account->peak_before_period, peak);
     account->peak_live -= account->balance.credit;
@@ -203,7 +229,7 @@ void account_reset_peaks(struct account *account) {
 }
 
 tenure_stats account_read(struct account *account) {
-    call_in_credit(account);
+    account_call_in_credit(account);
     const struct balance *sum = &account->balance;
     uint64_t live = account->peak_live - sum->credit;
     return (tenure_stats){

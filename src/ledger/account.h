@@ -3,7 +3,8 @@
  * An exact peak would seem to need one counter that all threads change. Instead, the room under the
  * peak is held as credit: a free earns credit for its own tally, and an allocation spends it. Only
  * when its tally runs out does an allocation come to the account, which calls in all credit and
- * raises the peak if that is still too little. So live = peak - all credit.
+ * raises the peak if that is still too little. So live = peak - all credit. An owner's
+ * *share* of an account is counted in the same way.
  *
  * Anyone who holds the lock may read the counts. Only this module changes them. */
 #ifndef TENURE_LEDGER_ACCOUNT_H
@@ -28,11 +29,19 @@ struct balance {
     uint64_t allocations, frees;
 };
 
-/* A share of the counts, under a lock of its own. */
+/* One owner's part of the counts, under the account's lock. */
+struct share {
+    struct balance balance;
+    uint64_t peak_live;
+};
+
+/* A part of the counts, under a lock of its own. */
 struct tally {
     struct lock lock;
     bool attached; /* else it is empty, and must stay so */
     struct balance balance;
+    struct share *share; /* the one that it also counts for, in `owned`; or NULL */
+    struct balance owned;
     struct tally *next;
 };
 
@@ -102,10 +111,21 @@ static inline void account_doubt_cap(struct account *account) {
         store_relaxed(&account->may_exceed_cap, true);
 }
 
-/* A block becomes live, or stops being so. The caller holds the tally's lock. It is attached, and
- * for the first has the credit. */
-void tally_add(struct tally *tally, const struct block *block);
-void tally_remove(struct tally *tally, const struct block *block);
+/* For these the caller holds the tally's lock. `share` is NULL for a block with no owner. */
+
+static inline bool tally_can_add(const struct tally *tally, const struct share *share,
+                                 size_t bytes) {
+    return tally->balance.credit >= bytes &&
+           (!share || (tally->share == share && tally->owned.credit >= bytes));
+}
+
+static inline bool tally_can_remove(const struct tally *tally, const struct share *share) {
+    return tally->attached && (!share || !tally->share || tally->share == share);
+}
+
+/* A block becomes live, or stops being so. */
+void tally_add(struct tally *tally, const struct share *share, const struct block *block);
+void tally_remove(struct tally *tally, struct share *share, const struct block *block);
 
 /* account_read() for a caller that holds no lock. */
 tenure_stats account_stats(struct account *account);
@@ -115,6 +135,14 @@ tenure_stats account_stats(struct account *account);
 /* A block becomes live, or stops being so. */
 void account_add(struct account *account, const struct block *block);
 void account_remove(struct account *account, const struct block *block);
+
+/* The same for its owner's share. */
+void share_add(struct account *account, struct share *share, const struct block *block);
+void share_remove(struct share *share, const struct block *block);
+
+/* Detaches every tally, so that the counts and the caches stand still until the lock is released.
+ */
+void account_call_in_credit(struct account *account);
 
 /* Takes back account_remove() for a block that was never added, before the lock is released. */
 void account_undo_remove(struct account *account, const struct block *block);

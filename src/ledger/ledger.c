@@ -29,7 +29,7 @@ void ledger_join_owner(const struct request *request) {
     if (!block)
         return;
     if (ledger_matches(block, request->address, request->generation))
-        owner_add(request->owner, block, range->account);
+        owner_add(request->owner, block, range->account, false);
     lock_release(&range->account->lock);
 }
 

@@ -37,22 +37,26 @@ static inline struct request request_for(size_t bytes) {
                             .device = NO_DEVICE};
 }
 
-/* Makes the block the answer to the request. The caller holds its lock, and counts it. */
+/* The owner that the block is to have at once, or zero. */
+static inline tenure_owner request_owner(const struct request *request) {
+    return request->owner_waits ? 0 : request->owner;
+}
+
+/* Makes the block the answer to the request. The caller holds its lock, counts it, and gives it to
+ * its owner. */
 static inline void ledger_grant(struct block *block, struct request *request,
-                                const struct context *context, const struct account *account) {
+                                const struct context *context) {
     block->padding = (uint16_t)(request->size - request->bytes);
     block->generation++;
     block->context = context ? context->number : 0;
     block->fences = block->owner = 0;
-    if (UNLIKELY(request->owner) && !request->owner_waits)
-        owner_add(request->owner, block, account);
     request->address = block_address(block);
     request->generation = block_generation(block);
 }
 
 /* Takes a block out of its owner and the counts. The caller holds the account's lock. */
 static inline void ledger_revoke(struct block *block, struct account *account) {
-    if (UNLIKELY(block->owner))
+    if (block->owner)
         owner_remove(block, account);
     account_remove(account, block);
 }

@@ -318,7 +318,9 @@ tenure_status adopt_block(const struct adoption *adoption, struct request *reque
         spares_put(&account->spares, block);
     } else {
         describe(adopted, adoption);
-        ledger_grant(block, request, adoption->context, account);
+        ledger_grant(block, request, adoption->context);
+        if (request_owner(request))
+            owner_add(request->owner, block, account, false);
         if (!adoption->nested)
             account_add(account, block);
     }

@@ -73,6 +73,24 @@ void index_forget_records(struct index *index) {
         crowd->record = crowd->count;
 }
 
+/* A split moves blocks only to a later bucket. Within one, they are taken by rising address. */
+struct block *index_search(const struct index *index, struct index_search *search) {
+    for (; search->bucket < load_relaxed(&index->bucket_count); search->bucket++) {
+        struct block *found = NULL;
+        for (block_id id = load_relaxed(bucket_at(index, search->bucket)); id;) {
+            struct block *block = block_at(id);
+            if (block_address(block) > search->address && search->wants(block, search->argument) &&
+                (!found || block_address(block) < block_address(found)))
+                found = block;
+            id = load_relaxed(&block->chain);
+        }
+        search->address = found ? block_address(found) : 0;
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
 /* A reader without the lock can be led into another chain, but every chain ends. */
 struct block *index_find(const struct index *index, uintptr_t address) {
     for (block_id id = load_acquire(bucket_of(index, address)); id;) {

@@ -26,6 +26,18 @@ void index_remove(struct index *index, struct block *block);
 /* Lowers each crowd's record to its count. */
 void index_forget_records(struct index *index);
 
+/* A search for one block after another. The lock may be released between its steps: it then finds
+ * every block that is wanted throughout, and perhaps some more than once. */
+struct index_search {
+    bool (*wants)(const struct block *block, const void *argument);
+    const void *argument;
+    uint32_t bucket;   /* these two start at zero */
+    uintptr_t address; /* of the last block that was found there */
+};
+
+/* NULL at the end. */
+struct block *index_search(const struct index *index, struct index_search *search);
+
 /* Exact under the lock. Without it the answer is a hint: the block may be missed or out of date. */
 struct block *index_find(const struct index *index, uintptr_t address);
 

@@ -68,12 +68,16 @@ static bool has_another_size(const struct shelf *shelf, size_t size) {
 
 struct block *cache_try_alloc(struct lane *lane, const struct stream *stream,
                               struct request *request, enum turn turn) {
+    const struct share *share = owner_share(request_owner(request), lane->account);
     lock_acquire(&lane->tally.lock);
-    struct block *block =
-        lane->tally.balance.credit >= request->bytes ? pop_for(lane, stream, request, turn) : NULL;
+    struct block *block = tally_can_add(&lane->tally, share, request->bytes)
+                              ? pop_for(lane, stream, request, turn)
+                              : NULL;
     if (LIKELY(block)) {
-        ledger_grant(block, request, stream->context, lane->account);
-        tally_add(&lane->tally, block);
+        ledger_grant(block, request, stream->context);
+        bool owned =
+            share && owner_link(request->owner, block, lane_leaves_unlisted(lane, request));
+        tally_add(&lane->tally, owned ? share : NULL, block);
         lane_claim(lane, block, CLAIM_CACHEABLE);
     }
     lock_release(&lane->tally.lock);
@@ -86,13 +90,15 @@ bool cache_try_free(struct lane *lane, struct block *block, uintptr_t address, u
     lock_acquire(&lane->tally.lock);
     /* The block is only a hint until its claim has been seen under the lock. */
     if (LIKELY(lane_claims(lane, block, CLAIM_CACHEABLE) &&
-               ledger_matches(block, address, generation) && lane->tally.attached)) {
+               ledger_matches(block, address, generation))) {
+        struct share *share = owner_share(block->owner, lane->account);
         struct shelf *shelf = shelf_for(&lane->cache, block->size);
-        freed = !is_full(&lane->cache) && !has_another_size(shelf, block->size);
+        freed = tally_can_remove(&lane->tally, share) && !is_full(&lane->cache) &&
+                !has_another_size(shelf, block->size);
         if (LIKELY(freed)) {
-            if (UNLIKELY(block->owner))
-                owner_remove(block, lane->account);
-            tally_remove(&lane->tally, block);
+            if (share)
+                owner_unlink(block);
+            tally_remove(&lane->tally, share, block);
             push(lane, shelf, block, ticket, turn);
         }
     }

@@ -107,6 +107,11 @@ static inline bool lane_claims(const struct lane *lane, const struct block *bloc
     return load_acquire(&block->claimant) == lane->tag + claim;
 }
 
+/* See ledger/owner.h. Only a lane that has runs is sure to keep its live blocks in the index. */
+static inline bool lane_leaves_unlisted(const struct lane *lane, const struct request *request) {
+    return lane->has_runs && (request->as_tenant || owner_is_stand_ins(request->owner));
+}
+
 /* The cache must stand still: see account_read(). */
 static inline size_t lane_idle_bytes(const struct lane *lane) {
     return lane->idle.bytes + lane->cache.bytes + lane->run_bytes;

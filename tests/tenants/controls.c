@@ -266,3 +266,59 @@ TEST(bad_arguments_are_named) {
     CHECK_REFUSED(tenure_tenant_get_info(tenant, TENURE_DEVICE, 0, &unsized),
                   TENURE_INVALID_ARGUMENT, "`size`");
 }
+
+TEST(release_frees_its_live_blocks_and_no_others) {
+    set_up();
+    void *others = new_block_of(neighbour, KIB, TENURE_DEVICE, NULL), *large = get(8 * MIB);
+    for (int i = 0; i < 5000; i++)
+        get(KIB);
+    CHECK_OK(tenure_free(get(2 * KIB), NULL));
+    new_block_of(tenant, KIB, TENURE_PINNED, NULL);
+    CHECK_OK(tenure_owner_release(tenant, NULL));
+    CHECK_EQUAL(info().used_bytes, 0);
+    CHECK_EQUAL(tenant_info(tenant, TENURE_PINNED, 0).used_bytes, 0);
+    CHECK_STATUS(tenure_free(large, NULL), TENURE_ALREADY_FREED);
+    CHECK_EQUAL(info_of(others).owner, neighbour);
+
+    get(KIB);
+    CHECK_OK(tenure_owner_destroy(tenant, NULL));
+    tenure_stats heirs = {.size = sizeof heirs};
+    CHECK_OK(tenure_get_owner_stats(new_tenant("heir"), TENURE_DEVICE, 0, &heirs));
+    CHECK_EQUAL(heirs.peak_live_bytes + heirs.allocations, 0);
+    CHECK_OK(tenure_free(others, NULL));
+    check_all_returned();
+}
+
+enum { CHURNING_THREADS = 4, CHURNED_BLOCKS = 8, CHURNS = 500 };
+
+static pthread_barrier_t all_are_full;
+
+static void *churn(void *unused) {
+    use_device(0);
+    CUstream stream = new_stream();
+    void *blocks[CHURNED_BLOCKS];
+    for (int round = 0; round < CHURNS; round++) {
+        for (int i = 0; i < CHURNED_BLOCKS; i++)
+            blocks[i] = new_block_of(tenant, KIB, TENURE_DEVICE, stream);
+        if (round == CHURNS / 2)
+            pthread_barrier_wait(&all_are_full);
+        for (int i = 0; i < CHURNED_BLOCKS; i++)
+            CHECK_OK(tenure_free(blocks[i], stream));
+    }
+    return unused;
+}
+
+TEST(counts_are_exact_across_threads) {
+    set_up();
+    pthread_barrier_init(&all_are_full, NULL, CHURNING_THREADS);
+    pthread_t threads[CHURNING_THREADS];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK_EQUAL(pthread_create(&threads[i], NULL, churn, NULL), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    tenure_stats stats = {.size = sizeof stats};
+    CHECK_OK(tenure_get_owner_stats(tenant, TENURE_DEVICE, 0, &stats));
+    CHECK_EQUAL(stats.peak_live_bytes, KIB * CHURNING_THREADS * CHURNED_BLOCKS);
+    CHECK_EQUAL(stats.allocations, CHURNING_THREADS * CHURNED_BLOCKS * CHURNS);
+    CHECK_EQUAL(stats.live_bytes + stats.live_blocks, 0);
+}
