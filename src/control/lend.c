@@ -1,8 +1,8 @@
 #include "control/lend.h"
 
 #include "backing/backing.h"
-#include "driver/gate.h"
 #include "order/drain.h"
+#include "serve/grace.h"
 #include "serve/trim.h"
 
 #include <unistd.h>
@@ -22,18 +22,12 @@ static struct usage {
     unsigned ticks;
 } usages[MAX_DEVICES];
 
-static uint64_t calls_so_far(struct account *account) {
-    tenure_stats stats = account_stats(account);
-    uint64_t frees = stats.allocations - stats.live_blocks;
-    return stats.allocations + frees + gate_arrivals();
-}
-
 void lend_tick(void) {
     for (struct account *each = account_first(); each; each = account_next(each)) {
         if (each->kind != TENURE_DEVICE)
             continue;
         struct usage *usage = &usages[each->device];
-        uint64_t calls = calls_so_far(each);
+        uint64_t calls = grace_count_calls(each);
         if (calls == usage->calls)
             continue;
         usage->changed_at = clock_milliseconds();
@@ -49,9 +43,9 @@ void lend_tick(void) {
 /* Waits until that is known. */
 static bool is_at_rest(struct account *account) {
     const struct usage *usage = &usages[account->device];
-    uint64_t calls = calls_so_far(account);
+    uint64_t calls = grace_count_calls(account);
     uint64_t since = calls == usage->calls ? usage->changed_at : clock_milliseconds();
-    for (; calls == calls_so_far(account); usleep(LOOK_MILLISECONDS * 1000)) {
+    for (; calls == grace_count_calls(account); usleep(LOOK_MILLISECONDS * 1000)) {
         uint64_t now = clock_milliseconds();
         if (now >= since + REST_MILLISECONDS)
             return drain_check() ||

@@ -9,6 +9,7 @@
 #include "order/deferred.h"
 #include "order/watch.h"
 #include "residency/pause.h"
+#include "serve/grace.h"
 #include "share/mapping.h"
 
 #include <limits.h>
@@ -66,6 +67,7 @@ void *upkeep_run(void *unused) {
         if (watch_is_on())
             deferred_run_prompt();
         mappings_expire();
+        grace_tick();
         lend_tick();
         homecoming_tick();
         pause_if_idle(&idle);

@@ -2,7 +2,6 @@
 
 #include "backing/host_frames.h"
 #include "base/nvtx.h"
-#include "driver/gate.h"
 #include "growth/grow.h"
 #include "order/capture.h"
 #include "order/deferred.h"
@@ -14,15 +13,13 @@
 #include "reuse/children.h"
 #include "reuse/reclaim.h"
 #include "reuse/waiting.h"
+#include "serve/grace.h"
 #include "serve/pinned.h"
 #include "serve/pressure.h"
 #include "trace/trace.h"
 
-#include <unistd.h>
-
-/* A trim that the program has not asked for leaves it the first to launch on what it has freed, and
- * then waits the second for that work. */
-enum { GRACE_MILLISECONDS = 250, UNASKED_PATIENCE_MILLISECONDS = 700 };
+/* A trim that the program has not asked for waits so long for its work. */
+enum { UNASKED_PATIENCE_MILLISECONDS = 700 };
 
 /* What is placed next starts afresh, in new runs. */
 static void end_runs(struct account *account) {
@@ -97,14 +94,8 @@ static bool wait_unnoticed(uint64_t devices) {
     return !drain_devices(devices, clock_milliseconds() + UNASKED_PATIENCE_MILLISECONDS, NULL);
 }
 
-/* A thread that waits at the gate, or before it, has not had its turn. */
 static bool wait_after_a_grace(uint64_t devices) {
-    usleep(GRACE_MILLISECONDS * 1000);
-    uint64_t deadline = clock_milliseconds() + GRACE_MILLISECONDS;
-    for (unsigned round = 0; gate_has_delayed_calls(); back_off(&round))
-        if (gate_has_waiters() || clock_milliseconds() >= deadline)
-            return false;
-    return !gate_has_waiters() && wait_unnoticed(devices);
+    return grace_wait() && wait_unnoticed(devices);
 }
 
 /* The first poll records the fences that the wait then finishes. */

@@ -22,9 +22,8 @@ enum need {
 /* Gives back so many of the account's bytes if it can, for the stand-in. Returns how many. */
 size_t trim_some(struct account *account, size_t wanted, enum need need);
 
-/* What becomes of tenants' freed blocks. A library's pool unmaps those only within the program's
- * own calls, so `kernel(x.contiguous().data_ptr())` works there, though it frees before it
- * launches. Any other thread has to leave time for that launch, with the gate open. */
+/* What becomes of tenants' freed blocks. Any thread but the program's has to leave it time to
+ * launch on them, with the gate open: see serve/grace.h. */
 enum cached { LEAVE_CACHED, TAKE_CACHED_AFTER_A_GRACE, TAKE_CACHED };
 
 /* trim_some() for a device's pages, in a way that the program cannot notice: it holds up no thread,

@@ -99,6 +99,41 @@ TEST(idle_pages_are_lent_only_if_that_is_enough) {
     process_finish(lender);
 }
 
+/* Far longer than a trim takes to give up. */
+enum { COMPILATION_MILLISECONDS = 2500 };
+
+static void compile(void *unused) {
+    (void)unused;
+    for (uint64_t end = now_milliseconds() + COMPILATION_MILLISECONDS; now_milliseconds() < end;) {
+    }
+}
+
+static void check_kept_for_launch(bool compiles_in_child) {
+    share_a_card();
+    use_device(0);
+    void *block = new_block_of(new_tenant("library"), 60 * MIB, TENURE_DEVICE, NULL);
+    fill(block, 60 * MIB, NEW, NULL);
+    CHECK_OK(tenure_free(block, NULL));
+    FILE *link = connect_to(getpid());
+    CHECK(dprintf(fileno(link), "trim\n") > 0);
+    if (compiles_in_child)
+        CHECK_EQUAL(run_in_child(compile, NULL), 0);
+    else
+        compile(NULL);
+    CHECK_FILLED(block, 60 * MIB, NEW);
+    CHECK_CONTAINS(ask(link, "trim"), "\"bytes\":0,");
+    CHECK_CONTAINS(ask(link, "counts"), "\"bytes\":62914560,");
+    fclose(link);
+}
+
+TEST(freed_block_stays_while_its_kernel_is_compiled) {
+    check_kept_for_launch(false);
+}
+
+TEST(freed_block_stays_while_a_child_compiles_its_kernel) {
+    check_kept_for_launch(true);
+}
+
 TEST(idle_process_is_paused_and_borrows_the_room_to_resume) {
     share_a_card();
     struct process other = process_start();
