@@ -231,6 +231,11 @@ CUresult cu_stream_begin_capture(CUstream stream, CUstreamCaptureMode mode) {
     return CUDA_SUCCESS;
 }
 
+/* There is no graphics queue, so the stream goes on running its work. */
+CUresult cu_capture_to_graphics(CUstream stream, void *parameters) {
+    return stream && parameters ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 static CUresult verdict(const struct capture *capture) {
     if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != this_thread())
         return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;

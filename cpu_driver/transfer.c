@@ -19,6 +19,16 @@ CUresult cu_copy_async(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUs
     return work_copy(target, source, bytes, stream, false);
 }
 
+CUresult cu_copy_batch(const CUdeviceptr *targets, const CUdeviceptr *sources, const size_t *bytes,
+                       size_t count, void *attributes, void *starts, size_t attribute_count,
+                       CUstream stream) {
+    (void)attributes, (void)starts, (void)attribute_count;
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < count && !result; i++)
+        result = cu_copy_async(targets[i], sources[i], bytes[i], stream);
+    return result;
+}
+
 CUresult cu_upload(CUdeviceptr target, const void *source, size_t bytes) {
     return transfer_copy(CALL_upload, target, (uintptr_t)source, bytes, CU_STREAM_LEGACY);
 }

@@ -31,6 +31,10 @@
             (CUgraphNode, CUgraphNode *, CUgraphEdgeData *, size_t *))                             \
     VARIANT(managed_advise_v2, cuMemAdvise, 12020, "_v2",                                          \
             (CUdeviceptr, size_t, CUmem_advise, CUmemLocation))                                    \
+    VARIANT(copy_batch, cuMemcpyBatchAsync, 13000, "_v2",                                          \
+            (const CUdeviceptr *, const CUdeviceptr *, const size_t *, size_t, void *, void *,     \
+             size_t, CUstream))                                                                    \
+    VARIANT(capture_to_graphics, cuStreamBeginCaptureToCig, 13020, "", (CUstream, void *))         \
     VARIANT(slab_import_v1, cuIpcOpenMemHandle, 4010, "", (CUdeviceptr *, CUipcMemHandle, unsigned))
 /* clang-format on */
 

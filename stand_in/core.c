@@ -1,5 +1,8 @@
 #include "core.h"
 
+#include "gated.h"
+#include "redirect.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
@@ -35,18 +38,17 @@ static void *open_core(void) {
 }
 
 static bool driver_is_initialised(void) {
-    CUresult (*count_devices)(int *) = dlsym(tenure_stand_in_driver(), "cuDeviceGetCount");
+    CUresult (*count_devices)(int *) = find_original("cuDeviceGetCount");
     int count;
     return count_devices && count_devices(&count) == CUDA_SUCCESS;
 }
 
 /* Otherwise linked callers would be served, while the runtime's calls went past unseen. */
 static bool answers_can_be_swapped(void) {
-    CUresult (*find)(const char *, void **, int, cuuint64_t) =
-        dlsym(tenure_stand_in_driver(), "cuGetProcAddress");
+    CUresult (*find)(const char *, void **, int, cuuint64_t) = find_original("cuGetProcAddress");
     void *found = NULL;
     return find && !find("cuMemFree", &found, FIRST_WITH_64_BITS, 0) &&
-           found == dlsym(tenure_stand_in_driver(), "cuMemFree_v2");
+           found == find_original("cuMemFree_v2");
 }
 
 /* The driver refuses a forked child's calls, and has the right errors for them. */
@@ -81,7 +83,16 @@ const struct hooks *core_attach(void) {
 /* Some libraries ask for libcuda.so. Where the folder is not on the library path, that would give
  * them the driver itself. Finding the link once, by this library's own run path, makes the loader
  * remember the name. */
-__attribute__((constructor)) static void take_second_name(void) {
-    if (!dlopen("libcuda.so", RTLD_LAZY | RTLD_NOLOAD))
-        dlerror();
+static void take_second_name(void) {
+    dlopen("libcuda.so", RTLD_LAZY | RTLD_NOLOAD);
+}
+
+__attribute__((constructor)) static void take_the_drivers_place(void) {
+    take_second_name();
+    entries_resolve_all();
+    gated_resolve_all();
+    Dl_info own;
+    if (dladdr(CORE_NAME, &own))
+        redirect_symbols(tenure_stand_in_driver(), dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD));
+    dlerror(); /* none of which is the program's error */
 }

@@ -12,6 +12,11 @@
 /* The real driver's handle, by which the core gets past the stand-in. */
 EXPORTED void *tenure_stand_in_driver(void);
 
+/* The driver's own function of that name, or NULL. dlsym() gives the stand-in's, if there is one.
+ */
+original_call find_original;
+void entries_resolve_all(void);
+
 extern _Atomic(const struct hooks *) attached_hooks;
 const struct hooks *core_attach(void);
 

@@ -4,6 +4,7 @@
 #include "gated.h"
 
 #include <dlfcn.h>
+#include <string.h>
 
 #define ENTRY_NUMBER(hook, symbol, parameters, arguments) ENTRY_##symbol,
 enum entry {
@@ -15,12 +16,11 @@ enum entry {
 
 static _Atomic(void *) drivers_own[ENTRY_COUNT];
 static _Atomic _Bool resolved;
-static void resolve_all(void);
 
 /* NULL if the driver is too old to have it. */
 static inline void *original(enum entry entry) {
     if (!atomic_load_explicit(&resolved, memory_order_acquire))
-        resolve_all();
+        entries_resolve_all();
     return atomic_load_explicit(&drivers_own[entry], memory_order_relaxed);
 }
 
@@ -95,11 +95,18 @@ static const struct {
     HOOKS(DESCRIBE, DESCRIBE) VARIANTS(DESCRIBE, DESCRIBE) DESCRIBE(, cuCtxSynchronize, , )
         DESCRIBE(, cuGetProcAddress, , ) DESCRIBE(, cuGetProcAddress_v2, , )};
 
-static void resolve_all(void) {
-    for (int entry = 0; entry < ENTRY_COUNT; entry++)
+void entries_resolve_all(void) {
+    for (int entry = 0; entry < ENTRY_COUNT && !resolved; entry++)
         drivers_own[entry] = dlsym(tenure_stand_in_driver(), entries[entry].symbol);
     dlerror(); /* a symbol that an older driver lacks is not the program's error */
     resolved = 1;
+}
+
+void *find_original(const char *symbol) {
+    for (int entry = 0; entry < ENTRY_COUNT; entry++)
+        if (strcmp(entries[entry].symbol, symbol) == 0)
+            return original((enum entry)entry);
+    return gated_find_original(symbol);
 }
 
 /* The driver answers with the address of one of its symbols, which says what the signature is. */
@@ -121,6 +128,10 @@ CUresult entry_cuGetProcAddress(const char *name, void **function, int version, 
 
 CUresult entry_cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                                    CUdriverProcAddressQueryResult *status) {
+    if (name && function && strcmp(name, WAY_BEHIND_STAND_IN) == 0) {
+        *function = find_original;
+        return CUDA_SUCCESS;
+    }
     find_call_v2 *find = original(ENTRY_cuGetProcAddress_v2);
     return find ? swap(find(name, function, version, flags, status), name, function)
                 : CUDA_ERROR_NOT_SUPPORTED;

@@ -45,7 +45,8 @@ static inline void *original(int number, const char *symbol) {
         any_call *pass_on = original(number, symbol);                                              \
         const struct hooks *hooks = pass_on ? core_hooks() : NULL;                                 \
         if (works[number] && hooks &&                                                              \
-            atomic_load_explicit(hooks->sees_work, memory_order_relaxed))                          \
+            ((works[number] & ~(unsigned)WORK_PER_THREAD) == WORK_RARE_COPY ||                     \
+             atomic_load_explicit(hooks->sees_work, memory_order_relaxed)))                        \
             return hooks->work(works[number], pass_on, AS_ARRAY(THE_WORDS));                       \
         if (hooks)                                                                                 \
             hooks->enter_gate();                                                                   \
@@ -69,6 +70,18 @@ static const struct {
 #define DESCRIBE(symbol) {#symbol, entry_##symbol},
 #define DESCRIBE_SPARE(spare) {NULL, spare},
     GATED_SYMBOLS(DESCRIBE) SPARES(DESCRIBE_SPARE)};
+
+void gated_resolve_all(void) {
+    for (int number = 0; entries[number].symbol; number++)
+        original(number, entries[number].symbol);
+}
+
+void *gated_find_original(const char *symbol) {
+    for (int number = 0; entries[number].symbol; number++)
+        if (strcmp(entries[number].symbol, symbol) == 0)
+            return original(number, symbol);
+    return dlsym(tenure_stand_in_driver(), symbol);
+}
 
 static _Bool is_named_like_work(const char *name) {
     static const char *const starts[] = {"cuLaunch",      "cuMemcpy",           "cuMemset",

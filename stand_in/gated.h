@@ -9,6 +9,7 @@
     GATED(copy) GATED(copy_async) GATED(upload) GATED(upload_async) GATED(download) \
     GATED(download_async) GATED(copy_2d) GATED(copy_2d_async) GATED(copy_3d) GATED(copy_3d_async) \
     GATED(graph_launch) GATED(capture) GATED(capture_in_mode) GATED(capture_to_graph) \
+    GATED(capture_again) GATED(capture_to_graphics) \
     GATED(stream_create) GATED(stream_create_ranked) GATED(add_node) GATED(add_node_with_edges) \
     GATED(add_set) GATED(add_copy) GATED(change_node) GATED(update_node) GATED(update_set) \
     GATED(update_copy) \
@@ -69,8 +70,21 @@
     SEEN_ON_STREAM(SEEN, LaunchKernelEx, WORK_LAUNCH_CONFIGURED) \
     SEEN_ON_STREAM(SEEN, GraphInstantiateWithParams, WORK_INSTANTIATE) \
     SEEN(cuGraphInstantiateWithFlags, WORK_INSTANTIATE) \
-    SEEN_SET(SEEN, 8) SEEN_SET(SEEN, 16) SEEN_SET(SEEN, 32)
+    SEEN_SET(SEEN, 8) SEEN_SET(SEEN, 16) SEEN_SET(SEEN, 32) \
+    SEEN_ON_STREAM(SEEN, MemcpyBatchAsync, WORK_RARE_COPY) \
+    SEEN_ON_STREAM(SEEN, MemcpyBatchAsync_v2, WORK_RARE_COPY) \
+    SEEN_ON_STREAM(SEEN, Memcpy3DBatchAsync, WORK_RARE_COPY) \
+    SEEN_ON_STREAM(SEEN, Memcpy3DBatchAsync_v2, WORK_RARE_COPY) \
+    SEEN_ON_STREAM(SEEN, MemcpyWithAttributesAsync, WORK_RARE_COPY) \
+    SEEN_ON_STREAM(SEEN, Memcpy3DWithAttributesAsync, WORK_RARE_COPY) \
+    SEEN(cuMemcpyAtoD_v2, WORK_RARE_COPY) SEEN(cuMemcpyAtoD_v2_ptds, WORK_RARE_COPY) \
+    SEEN(cuMemcpyDtoA_v2, WORK_RARE_COPY) SEEN(cuMemcpyDtoA_v2_ptds, WORK_RARE_COPY) \
+    SEEN(cuGraphMemcpyNodeSetParams, WORK_RARE_COPY)
 /* clang-format on */
+
+void gated_resolve_all(void);
+/* find_original() for any symbol that is no hook. */
+void *gated_find_original(const char *symbol);
 
 /* For an answer of cuGetProcAddress: the function to hand out in its place, which may be itself. */
 void *gated_swap(const char *name, void *function);

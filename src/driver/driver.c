@@ -1,6 +1,7 @@
 #include "driver/driver.h"
 
 #include "base/options.h"
+#include "driver/behind.h"
 #include "driver/gated_calls.h"
 
 #include <dlfcn.h>
@@ -132,6 +133,9 @@ static tenure_status open_library(uint64_t choice, struct library *library) {
                     "the driver is too old: it supports CUDA %d.%d, and Tenure needs 12.0. Install "
                     "NVIDIA's driver 525 or later",
                     library->version / 1000, library->version % 1000 / 10);
+    original_call *original = NULL;
+    if (!find(WAY_BEHIND_STAND_IN, (void **)&original, OLDEST_VERSION, 0, NULL) && original)
+        find = original("cuGetProcAddress_v2");
     return find_calls(library, find);
 }
 

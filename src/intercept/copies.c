@@ -1,6 +1,10 @@
 /* The hooks on copies. A program may copy between any two devices' allocations with a plain call,
  * which mapped pages do not allow by themselves: see transfer/crossing.h. */
+#include "intercept/copies.h"
+
+#include "growth/peers.h"
 #include "intercept/attach.h"
+#include "intercept/contexts.h"
 #include "intercept/work.h"
 #include "order/capture.h"
 #include "order/stream.h"
@@ -20,6 +24,12 @@ static bool has_several_devices(void) {
     if (UNLIKELY(!count) && device_count(&count) == TENURE_OK)
         store_relaxed(&known, count);
     return count > 1;
+}
+
+void copies_open_peers(void) {
+    const struct context *context = has_several_devices() ? working_context() : NULL;
+    if (context)
+        peers_open_all(context->device);
 }
 
 /* Whether the copy touches Tenure's pages, and a device other than its stream's. */

@@ -7,6 +7,8 @@
 #ifndef TENURE_INTERCEPT_HOOKS_H
 #define TENURE_INTERCEPT_HOOKS_H
 
+#include "driver/behind.h"
+
 #include <cuda.h>
 #include <stdint.h>
 
@@ -164,6 +166,11 @@
     HOOK(capture_to_graph, cuStreamBeginCaptureToGraph, \
          (CUstream stream, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges, \
           size_t count, CUstreamCaptureMode mode), (stream, graph, after, edges, count, mode)) \
+    HOOK(capture_again, cuStreamBeginRecaptureToGraph, \
+         (CUstream stream, CUstreamCaptureMode mode, CUgraph graph, void *callback, void *data), \
+         (stream, mode, graph, callback, data)) \
+    HOOK(capture_to_graphics, cuStreamBeginCaptureToCig, (CUstream stream, void *parameters), \
+         (stream, parameters)) \
     HOOK(end_capture, cuStreamEndCapture, (CUstream stream, CUgraph *graph), (stream, graph)) \
     \
     HOOK(context_create, cuCtxCreate_v2, (CUcontext *context, unsigned flags, CUdevice device), \
@@ -248,6 +255,11 @@
          (CUstream stream, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges, \
           size_t count, CUstreamCaptureMode mode), \
          (stream_or_default(stream), graph, after, edges, count, mode)) \
+    HOOK(capture_again, cuStreamBeginRecaptureToGraph_ptsz, \
+         (CUstream stream, CUstreamCaptureMode mode, CUgraph graph, void *callback, void *data), \
+         (stream_or_default(stream), mode, graph, callback, data)) \
+    HOOK(capture_to_graphics, cuStreamBeginCaptureToCig_ptsz, (CUstream stream, void *parameters), \
+         (stream_or_default(stream), parameters)) \
     HOOK(end_capture, cuStreamEndCapture_ptsz, (CUstream stream, CUgraph *graph), \
          (stream_or_default(stream), graph)) \
     HOOK(context_create, cuCtxCreate, (CUcontext *context, unsigned flags, CUdevice device), \
@@ -296,6 +308,7 @@ enum work {
     WORK_LAUNCH_COOPERATIVE,
     WORK_LAUNCH_CONFIGURED,
     WORK_INSTANTIATE,
+    WORK_RARE_COPY,         /* which every process wants to see: see intercept/copies.h */
     WORK_PER_THREAD = 0x100 /* added where a null stream is the thread's own */
 };
 

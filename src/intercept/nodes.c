@@ -3,6 +3,7 @@
  * A set or a copy that names no context runs in that of its memory. Mapped pages have none, so the
  * driver is given the block's. */
 #include "intercept/attach.h"
+#include "intercept/copies.h"
 #include "intercept/gauge.h"
 #include "intercept/known.h"
 #include "intercept/pledge.h"
@@ -23,6 +24,7 @@ static CUcontext for_set(CUcontext named, const CUDA_MEMSET_NODE_PARAMS *set) {
 }
 
 static CUcontext for_copy(CUcontext named, const CUDA_MEMCPY3D *box) {
+    copies_open_peers();
     if (box && has_device_address(box->srcMemoryType))
         named = or_context_of(named, box->srcDevice);
     return box && has_device_address(box->dstMemoryType) ? or_context_of(named, box->dstDevice)

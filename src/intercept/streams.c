@@ -90,6 +90,26 @@ CUresult hook_capture_to_graph(capture_to_graph_call *pass_on, CUstream stream, 
                : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+CUresult hook_capture_again(capture_again_call *pass_on, CUstream stream, CUstreamCaptureMode mode,
+                            CUgraph graph, void *callback, void *data) {
+    struct beginning beginning;
+    return before_capture(&beginning, stream)
+               ? after_capture(&beginning, pass_on(stream, mode, graph, callback, data))
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* The graphics queue runs the work later, unseen, and the stream has to last until it has. So the
+ * capture counts as open until the stream ends, and no page moves meanwhile. */
+CUresult hook_capture_to_graphics(capture_to_graphics_call *pass_on, CUstream stream,
+                                  void *parameters) {
+    if (watch_sees_capture_from(stream))
+        return pass_on(stream, parameters);
+    struct beginning beginning;
+    return before_capture(&beginning, stream)
+               ? after_capture(&beginning, pass_on(stream, parameters))
+               : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
 /* This is how a stream joins a capture. */
 CUresult hook_wait_event(wait_event_call *pass_on, CUstream stream, CUevent event, unsigned flags) {
     struct context *context = UNLIKELY(watch_sees_capture(NULL)) ? context_for(stream) : NULL;

@@ -142,12 +142,31 @@ TEST(free_waits_for_a_copy_that_the_other_device_has_queued) {
     check_on(1, second, NEW);
 }
 
-TEST(copy_between_peers_is_captured) {
-    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+static void require_peers(void) {
     int possible = 0;
     CHECK_CUDA(cuda.device_can_access_peer(&possible, 0, 1));
     if (!possible)
         skip("the GPUs have no peer access");
+}
+
+TEST(copy_between_peers_is_batched) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    require_peers();
+    CUresult (*copy_batch)(void *, void *, size_t *, size_t, void *, size_t *, size_t, CUstream) =
+        find_driver_call("cuMemcpyBatchAsync", 13000);
+    if (!copy_batch)
+        skip("needs CUDA 13.0");
+    int in_stream_order[6] = {1}; /* a CUmemcpyAttributes, which older headers lack */
+    CUstream stream = new_stream();
+    CHECK_CUDA(copy_batch(&target, &source, &(size_t){BYTES}, 1, in_stream_order, &(size_t){0}, 1,
+                          stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    check_on(1, target, NEW);
+}
+
+TEST(copy_between_peers_is_captured) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    require_peers();
     CUstream stream = new_stream();
     begin_capture(stream);
     CHECK_CUDA(cuda.copy_async(target, source, BYTES, stream));

@@ -21,9 +21,7 @@ static void run(CUgraphExec executable) {
     CHECK_CUDA(cuda.context_synchronize());
 }
 
-TEST(set_and_copy_need_not_name_a_context) {
-    use_device(0);
-    CUdeviceptr first = new_plain(KIB), second = new_plain(KIB);
+static void set_and_copy(CUdeviceptr first, CUdeviceptr second) {
     CUgraphNodeParams set, copy;
     memset(&set, 0, sizeof set);
     memset(&copy, 0, sizeof copy);
@@ -54,6 +52,22 @@ TEST(set_and_copy_need_not_name_a_context) {
     run(executable);
     CHECK_FILLED((void *)second, KIB, 2);
     CHECK(!set.memset.ctx && !copy.memcpy.copyCtx);
+}
+
+TEST(set_and_copy_need_not_name_a_context) {
+    use_device(0);
+    set_and_copy(new_plain(KIB), new_plain(KIB));
+}
+
+TEST(copy_reaches_a_peer) {
+    use_device(1);
+    CUdeviceptr target = new_plain(KIB);
+    int possible = 0;
+    CHECK_CUDA(cuda.device_can_access_peer(&possible, 0, 1));
+    if (!possible)
+        skip("the GPUs have no peer access");
+    use_device(0);
+    set_and_copy(new_plain(KIB), target);
 }
 
 TEST(allocation_node_must_fit_the_limit) {

@@ -287,3 +287,32 @@ TEST(addresses_of_an_ending_context_can_be_another_threads_at_once) {
     CHECK(rival.thread && pthread_join(rival.thread, NULL) == 0);
     check_every_kind_returned();
 }
+
+TEST(library_that_opens_the_driver_by_its_path_is_served_and_gated) {
+    use_device(0);
+    CUdeviceptr block;
+    CHECK_CUDA(((PFN_cuMemAlloc_v3020)find_in_drivers_file("cuMemAlloc_v2"))(&block, MIB));
+    CHECK(is_served(block));
+    CHECK(find_in_drivers_file("cuGetProcAddress_v2") !=
+          find_behind_stand_in("cuGetProcAddress_v2"));
+    if (tenure_pause(NULL) == TENURE_UNSUPPORTED)
+        return;
+    PFN_cuMemsetD8Async_v3020 set = find_in_drivers_file("cuMemsetD8Async");
+    CHECK_CUDA(set(block, NEW, MIB, NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_FILLED((void *)block, MIB, NEW);
+    CHECK_CUDA(((PFN_cuMemFree_v3020)find_in_drivers_file("cuMemFree_v2"))(block));
+    check_all_returned();
+}
+
+TEST(capture_into_a_graphics_queue_lasts_as_long_as_its_stream) {
+    require_cpu_driver();
+    use_device(0);
+    CUresult (*begin)(CUstream, void *) = find_in_drivers_file("cuStreamBeginCaptureToCig");
+    CUstream stream = new_stream();
+    for (int frame = 0; frame < 3; frame++)
+        CHECK_CUDA(begin(stream, &frame));
+    CHECK_STATUS(tenure_synchronize(TENURE_STREAM_UNKNOWN), TENURE_CAPTURING);
+    CHECK_CUDA(cuda.stream_destroy(stream));
+    CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
+}

@@ -202,6 +202,12 @@ void read_back(void *target, const void *source, size_t bytes) {
 }
 
 void *find_behind_stand_in(const char *symbol) {
+    void *(*find_original)(const char *) = find_driver_call("tenure_find_original", 12000);
+    CHECK(find_original);
+    return find_original(symbol);
+}
+
+void *find_in_drivers_file(const char *symbol) {
     CHECK(driver_behind);
     return dlsym(driver_behind, symbol);
 }
