@@ -14,4 +14,7 @@ void log_launch(int device, struct kernel kernel, const struct named *named, siz
 void log_sample(int device, struct kernel kernel, uint64_t host_bytes, double nanoseconds);
 void log_exchange(int device, uint64_t bytes, double nanoseconds);
 
+/* Lines are kept until this call, or until there are many. */
+void log_flush(void);
+
 #endif

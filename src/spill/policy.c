@@ -11,8 +11,11 @@ enum { TURNS_TO_PAY = 4 };
  */
 enum { AHEAD_SHARE = 32 };
 
-/* A plan takes about as long as so many bytes take to cross the bus. */
-#define BYTES_PER_PLAN (16 * MIB)
+/* The nanoseconds that a plan takes: for a batch's wait, for each page, and for each use of one. */
+enum { PLAN_BASE = 200000, PLAN_PER_PAGE = 200, PLAN_PER_TOUCH = 20 };
+
+/* Launches have to lose that time on pages that may be worth fetching, or this often on any. */
+enum { LOSSES_PER_PLAN = 32 };
 
 /* A page's heat halves each time that launches have named all memory twice. */
 #define FADING 0.35
@@ -25,6 +28,7 @@ struct guessed_page {
     enum side side;
     bool fixed;
     double heat; /* what it has cost or would have, in the policy's unit */
+    double turn; /* what it would cost in a turn of the loop, as of the last plan */
 
     /* These are a plan's. */
     uint32_t next; /* how many launches come before its next use */
@@ -40,7 +44,8 @@ struct policy {
     uint64_t *leaving, *coming;
     size_t count, capacity, present;
     double unit; /* it grows, which fades all heat at once */
-    double debt; /* nanoseconds that launches have lost since the last plan */
+    double debt; /* nanoseconds that count toward the next plan */
+    uint64_t touches; /* that the last plan has looked at */
     uint64_t random;
     struct costs costs;
     struct history history;
@@ -177,7 +182,8 @@ void policy_add_launch(struct policy *policy, struct kernel kernel, const struct
     double price = costs_of_byte(&policy->costs, kernel), named_bytes = 0;
     FOR_EACH_TOUCH (touch, policy, history_launch(&policy->history, 0)) {
         touch.page->heat += capped(policy, price * touch.bytes) * policy->unit;
-        policy->debt += touch.page->side == ON_HOST ? price * touch.bytes : 0;
+        double loss = touch.page->side == ON_HOST ? price * touch.bytes : 0;
+        policy->debt += loss + touch.page->turn > 2 * one_exchange(policy) ? loss : loss / LOSSES_PER_PLAN;
         named_bytes += touch.bytes;
     }
     fade(policy, named_bytes);
@@ -219,6 +225,7 @@ static void look_ahead(const struct survey *survey, uint32_t launches) {
             history_launch(&policy->history, ahead ? survey->period - ahead : 0);
         double price = costs_of_byte(&policy->costs, launch->kernel);
         FOR_EACH_TOUCH (touch, policy, launch) {
+            policy->touches++;
             touch.page->soon += price * touch.bytes;
             touch.page->next = (uint32_t)smaller(touch.page->next, ahead);
         }
@@ -228,8 +235,10 @@ static void look_ahead(const struct survey *survey, uint32_t launches) {
 static struct survey begin_survey(struct policy *policy) {
     struct survey survey = {.policy = policy, .period = history_find_period(&policy->history)};
     survey.is_steady = history_has_gone_round(&policy->history, survey.period);
+    policy->touches = 0;
     look_ahead(&survey, (uint32_t)larger(survey.period, 1));
     for (struct guessed_page *page = policy->pages; page < policy->pages + policy->count; page++) {
+        page->turn = page->soon;
         page->worth = survey.is_steady ? capped(policy, page->soon) : page->heat / policy->unit;
         if (page->side == ON_CARD && !page->fixed)
             policy->cards[survey.card_count++] = page;
@@ -356,7 +365,7 @@ static struct plan finish(const struct survey *survey, size_t leaving, size_t co
 }
 
 struct plan policy_plan(struct policy *policy) {
-    if (policy->debt < policy->costs.exchange / 2 * (double)BYTES_PER_PLAN)
+    if (policy->debt < (double)(PLAN_BASE + PLAN_PER_PAGE * policy->count + PLAN_PER_TOUCH * policy->touches))
         return (struct plan){0};
     policy->debt = 0;
     struct survey survey = begin_survey(policy);

@@ -79,6 +79,17 @@ static struct policy *lock_policy(const struct account *account) {
     return policy;
 }
 
+static void flush_log(void) {
+    lock_acquire(&spill_lock);
+    log_flush();
+    lock_release(&spill_lock);
+}
+
+__attribute__((destructor)) static void flush_log_at_exit(void) {
+    if (option_value(OPTION_SPILL_LOG) && !this_thread_holds_a_lock())
+        flush_log();
+}
+
 static void note_cost(struct account *account, uint64_t moved_bytes, double nanoseconds) {
     lock_acquire(&account->lock);
     account_note_spill_cost(account, moved_bytes, (uint64_t)nanoseconds);
@@ -184,6 +195,7 @@ void spill_settle(struct account *account) {
     struct spiller *spiller = &spillers[account->device];
     spiller->next_settling = clock_milliseconds() + SETTLE_MILLISECONDS;
     host_frames_expire();
+    flush_log();
     struct context *context = may_move() && !is_resting() ? context_in_use(account->device) : NULL;
     if (!context)
         return;
