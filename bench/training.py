@@ -22,7 +22,7 @@ import machine
 import turns
 
 _PARTS = ("steps", "lora")
-_ROUNDS = {"empty": 15, "large": 7, "small": 15, "generate": 7}
+_ROUNDS = {"empty": 15, "large": 7, "small": 31, "generate": 31}
 _RECORDED = {"small": "the small model's step", "generate": "a token from the small Llama"}
 _TITLES = {
     "empty": "`torch.empty`, us",

@@ -87,12 +87,20 @@ static void take_second_name(void) {
     dlopen("libcuda.so", RTLD_LAZY | RTLD_NOLOAD);
 }
 
+/* If another library has loaded the driver first, it may hold the driver's own functions. Then a
+ * block of Tenure's could reach them, so the stand-in only passes calls on. */
 __attribute__((constructor)) static void take_the_drivers_place(void) {
     take_second_name();
     entries_resolve_all();
     gated_resolve_all();
     Dl_info own;
-    if (dladdr(CORE_NAME, &own))
-        redirect_symbols(tenure_stand_in_driver(), dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD));
+    void *driver = tenure_stand_in_driver();
+    if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) == driver)
+        give_up("a library has loaded it by its path");
+    else if (dladdr(CORE_NAME, &own) &&
+             !redirect_symbols(driver, dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD)))
+        (void)fputs("tenure: a library that opens the driver by its path will not be seen, since "
+                    "the system forbids changing its symbols\n",
+                    stderr);
     dlerror(); /* none of which is the program's error */
 }

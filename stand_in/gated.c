@@ -45,7 +45,7 @@ static inline void *original(int number, const char *symbol) {
         any_call *pass_on = original(number, symbol);                                              \
         const struct hooks *hooks = pass_on ? core_hooks() : NULL;                                 \
         if (works[number] && hooks &&                                                              \
-            ((works[number] & ~(unsigned)WORK_PER_THREAD) == WORK_RARE_COPY ||                     \
+            ((works[number] & ~(unsigned)WORK_PER_THREAD) >= WORK_FIRST_COPY ||                    \
              atomic_load_explicit(hooks->sees_work, memory_order_relaxed)))                        \
             return hooks->work(works[number], pass_on, AS_ARRAY(THE_WORDS));                       \
         if (hooks)                                                                                 \

@@ -71,15 +71,15 @@
     SEEN_ON_STREAM(SEEN, GraphInstantiateWithParams, WORK_INSTANTIATE) \
     SEEN(cuGraphInstantiateWithFlags, WORK_INSTANTIATE) \
     SEEN_SET(SEEN, 8) SEEN_SET(SEEN, 16) SEEN_SET(SEEN, 32) \
-    SEEN_ON_STREAM(SEEN, MemcpyBatchAsync, WORK_RARE_COPY) \
-    SEEN_ON_STREAM(SEEN, MemcpyBatchAsync_v2, WORK_RARE_COPY) \
-    SEEN_ON_STREAM(SEEN, Memcpy3DBatchAsync, WORK_RARE_COPY) \
-    SEEN_ON_STREAM(SEEN, Memcpy3DBatchAsync_v2, WORK_RARE_COPY) \
-    SEEN_ON_STREAM(SEEN, MemcpyWithAttributesAsync, WORK_RARE_COPY) \
-    SEEN_ON_STREAM(SEEN, Memcpy3DWithAttributesAsync, WORK_RARE_COPY) \
-    SEEN(cuMemcpyAtoD_v2, WORK_RARE_COPY) SEEN(cuMemcpyAtoD_v2_ptds, WORK_RARE_COPY) \
-    SEEN(cuMemcpyDtoA_v2, WORK_RARE_COPY) SEEN(cuMemcpyDtoA_v2_ptds, WORK_RARE_COPY) \
-    SEEN(cuGraphMemcpyNodeSetParams, WORK_RARE_COPY)
+    SEEN_ON_STREAM(SEEN, MemcpyBatchAsync, WORK_RUNS_V1) \
+    SEEN_ON_STREAM(SEEN, MemcpyBatchAsync_v2, WORK_RUNS) \
+    SEEN_ON_STREAM(SEEN, Memcpy3DBatchAsync, WORK_BOXES_V1) \
+    SEEN_ON_STREAM(SEEN, Memcpy3DBatchAsync_v2, WORK_BOXES) \
+    SEEN_ON_STREAM(SEEN, MemcpyWithAttributesAsync, WORK_RUN) \
+    SEEN_ON_STREAM(SEEN, Memcpy3DWithAttributesAsync, WORK_BOX) \
+    SEEN(cuMemcpyAtoD_v2, WORK_FROM_ARRAY) SEEN(cuMemcpyAtoD_v2_ptds, WORK_FROM_ARRAY) \
+    SEEN(cuMemcpyDtoA_v2, WORK_TO_ARRAY) SEEN(cuMemcpyDtoA_v2_ptds, WORK_TO_ARRAY) \
+    SEEN(cuGraphMemcpyNodeSetParams, WORK_NODE)
 /* clang-format on */
 
 void gated_resolve_all(void);

@@ -54,14 +54,14 @@ static int protect(const struct symbols *symbols, int protection) {
     return mprotect((void *)start, (uintptr_t)symbols->end - start, protection);
 }
 
-void redirect_symbols(void *driver, void *stand_in) {
+_Bool redirect_symbols(void *driver, void *stand_in) {
     struct link_map *map;
     if (!driver || !stand_in || dlinfo(driver, RTLD_DI_LINKMAP, (void *)&map))
-        return;
+        return 0;
     struct symbols symbols = find_symbols(map);
     if (!dl_iterate_phdr(find_segment, &symbols) ||
         protect(&symbols, symbols.protection | PROT_WRITE))
-        return;
+        return 0;
     for (ElfW(Sym) *each = symbols.first; each < symbols.end; each++) {
         if (ELF64_ST_TYPE(each->st_info) != STT_FUNC || each->st_shndx == SHN_UNDEF ||
             each->st_name >= symbols.name_bytes)
@@ -72,4 +72,5 @@ void redirect_symbols(void *driver, void *stand_in) {
             each->st_value = ours - symbols.base;
     }
     protect(&symbols, symbols.protection);
+    return 1;
 }

@@ -5,10 +5,10 @@
 
 #include <stdlib.h>
 
-/* Remapping a page takes as long as copying 4 MiB, so pages are large. But one holds a mix of
- * blocks, so the card has many. */
+/* Remapping any page takes at least as long as copying 3 MiB, so pages are large. But one holds a
+ * mix of blocks, so the card has many. */
 #define LARGEST_FRAME (32 * MIB)
-enum { FRAMES_ON_CARD = 512 };
+enum { FRAMES_ON_CARD = 256 };
 
 #define LARGEST_MARGIN GIB
 enum { MARGIN_SHARE = 64 };

@@ -170,3 +170,11 @@ tenure_status device_describe(int device, tenure_device_info *info) {
         return driver_fail(result, "reading the device's attributes");
     return TENURE_OK;
 }
+
+bool device_has_company(void) {
+    static _Atomic int known;
+    int count = load_relaxed(&known);
+    if (UNLIKELY(!count) && device_count(&count) == TENURE_OK)
+        store_relaxed(&known, count);
+    return count > 1;
+}

@@ -10,6 +10,8 @@ enum { MAX_DEVICES = 64 }; /* a set of devices fits in one word */
 
 /* These start the driver, and refuse a device that does not exist. */
 tenure_status device_count(int *count);
+/* Whether there are several. It is cheap. */
+bool device_has_company(void);
 tenure_status device_handle(int device, CUdevice *handle);
 tenure_status device_describe(int device, tenure_device_info *info);
 

@@ -3,12 +3,15 @@
 #include "base/thread.h"
 
 /* The first threads each count in a slot of their own, and later ones share the other slots. */
-enum { OWN_SLOTS = 128, SLOTS = 192, WAIT_NANOSECONDS = 100000000 };
+enum { OWN_SLOTS = GATE_CALLERS, SLOTS = 192, WAIT_NANOSECONDS = 100000000 };
 
 /* A slot has the arrivals above this, and the calls under way below it. */
 #define ARRIVAL (UINT64_C(1) << 32)
 
-static struct slot { _Alignas(CACHE_LINE) _Atomic uint64_t counts; } slots[SLOTS];
+static struct slot {
+    _Alignas(CACHE_LINE) _Atomic uint64_t counts;
+    _Atomic pid_t thread;
+} slots[SLOTS];
 
 static _Thread_local struct {
     struct slot *slot;
@@ -54,6 +57,7 @@ void gate_enter(void) {
     if (UNLIKELY(!own.slot)) {
         uint64_t number = atomic_fetch_add(&threads, 1);
         own.slot = &slots[number < OWN_SLOTS ? number : OWN_SLOTS + number % (SLOTS - OWN_SLOTS)];
+        own.slot->thread = thread_own_id();
     }
     atomic_fetch_add(&own.slot->counts, ARRIVAL + 1);
     if (UNLIKELY(atomic_load(&closed)))
@@ -126,4 +130,9 @@ uint64_t gate_arrivals(void) {
     for (size_t i = 0; i < SLOTS; i++)
         arrivals += load_relaxed(&slots[i].counts) / ARRIVAL;
     return arrivals;
+}
+
+pid_t gate_caller(size_t number, uint64_t *arrivals) {
+    *arrivals = load_relaxed(&slots[number].counts) / ARRIVAL;
+    return slots[number].thread;
 }

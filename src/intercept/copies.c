@@ -1,10 +1,6 @@
 /* The hooks on copies. A program may copy between any two devices' allocations with a plain call,
  * which mapped pages do not allow by themselves: see transfer/crossing.h. */
-#include "intercept/copies.h"
-
-#include "growth/peers.h"
 #include "intercept/attach.h"
-#include "intercept/contexts.h"
 #include "intercept/work.h"
 #include "order/capture.h"
 #include "order/stream.h"
@@ -18,23 +14,9 @@ struct cargo {
     const CUDA_MEMCPY3D *box; /* in place of `bytes`, for rows and layers */
 };
 
-static bool has_several_devices(void) {
-    static _Atomic int known;
-    int count = load_relaxed(&known);
-    if (UNLIKELY(!count) && device_count(&count) == TENURE_OK)
-        store_relaxed(&known, count);
-    return count > 1;
-}
-
-void copies_open_peers(void) {
-    const struct context *context = has_several_devices() ? working_context() : NULL;
-    if (context)
-        peers_open_all(context->device);
-}
-
 /* Whether the copy touches Tenure's pages, and a device other than its stream's. */
 static bool survey(const struct cargo *cargo, CUstream stream, struct crossing *crossing) {
-    if (!has_several_devices())
+    if (!device_has_company())
         return false;
     const CUDA_MEMCPY3D *box = cargo->box;
     if (box ? !box->WidthInBytes || !box->Height || !box->Depth : !cargo->bytes)

@@ -308,7 +308,20 @@ enum work {
     WORK_LAUNCH_COOPERATIVE,
     WORK_LAUNCH_CONFIGURED,
     WORK_INSTANTIATE,
-    WORK_RARE_COPY,         /* which every process wants to see: see intercept/copies.h */
+
+    /* Every process wants to see these copies: see intercept/rare_copies.h. */
+    WORK_RUN,
+    WORK_FIRST_COPY = WORK_RUN,
+    WORK_RUNS,
+    WORK_RUNS_V1,
+    WORK_BOX,
+    WORK_BOXES,
+    WORK_BOXES_V1,
+    WORK_FROM_ARRAY,
+    WORK_TO_ARRAY,
+    WORK_NODE,
+    WORK_END,
+
     WORK_PER_THREAD = 0x100 /* added where a null stream is the thread's own */
 };
 

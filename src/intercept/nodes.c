@@ -3,10 +3,10 @@
  * A set or a copy that names no context runs in that of its memory. Mapped pages have none, so the
  * driver is given the block's. */
 #include "intercept/attach.h"
-#include "intercept/copies.h"
 #include "intercept/gauge.h"
 #include "intercept/known.h"
 #include "intercept/pledge.h"
+#include "intercept/rare_copies.h"
 
 static CUcontext or_context_of(CUcontext named, CUdeviceptr address) {
     struct known known = named ? (struct known){.is = THE_DRIVERS} : known_at(address);
@@ -24,11 +24,12 @@ static CUcontext for_set(CUcontext named, const CUDA_MEMSET_NODE_PARAMS *set) {
 }
 
 static CUcontext for_copy(CUcontext named, const CUDA_MEMCPY3D *box) {
-    copies_open_peers();
     if (box && has_device_address(box->srcMemoryType))
         named = or_context_of(named, box->srcDevice);
-    return box && has_device_address(box->dstMemoryType) ? or_context_of(named, box->dstDevice)
-                                                         : named;
+    if (box && has_device_address(box->dstMemoryType))
+        named = or_context_of(named, box->dstDevice);
+    rare_copies_open_for_node(box, named);
+    return named;
 }
 
 /* The driver answers in the parameters of other nodes, so only these two kinds go as a copy. */

@@ -4,7 +4,7 @@
 #include "driver/gate.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
-#include "intercept/copies.h"
+#include "intercept/rare_copies.h"
 #include "order/capture.h"
 #include "order/watch.h"
 #include "spill/graphs.h"
@@ -166,8 +166,8 @@ CUresult hook_work(unsigned work, any_call *pass_on, const uintptr_t *words) {
     if (kind >= WORK_LAUNCH && kind <= WORK_LAUNCH_CONFIGURED && is_of_interest())
         return launch(kind, work & WORK_PER_THREAD, pass_on, words);
     gate_enter();
-    if (kind == WORK_RARE_COPY)
-        copies_open_peers();
+    if (kind >= WORK_FIRST_COPY)
+        rare_copies_open_for_work(kind, words);
     /* Only some forms of a set name a stream, so none is followed into a capture. */
     if (kind <= WORK_SET_32 && !watch_sees_capture(NULL))
         work_note_copy(words[0], 0, words[2] * kind, NULL);

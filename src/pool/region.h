@@ -22,6 +22,7 @@ struct page {
     bool anchored; /* something outside the process may reach it */
     bool on_host;  /* its handle is a frame from backing/host_frames.h */
     bool adrift;   /* it holds its bytes, but is not yet open at all of its addresses */
+    bool stale;    /* it is adrift, and its old frame is still mapped */
     bool bare;     /* it is adrift, and not even mapped at its own */
 };
 

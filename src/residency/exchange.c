@@ -5,16 +5,23 @@
 #include "growth/pages.h"
 #include "residency/spot.h"
 
-/* Each direction has copies queued while the page before is being remapped. */
-enum { AHEAD = 3, SLOTS = 2 * AHEAD };
+/* A round can bring in so many new frames. With the first few, each direction has copies queued. */
+enum { SLOTS = 6, AHEAD = 3, MOST_IN_ROUND = 256 };
 
 enum way { TO_CARD, TO_HOST, WAYS };
 
-/* The addresses at which spare frames are filled. They change under the device's growth lock. */
+/* The addresses at which new frames are filled. They change under the device's growth lock. */
 static struct quay {
     uintptr_t base;
-    bool mapped[SLOTS]; /* after an exchange, only if the driver has refused to unmap it */
+    bool mapped[SLOTS]; /* after a round, only if the driver has refused to unmap it */
 } quays[MAX_DEVICES];
+
+/* A frame that may be written, where it is mapped, and the end of the copy that still reads it. */
+struct berth {
+    uint64_t frame;
+    uintptr_t address;
+    CUevent free_after; /* or NULL */
+};
 
 struct passage {
     struct spot spot;
@@ -22,20 +29,25 @@ struct passage {
     uint64_t frame;
 };
 
+/* All of a round's copies end before any page is remapped, since the driver makes the opening of a
+ * page wait for the copies that are queued. */
+struct round {
+    struct passage passages[MOST_IN_ROUND];
+    size_t count, slots_used;
+    struct berth berths[WAYS][MOST_IN_ROUND]; /* for pages that go that way, in turn */
+    size_t first_berth[WAYS], berth_end[WAYS];
+};
+
 struct traffic {
     struct pool *pool;
     struct exchange *exchange;
     struct quay *quay;
     CUstream streams[WAYS];
-    CUevent events[SLOTS];
-    struct passage passages[SLOTS];
-    size_t begun, ended;    /* passages take the slots in turn */
-    size_t next[WAYS];      /* in the exchange's lists */
-    size_t leaving;         /* passages to the host that are under way */
-    size_t may_leave;       /* how many more may begin */
-    size_t card_room;       /* in frames that may be made there */
-    uint64_t spares[SLOTS]; /* frames on the card */
-    size_t spare_count;
+    CUevent events[WAYS][AHEAD + 1]; /* one that is recorded again only stands for more */
+    size_t next[WAYS];               /* in the exchange's lists */
+    size_t may_leave;                /* how many more may begin */
+    size_t card_room;                /* in frames that may be made there */
+    struct round round;
 };
 
 struct card_room exchange_room(const struct pool *pool, struct context *context) {
@@ -87,138 +99,168 @@ static bool clear_slot(struct traffic *traffic, size_t slot) {
     return !*mapped;
 }
 
-static void put_away(struct traffic *traffic, uint64_t frame, bool on_host) {
-    if (on_host)
+static void put_away(const struct traffic *traffic, uint64_t frame, enum way way) {
+    if (way == TO_HOST)
         host_frames_give_back(traffic->pool->backing, frame);
-    else if (traffic->spare_count < SLOTS && next_spot(traffic, TO_CARD).page)
-        traffic->spares[traffic->spare_count++] = frame;
     else
         cuda.page_release(frame);
 }
 
-/* Gets a frame on the side that the page goes to, and maps it in the slot. */
-static tenure_status fill_slot(struct traffic *traffic, struct passage *passage, size_t slot) {
+static size_t berth_count(const struct round *round, enum way way) {
+    return round->berth_end[way] - round->first_berth[way];
+}
+
+/* Gets a frame on the side that the way leads to, and maps it in the next slot. */
+static tenure_status add_new_berth(struct traffic *traffic, enum way way) {
     const struct backing *backing = traffic->pool->backing;
-    uintptr_t address = address_of(traffic, slot);
-    tenure_status status = TENURE_OK;
-    if (passage->way == TO_CARD && !traffic->spare_count) {
-        traffic->card_room--;
-        return backing->pages->create(backing, address, backing->granule, &passage->frame);
-    }
-    if (passage->way == TO_CARD)
-        passage->frame = traffic->spares[--traffic->spare_count];
-    else if ((status = host_frames_take(backing, &passage->frame)))
+    struct round *round = &traffic->round;
+    struct berth berth = {.address = address_of(traffic, round->slots_used)};
+    tenure_status status;
+    if (way == TO_CARD)
+        status = backing->pages->create(backing, berth.address, backing->granule, &berth.frame);
+    else if (!(status = host_frames_take(backing, &berth.frame)) &&
+             (status = backing->pages->alias(berth.address, backing->granule, berth.frame)))
+        put_away(traffic, berth.frame, way);
+    if (status)
         return status;
-    if ((status = backing->pages->alias(address, backing->granule, passage->frame)))
-        put_away(traffic, passage->frame, passage->way == TO_HOST);
+    traffic->card_room -= way == TO_CARD;
+    traffic->quay->mapped[round->slots_used++] = true;
+    round->berths[way][round->berth_end[way]++] = berth;
+    return backing->pages->open(backing, berth.address, backing->granule);
+}
+
+static size_t listed(struct traffic *traffic, enum way way) {
+    const struct exchange *exchange = traffic->exchange;
+    size_t count = way == TO_HOST ? exchange->leaving_count : exchange->coming_count;
+    return next_spot(traffic, way).page ? count - traffic->next[way] : 0;
+}
+
+/* The frames that no page of the round will leave behind. */
+static tenure_status add_new_berths(struct traffic *traffic) {
+    size_t leaving = smaller(listed(traffic, TO_HOST), traffic->may_leave);
+    size_t coming = listed(traffic, TO_CARD);
+    size_t on_host = smaller(leaving, coming ? AHEAD : SLOTS);
+    size_t on_card = leaving ? 0 : smaller(smaller(coming, traffic->card_room), SLOTS);
+    tenure_status status = TENURE_OK;
+    for (size_t i = 0; i < on_host + on_card && !status; i++)
+        status = add_new_berth(traffic, on_host ? TO_HOST : TO_CARD);
     return status;
 }
 
-/* The copy may still be running. A frame that stays mapped must never be used again. */
-static void abandon(struct traffic *traffic, const struct passage *passage, size_t slot) {
-    if (cuda.stream_synchronize(traffic->streams[passage->way]))
-        cuda.context_synchronize();
-    if (clear_slot(traffic, slot))
-        put_away(traffic, passage->frame, passage->way == TO_HOST);
-    else if (passage->way == TO_HOST)
-        host_frames_release(traffic->pool->backing, passage->frame);
-    else
-        cuda.page_release(passage->frame);
-}
-
-static tenure_status begin(struct traffic *traffic, struct spot spot, enum way way) {
-    const struct backing *backing = traffic->pool->backing;
-    size_t slot = traffic->begun % SLOTS;
-    struct passage *passage = &traffic->passages[slot];
-    *passage = (struct passage){.spot = spot, .way = way};
-    traffic->next[way]++;
-    tenure_status status = fill_slot(traffic, passage, slot);
-    if (status)
-        return status;
-    traffic->quay->mapped[slot] = true;
-    uintptr_t address = address_of(traffic, slot);
+/* Once its copy is queued the page has moved, whatever else fails. Its old frame is the next berth
+ * on that side. */
+static tenure_status queue_passage(struct traffic *traffic, struct spot spot, enum way way) {
+    struct round *round = &traffic->round;
+    struct berth berth = round->berths[way][round->first_berth[way]];
     CUstream stream = traffic->streams[way];
-    if ((status = backing->pages->open(backing, address, spot.bytes)) ||
-        (status = driver_check(cuda.copy_async(address, spot.address, spot.bytes, stream),
-                               "cuMemcpyAsync")) ||
-        (status =
-             driver_check(cuda.event_record(traffic->events[slot], stream), "cuEventRecord"))) {
-        abandon(traffic, passage, slot);
+    tenure_status status = TENURE_OK;
+    if (berth.free_after)
+        status =
+            driver_check(cuda.stream_wait_event(stream, berth.free_after, 0), "cuStreamWaitEvent");
+    if (status ||
+        (status = driver_check(cuda.copy_async(berth.address, spot.address, spot.bytes, stream),
+                               "cuMemcpyAsync")))
         return status;
-    }
-    traffic->begun++;
-    traffic->leaving += way == TO_HOST;
+    CUevent copied = traffic->events[way][round->first_berth[way]++ % (AHEAD + 1)];
+    round->passages[round->count++] = (struct passage){spot, way, berth.frame};
+    round->berths[!way][round->berth_end[!way]++] =
+        (struct berth){spot.page->handle, spot.address, copied};
+    traffic->next[way]++;
     traffic->may_leave -= way == TO_HOST;
-    return TENURE_OK;
+    return driver_check(cuda.event_record(copied, stream), "cuEventRecord");
 }
 
-static tenure_status end_oldest(struct traffic *traffic) {
-    size_t slot = traffic->ended++ % SLOTS;
-    struct passage *passage = &traffic->passages[slot];
-    bool to_host = passage->way == TO_HOST;
-    traffic->leaving -= to_host;
-    tenure_status status =
-        driver_check(cuda.event_synchronize(traffic->events[slot]), "cuEventSynchronize");
-    if (status || !clear_slot(traffic, slot)) {
-        abandon(traffic, passage, slot);
-        return status ? status : fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
+static tenure_status queue_passages(struct traffic *traffic) {
+    const struct round *round = &traffic->round;
+    tenure_status status = TENURE_OK;
+    while (!status) {
+        struct spot coming = next_spot(traffic, TO_CARD), leaving = next_spot(traffic, TO_HOST);
+        bool has_room = round->count + SLOTS + 2 <= MOST_IN_ROUND;
+        if (coming.page && berth_count(round, TO_CARD))
+            status = queue_passage(traffic, coming, TO_CARD);
+        else if (leaving.page && berth_count(round, TO_HOST) && traffic->may_leave && has_room)
+            status = queue_passage(traffic, leaving, TO_HOST);
+        else
+            break;
     }
-    bool swapped = spot_swap_frame(passage->spot, &passage->frame, to_host);
-    put_away(traffic, passage->frame, swapped != to_host);
-    *(to_host ? &traffic->exchange->left : &traffic->exchange->came) += swapped;
-    if ((status = spot_moor(passage->spot)))
-        traffic->exchange->stranded = true;
-    return status || swapped ? status : fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
+    return status;
+}
+
+/* Only a context that has failed for good refuses both waits. */
+static void await_copies(const struct traffic *traffic) {
+    for (int way = 0; way < WAYS; way++)
+        if (cuda.stream_synchronize(traffic->streams[way]))
+            cuda.context_synchronize();
+}
+
+static tenure_status clear_quay(struct traffic *traffic) {
+    bool clear = true;
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        clear &= clear_slot(traffic, slot);
+    return clear ? TENURE_OK : fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
+}
+
+static tenure_status end_round(struct traffic *traffic) {
+    struct round *round = &traffic->round;
+    struct exchange *exchange = traffic->exchange;
+    await_copies(traffic);
+    tenure_status status = clear_quay(traffic);
+    for (const struct passage *each = round->passages; each < round->passages + round->count;
+         each++) {
+        spot_give_frame(each->spot, each->frame, each->way == TO_HOST);
+        ++*(each->way == TO_HOST ? &exchange->left : &exchange->came);
+        tenure_status moored = spot_moor(each->spot);
+        exchange->stranded |= moored != TENURE_OK;
+        status = status ? status : moored;
+    }
+    for (enum way way = 0; way < WAYS; way++)
+        for (; berth_count(round, way); round->first_berth[way]++)
+            put_away(traffic, round->berths[way][round->first_berth[way]].frame, way);
+    return status;
 }
 
 static tenure_status run(struct traffic *traffic) {
-    tenure_status status = TENURE_OK;
-    for (;;) {
-        bool may_begin = !status && traffic->begun - traffic->ended < SLOTS;
-        struct spot coming = next_spot(traffic, TO_CARD), leaving = next_spot(traffic, TO_HOST);
-        if (may_begin && coming.page && (traffic->spare_count || traffic->card_room)) {
-            status = begin(traffic, coming, TO_CARD);
-        } else if (may_begin && leaving.page && traffic->may_leave && traffic->leaving < AHEAD) {
-            status = begin(traffic, leaving, TO_HOST);
-        } else if (traffic->ended < traffic->begun) {
-            tenure_status ended = end_oldest(traffic);
-            status = status ? status : ended;
-        } else {
-            return status;
-        }
-    }
+    struct round *round = &traffic->round;
+    tenure_status status;
+    do {
+        round->count = round->slots_used = 0;
+        for (int way = 0; way < WAYS; way++)
+            round->first_berth[way] = round->berth_end[way] = 0;
+        if (!(status = add_new_berths(traffic)))
+            status = queue_passages(traffic);
+        tenure_status ended = round->slots_used ? end_round(traffic) : TENURE_OK;
+        status = status ? status : ended;
+    } while (!status && round->count);
+    return status;
 }
 
 static tenure_status open_traffic(struct traffic *traffic) {
     const struct backing *backing = traffic->pool->backing;
     tenure_status status =
         traffic->quay->base
-            ? TENURE_OK
+            ? clear_quay(traffic)
             : backing->pages->reserve(backing, SLOTS * backing->granule, &traffic->quay->base);
-    for (size_t slot = 0; slot < SLOTS && !status; slot++) {
-        CUevent event = NULL;
-        status =
-            clear_slot(traffic, slot)
-                ? driver_check(cuda.event_create(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate")
-                : fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
-        traffic->events[slot] = status ? NULL : event;
-    }
     for (int way = 0; way < WAYS && !status; way++) {
         CUstream stream = NULL;
         status =
             driver_check(cuda.stream_create(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
         traffic->streams[way] = status ? NULL : stream;
+        for (size_t i = 0; i <= AHEAD && !status; i++) {
+            CUevent event = NULL;
+            status =
+                driver_check(cuda.event_create(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+            traffic->events[way][i] = status ? NULL : event;
+        }
     }
     return status;
 }
 
 static void close_traffic(struct traffic *traffic) {
-    for (size_t slot = 0; slot < SLOTS && traffic->events[slot]; slot++)
-        cuda.event_destroy(traffic->events[slot]);
-    for (int way = 0; way < WAYS && traffic->streams[way]; way++)
+    for (int way = 0; way < WAYS && traffic->streams[way]; way++) {
+        for (size_t i = 0; i <= AHEAD && traffic->events[way][i]; i++)
+            cuda.event_destroy(traffic->events[way][i]);
         cuda.stream_destroy(traffic->streams[way]);
-    while (traffic->spare_count)
-        cuda.page_release(traffic->spares[--traffic->spare_count]);
+    }
 }
 
 static tenure_status on_device(struct account *account, struct context *context, void *argument) {
@@ -246,8 +288,9 @@ static tenure_status on_device(struct account *account, struct context *context,
 }
 
 tenure_status exchange_pages(struct pool *pool, struct exchange *exchange) {
-    struct traffic traffic = {
-        .pool = pool, .exchange = exchange, .quay = &quays[pool->account->device]};
+    static struct traffic traffic; /* the keeper's, whose stack may be small */
+    traffic =
+        (struct traffic){.pool = pool, .exchange = exchange, .quay = &quays[pool->account->device]};
     nvtx_begin("spill");
     tenure_status status = spots_on_device(pool->account, on_device, &traffic);
     nvtx_end();

@@ -1,7 +1,7 @@
 /* Moving live pages between a card and the host, both ways at once.
  *
- * A page is copied into a spare frame, which then takes the place of its own. So the frame of a
- * page that has left the card serves the next that comes. */
+ * The first few pages are copied into new frames, and each later one into the frame that an earlier
+ * one has left, at that one's address. Then each page gets the frame that holds its bytes. */
 #ifndef TENURE_RESIDENCY_EXCHANGE_H
 #define TENURE_RESIDENCY_EXCHANGE_H
 
@@ -18,7 +18,7 @@ struct exchange {
 };
 
 /* No more come than there is room for, and no more leave than come and the host can take. After a
- * failure it stops, with each page whole on one side. The pool is any of the device's that spills.
+ * failure it stops, with each page whole in one frame. The pool is any of the device's that spills.
  * The caller is as for move_out(). */
 tenure_status exchange_pages(struct pool *pool, struct exchange *exchange);
 

@@ -72,25 +72,25 @@ void spot_forget_copy(struct spot spot) {
     spot.page->copy = spot.page->discardable_bytes = 0;
 }
 
-bool spot_swap_frame(struct spot spot, uint64_t *frame, bool on_host) {
+void spot_give_frame(struct spot spot, uint64_t frame, bool on_host) {
     struct page *page = spot.page;
-    page->adrift = true;
-    if (!stitch_withdraw_page(spot.pool, page) ||
-        !spot.pool->backing->pages->unalias(spot.address, spot.bytes))
-        return false;
-    uint64_t old = page->handle;
     lock_acquire(&spot.pool->account->lock);
-    page->handle = *frame;
+    page->handle = frame;
     lock_release(&spot.pool->account->lock);
-    *frame = old;
     page->on_host = on_host;
-    page->bare = true;
-    return true;
+    page->adrift = page->stale = true;
 }
 
 tenure_status spot_moor(struct spot spot) {
     const struct backing *backing = spot.pool->backing;
     struct page *page = spot.page;
+    if (page->stale) {
+        if (!stitch_withdraw_page(spot.pool, page) ||
+            !backing->pages->unalias(spot.address, spot.bytes))
+            return fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
+        page->stale = false;
+        page->bare = true;
+    }
     tenure_status status =
         page->bare ? backing->pages->alias(spot.address, spot.bytes, page->handle) : TENURE_OK;
     if (status)

@@ -35,10 +35,9 @@ tenure_status spot_make(struct spot spot);
 tenure_status spot_fill(struct spot spot);
 void spot_forget_copy(struct spot spot);
 
-/* Puts a frame that holds the page's bytes behind it, and hands back the old one. If the driver
- * refuses, it changes neither. Either way the page is adrift until the second has succeeded, and
- * the gate must not open before that. */
-bool spot_swap_frame(struct spot spot, uint64_t *frame, bool on_host);
+/* Gives the page a frame that holds its bytes; the old one is the caller's. The page is adrift
+ * until the second has succeeded, and the gate must not open before that. */
+void spot_give_frame(struct spot spot, uint64_t frame, bool on_host);
 tenure_status spot_moor(struct spot spot);
 
 #endif

@@ -1,19 +1,15 @@
 #include "serve/grace.h"
 
-#include "backing/kernel_file.h"
+#include "backing/process_time.h"
 #include "driver/gate.h"
 
-#include <dirent.h>
-#include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { LOOK_MILLISECONDS = 250, LOOKS = 5, LONGEST_COMPILATION_MILLISECONDS = 60000 };
 
-/* Processes that have run for less than this share of a look are asleep. */
-enum { ASLEEP_SHARE = 10 };
-
-enum { DEEPEST_CHILD = 8, PATH_BYTES = 320 };
+/* Whoever runs for less than the first in a look is asleep. A look that takes the second has been
+ * stopped, with the whole process. */
+enum { ASLEEP_MILLISECONDS = 25, STOPPED_MILLISECONDS = LOOK_MILLISECONDS * 3 / 2 };
 
 static _Atomic uint64_t last_calls, last_call_at;
 
@@ -33,70 +29,53 @@ void grace_tick(void) {
     }
 }
 
-static uint64_t nanoseconds_run(pid_t process, int depth);
+struct reading {
+    uint64_t time, process_time;
+    struct {
+        uint64_t time, arrivals;
+    } callers[GATE_CALLERS];
+};
 
-// NOLINTNEXTLINE(misc-no-recursion)
-static uint64_t nanoseconds_of_children(const char *thread, int depth) {
-    FILE *children = kernel_file_open(thread, "children");
-    if (!children)
-        return 0;
-    uint64_t sum = 0;
-    char *word = NULL;
-    for (size_t room = 0; getdelim(&word, &room, ' ', children) > 0;)
-        sum += nanoseconds_run((pid_t)strtol(word, NULL, 10), depth + 1);
-    free(word);
-    (void)fclose(children);
-    return sum;
-}
-
-/* With its descendants. The sum also jumps when one of them begins or ends. */
-// NOLINTNEXTLINE(misc-no-recursion)
-static uint64_t nanoseconds_run(pid_t process, int depth) {
-    clockid_t clock;
-    struct timespec run;
-    if (process <= 0 || clock_getcpuclockid(process, &clock) || clock_gettime(clock, &run))
-        return 0;
-    uint64_t sum = (uint64_t)run.tv_sec * 1000000000 + (uint64_t)run.tv_nsec;
-    char path[PATH_BYTES];
-    (void)snprintf(path, sizeof path, "/proc/%d/task", process);
-    DIR *threads = depth < DEEPEST_CHILD ? opendir(path) : NULL;
-    for (const struct dirent *each; threads && (each = readdir(threads));) {
-        (void)snprintf(path, sizeof path, "/proc/%d/task/%s", process, each->d_name);
-        sum += each->d_name[0] == '.' ? 0 : nanoseconds_of_children(path, depth);
+static void take_reading(struct reading *reading) {
+    reading->time = clock_milliseconds();
+    reading->process_time = process_milliseconds();
+    for (size_t i = 0; i < GATE_CALLERS; i++) {
+        pid_t thread = gate_caller(i, &reading->callers[i].arrivals);
+        reading->callers[i].time = thread ? thread_milliseconds(thread) : 0;
     }
-    if (threads)
-        closedir(threads);
-    return sum;
 }
 
-static uint64_t nanoseconds_of_this_thread(void) {
-    struct timespec run = {0};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &run);
-    return (uint64_t)run.tv_sec * 1000000000 + (uint64_t)run.tv_nsec;
+static bool has_slept(uint64_t before, uint64_t after) {
+    return larger(before, after) - smaller(before, after) < ASLEEP_MILLISECONDS;
 }
 
-static uint64_t nanoseconds_of_program(void) {
-    uint64_t all = nanoseconds_run(getpid(), 0);
-    return all - nanoseconds_of_this_thread();
+/* One thread's calls say nothing of another that is busy. The call that comes after a compilation
+ * only loads the kernel, so it counts once a whole look has followed it. */
+static bool each_has_called_or_slept(const struct reading *first, const struct reading *before,
+                                     const struct reading *after) {
+    bool any = false;
+    for (size_t i = 0; i < GATE_CALLERS; i++) {
+        bool has_called = before->callers[i].arrivals != first->callers[i].arrivals;
+        if (!has_called && !has_slept(before->callers[i].time, after->callers[i].time))
+            return false;
+        any |= has_called;
+    }
+    return any;
 }
 
-static bool sleeps_through_a_look(void) {
-    uint64_t before = nanoseconds_of_program();
-    usleep(LOOK_MILLISECONDS * 1000);
-    uint64_t after = nanoseconds_of_program();
-    return larger(before, after) - smaller(before, after) <
-           UINT64_C(1000000) * LOOK_MILLISECONDS / ASLEEP_SHARE;
-}
-
-/* The call that comes after a compilation only loads the kernel, so another look follows it. */
 static bool has_had_its_turn(void) {
-    uint64_t arrivals = gate_arrivals();
+    struct reading first, before, after;
+    take_reading(&first);
+    after = first;
     for (int look = 0; look < LOOKS; look++) {
-        bool has_called = gate_arrivals() != arrivals;
-        if (sleeps_through_a_look() || has_called)
-            return true;
+        before = after;
+        usleep(LOOK_MILLISECONDS * 1000);
+        take_reading(&after);
         grace_tick();
-        if (clock_milliseconds() - last_call_at >= LONGEST_COMPILATION_MILLISECONDS)
+        if (after.time - before.time < STOPPED_MILLISECONDS &&
+            (has_slept(before.process_time, after.process_time) ||
+             each_has_called_or_slept(&first, &before, &after) ||
+             after.time >= last_call_at + LONGEST_COMPILATION_MILLISECONDS))
             return true;
     }
     return false;

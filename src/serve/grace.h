@@ -14,8 +14,8 @@ uint64_t grace_count_calls(struct account *account);
 void grace_tick(void);
 
 /* Says whether no launch can still be on its way for what was freed before this call. That is so
- * once the program has given work since, or it and its children have slept for a while, or it has
- * made no call for a minute. It waits up to a second and a half for that. */
+ * once each busy thread has given work since, or the program and its children have slept for a
+ * while, or it has made no call for a minute. It waits up to a second and a half for that. */
 bool grace_wait(void);
 
 #endif

@@ -64,14 +64,14 @@ void log_launch(int device, struct kernel kernel, const struct named *named, siz
         return;
     for (size_t i = 0; i < count; i++)
         write_line("named %" PRIx64 " %" PRIx64 " %" PRIx64 "\n", named[i].start, named[i].bytes,
-                (uint64_t)((double)named[i].bytes * named[i].times));
+                   (uint64_t)((double)named[i].bytes * named[i].times));
     write_line("launch %" PRIx64 " %" PRIx64 "\n", kernel.function, kernel.shape);
 }
 
 void log_sample(int device, struct kernel kernel, uint64_t host_bytes, double nanoseconds) {
     if (is_logged(device))
         write_line("sample %" PRIx64 " %" PRIx64 " %" PRIx64 " %" PRIx64 "\n", kernel.function,
-                kernel.shape, host_bytes, (uint64_t)nanoseconds);
+                   kernel.shape, host_bytes, (uint64_t)nanoseconds);
 }
 
 void log_exchange(int device, uint64_t bytes, double nanoseconds) {

@@ -43,8 +43,8 @@ struct policy {
     struct guessed_page *pages, **cards, **hosts;
     uint64_t *leaving, *coming;
     size_t count, capacity, present;
-    double unit; /* it grows, which fades all heat at once */
-    double debt; /* nanoseconds that count toward the next plan */
+    double unit;      /* it grows, which fades all heat at once */
+    double debt;      /* nanoseconds that count toward the next plan */
     uint64_t touches; /* that the last plan has looked at */
     uint64_t random;
     struct costs costs;
@@ -183,7 +183,8 @@ void policy_add_launch(struct policy *policy, struct kernel kernel, const struct
     FOR_EACH_TOUCH (touch, policy, history_launch(&policy->history, 0)) {
         touch.page->heat += capped(policy, price * touch.bytes) * policy->unit;
         double loss = touch.page->side == ON_HOST ? price * touch.bytes : 0;
-        policy->debt += loss + touch.page->turn > 2 * one_exchange(policy) ? loss : loss / LOSSES_PER_PLAN;
+        policy->debt +=
+            loss + touch.page->turn > 2 * one_exchange(policy) ? loss : loss / LOSSES_PER_PLAN;
         named_bytes += touch.bytes;
     }
     fade(policy, named_bytes);
@@ -365,7 +366,8 @@ static struct plan finish(const struct survey *survey, size_t leaving, size_t co
 }
 
 struct plan policy_plan(struct policy *policy) {
-    if (policy->debt < (double)(PLAN_BASE + PLAN_PER_PAGE * policy->count + PLAN_PER_TOUCH * policy->touches))
+    if (policy->debt <
+        (double)(PLAN_BASE + PLAN_PER_PAGE * policy->count + PLAN_PER_TOUCH * policy->touches))
         return (struct plan){0};
     policy->debt = 0;
     struct survey survey = begin_survey(policy);

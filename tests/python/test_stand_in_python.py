@@ -81,6 +81,18 @@ in_child("print(served())")
     assert python(code) == ["0", "100", "False", "4096"]
 
 
+def test_a_process_whose_first_library_loads_the_driver_by_path_stays_on_it(python, tmp_path):
+    own_name = b"libtenure_cpu_driver.so\0"
+    driver = tmp_path / "real" / "libcuda.so.1"
+    driver.parent.mkdir()
+    driver.write_bytes(
+        CPU_DRIVER.read_bytes().replace(own_name, b"libcuda.so.1".ljust(len(own_name), b"\0"))
+    )
+    code = f"ctypes.CDLL('{driver}'); ctypes.CDLL('libcuda.so'); print(served())"
+    variables = {"LD_LIBRARY_PATH": str(driver.parent), "TENURE_DRIVER": "cuda"}
+    assert python(code, under=[TENURE, "run"], warns="by its path", **variables) == ["0"]
+
+
 def test_a_python_that_inherits_the_folder_loads_nothing_until_it_needs_the_driver(python):
     code = """
 print("libtenure" in open("/proc/self/maps").read(), "tenure._stand_in.folder" in sys.modules)

@@ -149,19 +149,35 @@ static void require_peers(void) {
         skip("the GPUs have no peer access");
 }
 
-TEST(copy_between_peers_is_batched) {
-    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
-    require_peers();
+static void copy_in_batch(CUdeviceptr target, CUdeviceptr source, CUstream stream) {
     CUresult (*copy_batch)(void *, void *, size_t *, size_t, void *, size_t *, size_t, CUstream) =
         find_driver_call("cuMemcpyBatchAsync", 13000);
     if (!copy_batch)
         skip("needs CUDA 13.0");
     int in_stream_order[6] = {1}; /* a CUmemcpyAttributes, which older headers lack */
-    CUstream stream = new_stream();
     CHECK_CUDA(copy_batch(&target, &source, &(size_t){BYTES}, 1, in_stream_order, &(size_t){0}, 1,
                           stream));
     CHECK_CUDA(cuda.stream_synchronize(stream));
+}
+
+TEST(copy_between_peers_is_batched_with_no_current_context) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    require_peers();
+    CUstream stream = new_stream();
+    CHECK_CUDA(cuda.context_set_current(NULL));
+    copy_in_batch(target, source, stream);
     check_on(1, target, NEW);
+}
+
+/* Frees would wait for the peer's work from then on. */
+TEST(batch_within_a_device_opens_it_to_no_peer) {
+    filled_on(1, 0);
+    CUdeviceptr target = filled_on(0, 0), source = filled_on(0, NEW);
+    copy_in_batch(target, source, new_stream());
+    use_device(1);
+    CUresult (*copy_plainly)(CUdeviceptr, CUdeviceptr, size_t, CUstream) =
+        find_behind_stand_in("cuMemcpyAsync");
+    CHECK(!on_cpu_driver() || copy_plainly(target, source, BYTES, new_stream()) != CUDA_SUCCESS);
 }
 
 TEST(copy_between_peers_is_captured) {

@@ -6,9 +6,10 @@
 #include <unistd.h>
 
 /* Driver calls that one move makes. */
-static const char *const steps[] = {
-    "cuCtxRecordEvent", "cuEventCreate", "cuStreamCreate", "cuMemCreate",        "cuMemMap",
-    "cuMemSetAccess",   "cuMemUnmap",    "cuEventRecord",  "cuEventSynchronize", "cuMemcpyAsync"};
+static const char *const steps[] = {"cuCtxRecordEvent",  "cuEventCreate", "cuStreamCreate",
+                                    "cuMemCreate",       "cuMemMap",      "cuMemSetAccess",
+                                    "cuMemUnmap",        "cuEventRecord", "cuStreamSynchronize",
+                                    "cuStreamWaitEvent", "cuMemcpyAsync"};
 
 struct trial {
     const char *step;

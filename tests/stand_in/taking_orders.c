@@ -2,6 +2,7 @@
  * command have the rest. */
 #include "stand_in/unchanged.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -102,13 +103,41 @@ TEST(idle_pages_are_lent_only_if_that_is_enough) {
 /* Far longer than a trim takes to give up. */
 enum { COMPILATION_MILLISECONDS = 2500 };
 
-static void compile(void *unused) {
+enum { STEPS = 20 };
+
+static void compile_a_step(void *unused) {
     (void)unused;
-    for (uint64_t end = now_milliseconds() + COMPILATION_MILLISECONDS; now_milliseconds() < end;) {
+    for (uint64_t end = now_milliseconds() + COMPILATION_MILLISECONDS / STEPS;
+         now_milliseconds() < end;) {
     }
 }
 
-static void check_kept_for_launch(bool compiles_in_child) {
+static void compile_here(void) {
+    for (int step = 0; step < STEPS; step++)
+        compile_a_step(NULL);
+}
+
+static void compile_in_children(void) {
+    for (int step = 0; step < STEPS; step++)
+        CHECK_EQUAL(run_in_child(compile_a_step, NULL), 0);
+}
+
+static void *prefetch(void *unused) {
+    use_device(0);
+    void *block = (void *)new_plain(KIB);
+    for (int step = 0; step < STEPS; step++, sleep_milliseconds(COMPILATION_MILLISECONDS / STEPS))
+        fill(block, KIB, OLD, NULL);
+    return unused;
+}
+
+static void compile_beside_a_prefetcher(void) {
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, prefetch, NULL), 0);
+    compile_here();
+    pthread_join(thread, NULL);
+}
+
+static void check_kept_for_launch(void (*compile)(void)) {
     share_a_card();
     use_device(0);
     void *block = new_block_of(new_tenant("library"), 60 * MIB, TENURE_DEVICE, NULL);
@@ -116,10 +145,7 @@ static void check_kept_for_launch(bool compiles_in_child) {
     CHECK_OK(tenure_free(block, NULL));
     FILE *link = connect_to(getpid());
     CHECK(dprintf(fileno(link), "trim\n") > 0);
-    if (compiles_in_child)
-        CHECK_EQUAL(run_in_child(compile, NULL), 0);
-    else
-        compile(NULL);
+    compile();
     CHECK_FILLED(block, 60 * MIB, NEW);
     CHECK_CONTAINS(ask(link, "trim"), "\"bytes\":0,");
     CHECK_CONTAINS(ask(link, "counts"), "\"bytes\":62914560,");
@@ -127,11 +153,15 @@ static void check_kept_for_launch(bool compiles_in_child) {
 }
 
 TEST(freed_block_stays_while_its_kernel_is_compiled) {
-    check_kept_for_launch(false);
+    check_kept_for_launch(compile_here);
+}
+
+TEST(freed_block_stays_while_only_another_thread_gives_work) {
+    check_kept_for_launch(compile_beside_a_prefetcher);
 }
 
 TEST(freed_block_stays_while_a_child_compiles_its_kernel) {
-    check_kept_for_launch(true);
+    check_kept_for_launch(compile_in_children);
 }
 
 TEST(idle_process_is_paused_and_borrows_the_room_to_resume) {

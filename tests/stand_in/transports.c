@@ -109,7 +109,6 @@ static CUresult see_free(CUdeviceptr block) {
 }
 
 TEST(patched_stand_in_shows_ucx_all_device_memory) {
-    require_cpu_driver(); /* on a GPU, the harness has loaded NVIDIA's under the stand-in's name */
     void *(*patch)(void *, void *) = dlsym(load("./libucp-0123abcd.so"), "mock_patch");
     use_device(0);
     void *stand_in = load("libcuda.so.1");

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 struct cuda_calls cuda;
@@ -54,20 +55,39 @@ bool through_stand_in(void) {
 
 static void *driver_behind;
 
+static void note_drivers_path(void *path) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    struct link_map *map;
+    if (driver && !dlinfo(driver, RTLD_DI_LINKMAP, &map))
+        snprintf(path, PATH_MAX, "%s", map->l_name);
+}
+
+/* A child looks, since the stand-in serves no process that has loaded NVIDIA's driver before it. */
+static const char *find_driver(void) {
+    if (on_cpu_driver()) {
+        open_cpu_library();
+        return find_built("libtenure_cpu_driver.so");
+    }
+    char *path = mmap(NULL, PATH_MAX, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(path != MAP_FAILED && run_in_child(note_drivers_path, path) == 0);
+    if (!*path)
+        skip("no CUDA driver");
+    return path;
+}
+
 /* Its folder of links is needed only while it is being loaded, and when it loads Tenure. */
-static void *open_stand_in(void *driver) {
+static void *open_stand_in(const char *driver) {
     char folder[] = "/tmp/tenure-test-XXXXXX";
     char own[sizeof folder + NAME_MAX], behind[sizeof folder + NAME_MAX];
-    struct link_map *map;
-    driver_behind = driver;
-    CHECK(mkdtemp(folder) && dlinfo(driver, RTLD_DI_LINKMAP, &map) == 0);
+    CHECK(mkdtemp(folder));
     snprintf(own, sizeof own, "%s/libcuda.so.1", folder);
     snprintf(behind, sizeof behind, "%s/libtenure_driver.so", folder);
-    char *target = realpath(map->l_name, NULL);
+    char *target = realpath(driver, NULL);
     CHECK(target && symlink(target, behind) == 0);
     free(target);
     CHECK_EQUAL(symlink(find_built("libtenure_stand_in.so"), own), 0);
     void *stand_in = open_or_fail(own);
+    driver_behind = open_or_fail(behind);
     open_or_fail(find_built("libtenure.so.0"));
     CHECK(unlink(own) == 0 && unlink(behind) == 0 && rmdir(folder) == 0);
     return stand_in;
@@ -96,11 +116,11 @@ void *find_per_thread_call(const char *name, int version) {
 }
 
 static void load_calls(void) {
-    void *library = on_cpu_driver() ? open_cpu_library() : dlopen("libcuda.so.1", RTLD_NOW);
+    void *library = through_stand_in() ? open_stand_in(find_driver())
+                    : on_cpu_driver()  ? open_cpu_library()
+                                       : dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
         skip("no CUDA driver");
-    if (through_stand_in())
-        library = open_stand_in(library);
     get_proc_address = (PFN_cuGetProcAddress_v12000)dlsym(library, "cuGetProcAddress_v2");
     if (!get_proc_address)
         skip("the CUDA driver is older than 12.0");

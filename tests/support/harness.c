@@ -189,6 +189,8 @@ int main(int argc, char **argv) {
         setenv("CUDA_MODULE_LOADING", "EAGER", 0);
         if (on_cpu_driver())
             load_cpu_controls();
+        else if (through_stand_in())
+            load_driver();
         cases[i].function();
         if (on_cpu_driver())
             CHECK_EQUAL(cpu.violations(), 0);
