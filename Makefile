@@ -10,7 +10,7 @@
 #   make bench    Tenure beside its peers, on a GPU; options go in BENCH_ARGS
 #   make wheel    a wheel in dist/, for glibc 2.28 and later if there is micromamba or a SYSROOT
 #
-# CMAKE_ARGS goes to CMake.
+# CMAKE_ARGS goes to CMake, and CTEST_ARGS to CTest.
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -62,7 +62,7 @@ run: library $(COMMAND)
 	$(BIN)/tenure run build/examples/quickstart
 
 test: all .venv/test.installed
-	$(BIN)/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(BIN)/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_ARGS)
 	$(BIN)/python -m pytest --quiet --numprocesses $(JOBS)
 
 lint: configure $(COMMAND) .venv/lint.installed .venv/test.installed

@@ -26,9 +26,13 @@ _NAMES = (*JOBS, "thrust")
 _OVER = 1.1, 1.3
 _GIB = 1 << 30
 # Steps to warm up, and to time. The baseline learns nothing, and can take seconds for one.
-_STEPS, _FEW_STEPS, _LONG_STEPS = (8, 7), (2, 1), (1, 1)
+_STEPS, _FEW_STEPS, _LONG_STEPS = (10, 12), (2, 1), (1, 1)
 # One of its models fits such a limit, and a step is a long turn of each.
 _TWO_MODELS_OVER = 1.7
+
+
+# The commands of workers that take turns, and their steps.
+_Order = tuple[list[list[str]], tuple[int, int]]
 
 
 @dataclass
@@ -89,29 +93,32 @@ def _bus_bytes_a_second() -> float:
 def _compare(jobs: dict[str, list[str]], bus: float, arguments: argparse.Namespace) -> bool:
     """Returns whether all runs of each job have had the same results."""
     steps = {name: _LONG_STEPS if name == "two-models" else _STEPS for name in jobs}
-    with contextlib.closing(_run_each([([*RUN, *jobs[it]], steps[it]) for it in jobs])) as runs:
-        free = dict(zip(jobs, runs, strict=True))
+    pairs = [([[*RUN, *job], [*RUN, "--spill", *job]], steps[name]) for name, job in jobs.items()]
+    with contextlib.closing(_run_each(pairs)) as runs:
+        unlimited = dict(zip(jobs, runs, strict=True))
+    equal = [_print_runs(name, 0, 0, it[0], it[1:], bus) for name, it in unlimited.items()]
+
     rows, orders = [], []
     for name, job in jobs.items():
-        for over in [_TWO_MODELS_OVER] if name == "two-models" else [None, *_OVER]:
-            limit = int(free[name].peak_bytes / (over or 1))
-            command = [*RUN, "--spill", *([f"--limit={limit}"] if over else []), *job]
+        free = unlimited[name][0]
+        for over in [_TWO_MODELS_OVER] if name == "two-models" else _OVER:
+            limit = int(free.peak_bytes / over)
+            command = [*RUN, "--spill", f"--limit={limit}", *job]
             log = [f"TENURE_SPILL_LOG={arguments.logs}/{name}-{over}"] if arguments.logs else []
-            orders.append((["env", *log, *command], steps[name]))
+            orders.append(([["env", *log, *command]], steps[name]))
             has_baseline = over in _OVER and not arguments.no_baseline
             if has_baseline:
-                orders.append((["env", "TENURE_SPILL_POLICY=newest", *command], _FEW_STEPS))
-            rows.append((name, over, free[name].peak_bytes - limit, 1 + has_baseline))
+                orders.append(([["env", "TENURE_SPILL_POLICY=newest", *command]], _FEW_STEPS))
+            rows.append((name, over, free.peak_bytes - limit, free, 1 + has_baseline))
     with contextlib.closing(_run_each(orders)) as runs:
-        equal = [
-            _print_runs(name, over, excess, free[name], [*itertools.islice(runs, count)], bus)
-            for name, over, excess, count in rows
-        ]
+        for name, over, excess, free, count in rows:
+            its_runs = [run for (run,) in itertools.islice(runs, count)]
+            equal.append(_print_runs(name, over, excess, free, its_runs, bus))
     return all(equal)
 
 
 def _print_runs(
-    name: str, over: float | None, excess: int, free: _Run, runs: list[_Run], bus: float
+    name: str, over: float, excess: int, free: _Run, runs: list[_Run], bus: float
 ) -> bool:
     floors = [f"{(it.seconds - free.seconds) * bus / 2 / excess:.2f}" for it in runs if excess]
     ours, newest, *_ = *floors, "-", "-"
@@ -125,32 +132,41 @@ def _print_runs(
     return equal
 
 
-def _run_each(orders: list[tuple[list[str], tuple[int, int]]]) -> Generator[_Run, None, None]:
-    """The workers import their libraries all at once. Then each has the GPU to itself."""
+def _run_each(orders: list[_Order]) -> Generator[list[_Run], None, None]:
+    """The workers import their libraries all at once. Then each order has the GPU to itself."""
     with contextlib.ExitStack() as everything:
         stacks = [everything.enter_context(contextlib.ExitStack()) for _ in orders]
-        workers = [turns.Worker(stack, it[0]) for stack, it in zip(stacks, orders, strict=True)]
-        for worker in workers:
+        teams = [
+            [turns.Worker(stack, command) for command in commands]
+            for stack, (commands, _) in zip(stacks, orders, strict=True)
+        ]
+        for worker in itertools.chain(*teams):
             worker.wait_until_ready()
-        for stack, worker, (_, steps) in zip(stacks, workers, orders, strict=True):
+        for stack, team, (_, steps) in zip(stacks, teams, orders, strict=True):
             with stack:
-                run = _run(worker, steps)
-            yield run
+                runs = _run(team, *steps)
+            yield runs
 
 
-def _run(worker: turns.Worker, steps: tuple[int, int]) -> _Run:
-    pid = worker.ask("pid")
-    warming = [worker.ask("step") for _ in range(steps[0])]
-    before = _counts(pid)
-    timed = [worker.ask("step") for _ in range(steps[1])]
-    after = _counts(pid)
-    return _Run(
-        statistics.median(seconds for seconds, _ in timed),
-        sum(seconds for seconds, _ in warming),
-        [result for _, result in warming + timed],
-        after["peak_live_bytes"],
-        (after["spill_moved_bytes"] - before["spill_moved_bytes"]) / len(timed),
-    )
+def _run(team: list[turns.Worker], warming: int, timed: int) -> list[_Run]:
+    """They take turns, step by step."""
+    steps: dict[turns.Worker, list[tuple[float, float]]] = {worker: [] for worker in team}
+
+    def take(count: int) -> list[dict[str, int]]:
+        for _, worker in itertools.product(range(count), team):
+            steps[worker].append(worker.ask("step"))
+        return [_counts(worker.ask("pid")) for worker in team]
+
+    return [
+        _Run(
+            statistics.mean(seconds for seconds, _ in taken[warming:]),
+            sum(seconds for seconds, _ in taken[:warming]),
+            [result for _, result in taken],
+            after["peak_live_bytes"],
+            (after["spill_moved_bytes"] - before["spill_moved_bytes"]) / timed,
+        )
+        for before, after, taken in zip(take(warming), take(timed), steps.values(), strict=True)
+    ]
 
 
 def _counts(pid: int) -> dict[str, int]:

@@ -40,8 +40,8 @@ static int find_segment(struct dl_phdr_info *library, size_t size, void *argumen
         uintptr_t start = symbols->base + segment->p_vaddr, end = start + segment->p_filesz;
         if (segment->p_type != PT_LOAD || first < start || first >= end)
             continue;
-        symbols->end = symbols->first +
-                       ((first < names && names < end ? names : end) - first) / sizeof(ElfW(Sym));
+        size_t count = ((first < names && names < end ? names : end) - first) / sizeof(ElfW(Sym));
+        symbols->end = &symbols->first[count];
         symbols->protection = PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
                               (segment->p_flags & PF_X ? PROT_EXEC : 0);
         return 1;

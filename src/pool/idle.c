@@ -166,6 +166,21 @@ static bool belongs_at_end(const struct lane *lane, const struct block *hole, si
     return size <= MOST_IN_ROW && lane->account->index.crowds[bin].count + 1 >= LEAST_IN_ROW;
 }
 
+/* A block that followed the top would move with each growth, and so could cause another in each
+ * turn of a loop. So it follows in steps, which are larger than a growth that no view would save.
+ */
+enum { STEPS_IN_AREA = 128 };
+
+static uintptr_t steady_end(struct lane *own, const struct block *hole) {
+    const struct area *area = &idle_grower(own)->area;
+    size_t bytes = area->top - area->floor;
+    size_t step = (size_t)1 << log2_floor(larger(bytes / STEPS_IN_AREA, ROOMY_BYTES));
+    uintptr_t end = area->floor + round_down(bytes, step);
+    return block_end(hole) == area->top && end >= block_address(hole) + hole->size / 2
+               ? end
+               : block_end(hole);
+}
+
 static struct block *take_fit(struct lane *own, const struct request *request, size_t size,
                               bool with_clean) {
     struct pool *pool = own->pool;
@@ -179,7 +194,7 @@ static struct block *take_fit(struct lane *own, const struct request *request, s
         return NULL;
     bool at_end = block->size >= larger(ROOMY_BYTES, ROOMY_HOLE * size) && size >= LEAST_IN_RUN &&
                   own->has_runs && belongs_at_end(own, block, request->size);
-    uintptr_t address = at_end ? round_down(block_end(block) - size, alignment)
+    uintptr_t address = at_end ? round_down(steady_end(own, block) - size, alignment)
                                : round_up(block_address(block), alignment);
     return idle_take(pool, block, address, size);
 }

@@ -132,3 +132,21 @@ TEST(peer_reaches_a_stitched_block) {
     CHECK_OK(tenure_synchronize(NULL));
     CHECK_FILLED(block, STITCHED, NEW);
 }
+
+/* The second and third sizes lie at the end of the top hole, and the last needs more than they
+ * leave above them, but too little more for a view. */
+TEST(loop_that_fills_the_top_hole_from_its_end_stops_growing) {
+    use_device(0);
+    CHECK_OK(tenure_free(new_block(512 * MIB, TENURE_DEVICE, NULL), NULL));
+    for (int i = 0; i < 4; i++)
+        new_block(MIB, TENURE_DEVICE, NULL);
+    for (int round = 0; round < 8; round++) {
+        void *outer = new_block(60 * MIB, TENURE_DEVICE, NULL);
+        void *blocks[HOLES] = {new_block(4 * MIB, TENURE_DEVICE, NULL)};
+        blocks[1] = new_block(444 * MIB, TENURE_DEVICE, NULL);
+        CHECK_OK(tenure_free(outer, NULL));
+        blocks[2] = new_block(64 * MIB, TENURE_DEVICE, NULL);
+        free_all(blocks, NULL);
+    }
+    CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).reserved_bytes, 516 * MIB);
+}
