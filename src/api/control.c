@@ -5,6 +5,7 @@
 #include "heap/settle.h"
 #include "order/deferred.h"
 #include "order/promise.h"
+#include "residency/pause.h"
 #include "serve/handlers.h"
 #include "serve/trim.h"
 #include "transfer/synchronize.h"
@@ -54,6 +55,8 @@ tenure_status tenure_trim(void) {
     for (struct heap *heap = heap_first(); heap; heap = heap_next(heap))
         heap_trim(heap);
     trim_all();
+    for (struct account *each = account_first(); each; each = account_next(each))
+        pause_split_stranded(each);
     return TENURE_OK;
 }
 

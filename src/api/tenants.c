@@ -1,6 +1,7 @@
 /* The exported calls on tenants. */
 #include "api/arguments.h"
 #include "pool/usage.h"
+#include "residency/pause.h"
 #include "reuse/reclaim.h"
 #include "serve/pinned.h"
 #include "serve/trim.h"
@@ -42,8 +43,13 @@ tenure_status tenure_tenant_settle(tenure_owner owner, tenure_kind kind, int dev
     return for_each(owner, kind, device, settle);
 }
 
+static void trim(struct tenant *tenant) {
+    trim_tenant(tenant);
+    pause_split_stranded(tenant->account);
+}
+
 tenure_status tenure_tenant_trim(tenure_owner owner, tenure_kind kind, int device) {
-    return for_each(owner, kind, device, trim_tenant);
+    return for_each(owner, kind, device, trim);
 }
 
 tenure_status tenure_tenant_reset_peak(tenure_owner owner, tenure_kind kind, int device) {

@@ -28,6 +28,10 @@ enum { KEEPER_PATIENCE_MILLISECONDS = 60000, ROOM_RETRY_MILLISECONDS = 500 };
 /* An allocation that is about to fail has waited for the device, so little work can be left. */
 enum { SPLIT_PATIENCE_MILLISECONDS = 500 };
 
+/* A trim may leave the first, and half as much again as is live. */
+#define STRANDED_ANYWAY (128 * MIB)
+#define LEAST_FREE_TO_SPLIT GIB
+
 /* The gate's keeper changes these. */
 static _Atomic bool paused, waits_for_room;
 static _Atomic(enum waker) woken_by;
@@ -216,23 +220,39 @@ static void wake_for_call(void) {
     gate_stop_keeping();
 }
 
-/* ---- Before an allocation fails -------------------------------------------------------------- */
+/* ---- Stranded memory ------------------------------------------------------------------------- */
 
-static bool split_pages(struct account *account, size_t wanted) {
+static bool split_pages(struct account *account, size_t wanted, enum cached cached) {
     if (drain_check() || watch_sees_capture(NULL) || !split_may_gain(account) ||
         pause_hold(SPLIT_PATIENCE_MILLISECONDS))
         return false;
     bool stranded = false;
-    size_t released = paused ? 0 : trim_unnoticed(account, wanted, TAKE_CACHED);
+    size_t released = paused ? 0 : trim_unnoticed(account, wanted, cached);
     if (!paused && released < wanted)
         released += split_pages_of(account, wanted - released, &stranded);
     (stranded ? pause_stranded : pause_let_go)();
     return released;
 }
 
+/* On a nearly full card, another process could take the room of a page that is being split. */
+void pause_split_stranded(struct account *account) {
+    if (account->kind != TENURE_DEVICE || !driver_is_ready() || !watch_is_on() || paused ||
+        gate_is_entered())
+        return;
+    tenure_stats stats = account_stats(account);
+    uint64_t allowed = stats.live_bytes / 2 + STRANDED_ANYWAY;
+    struct context *context = context_in_use(account->device);
+    if (stats.cached_bytes <= allowed || !context || split_gain(account) <= allowed / 4 ||
+        device_free_bytes(context) < LEAST_FREE_TO_SPLIT)
+        return;
+    struct saved_error before = error_save();
+    split_pages(account, SIZE_MAX, LEAVE_CACHED);
+    error_set("%s", before.text);
+}
+
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
-    bool found = resort == SPLIT_PAGES ? split_pages(account, bytes)
+    bool found = resort == SPLIT_PAGES ? split_pages(account, bytes, TAKE_CACHED)
                                        : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);
     return found;

@@ -3,7 +3,7 @@
 #ifndef TENURE_RESIDENCY_PAUSE_H
 #define TENURE_RESIDENCY_PAUSE_H
 
-#include "base/error.h"
+#include "ledger/account.h"
 
 /* What ends a pause, beside pause_end(). */
 enum waker { NO_CALL, ANY_CALL };
@@ -31,6 +31,10 @@ tenure_status pause_begin_if_idle(uint64_t arrivals);
 
 /* Leaves the process paused if it fails. */
 tenure_status pause_end(void);
+
+/* Comes after a trim that the program has asked for. If that has left much stranded, and the
+ * process can be held, it splits the pages. */
+void pause_split_stranded(struct account *account);
 
 /* These take no lock. */
 enum waker pause_waker(void);

@@ -46,6 +46,18 @@ bool split_may_gain(struct account *account) {
     return any;
 }
 
+size_t split_gain(struct account *account) {
+    size_t bytes = 0;
+    lock_acquire(&account->growth);
+    FOR_EACH_PAGE (spot, account) {
+        lock_acquire(&account->lock);
+        bytes += find_idle_parts(spot).bytes;
+        lock_release(&account->lock);
+    }
+    lock_release(&account->growth);
+    return bytes;
+}
+
 static bool take_idle_parts(struct spot spot, struct idle_parts *parts) {
     struct pool *pool = spot.pool;
     lock_acquire(&pool->account->lock);

@@ -396,6 +396,27 @@ TEST(stranded_memory_is_split_off_before_an_allocation_fails) {
     check_survivors(survivors, rest);
 }
 
+/* A larger temporary leaves holes that the other two sizes share. */
+TEST(trim_splits_pages_where_much_is_stranded) {
+    enum { ROUNDS = 48 };
+    const size_t kept_bytes = 9 * MIB, dropped_bytes = 63 * MIB;
+    use_device(0);
+    tenure_owner tenant = new_tenant("library");
+    void *kept[ROUNDS], *dropped[ROUNDS];
+    for (size_t i = 0; i < ROUNDS; i++) {
+        dropped[i] = new_block_of(tenant, dropped_bytes, TENURE_DEVICE, NULL);
+        CHECK_OK(tenure_free(new_block_of(tenant, 2 * dropped_bytes, TENURE_DEVICE, NULL), NULL));
+        kept[i] = filled(new_block_of(tenant, kept_bytes, TENURE_DEVICE, NULL), KIB, (uint8_t)i);
+    }
+    for (size_t i = 0; i < ROUNDS; i++)
+        CHECK_OK(tenure_free(dropped[i], NULL));
+    CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
+    CHECK(reserved_on_card() <= live_on_card() / 2 * 3 + 128 * MIB);
+    for (size_t i = 0; i < ROUNDS; i++)
+        CHECK_FILLED(kept[i], KIB, (uint8_t)i);
+    CHECK_OK(tenure_check());
+}
+
 static void refuse_pages_for_a_while(void *unused) {
     (void)unused;
     CHECK_CUDA(cpu.fail("cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY, false));
