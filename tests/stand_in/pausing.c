@@ -373,7 +373,10 @@ static CUmemGenericAllocationHandle strand_pages(void *survivors[SURVIVORS]) {
     }
     for (int i = 0; i < SURVIVORS; i++)
         CHECK_OK(tenure_free(between[i], NULL));
+    /* A trim splits nothing on a full card. */
+    CUmemGenericAllocationHandle most = take_as_neighbour(free_on_card());
     CHECK_OK(tenure_trim());
+    give_back_as_neighbour(most);
     CHECK(reserved_on_card() >= 10 * PAGE);
     return new_page(free_on_card());
 }
