@@ -2,7 +2,7 @@
 
 #include "base/thread.h"
 
-/* The first threads each count in a slot of their own, and later ones share the other slots. */
+/* So many living threads each count in a slot of their own, and any more share the other slots. */
 enum { OWN_SLOTS = GATE_CALLERS, SLOTS = 192, WAIT_NANOSECONDS = 100000000 };
 
 /* A slot has the arrivals above this, and the calls under way below it. */
@@ -22,7 +22,9 @@ static _Thread_local struct {
 static _Alignas(CACHE_LINE) _Atomic uint32_t closed;
 static _Atomic unsigned waiters;
 static _Alignas(CACHE_LINE) _Atomic unsigned delayed;
-static _Atomic uint64_t threads;
+static _Atomic unsigned sharers;
+static pthread_key_t exit_key;
+static bool sees_exits;
 static _Atomic bool kept;
 
 void (*gate_while_waiting)(void);
@@ -33,7 +35,31 @@ static void after_fork_in_child(void) {
     kept = false;
 }
 
+static void give_up_slot(void *unused) {
+    (void)unused;
+    if (own.depth)
+        return;
+    if (own.slot < &slots[OWN_SLOTS])
+        own.slot->thread = 0;
+    else
+        sharers--;
+    own.slot = NULL;
+}
+
+SLOW_PATH static void take_slot(void) {
+    pid_t thread = thread_own_id();
+    for (struct slot *each = slots; !own.slot && each < &slots[OWN_SLOTS]; each++)
+        if (!load_relaxed(&each->thread) &&
+            atomic_compare_exchange_strong(&each->thread, &(pid_t){0}, thread))
+            own.slot = each;
+    if (!own.slot)
+        own.slot = &slots[OWN_SLOTS + sharers++ % (SLOTS - OWN_SLOTS)];
+    if (sees_exits)
+        pthread_setspecific(exit_key, own.slot);
+}
+
 AT_LOAD(watch_forks_at_the_gate) {
+    sees_exits = !pthread_key_create(&exit_key, give_up_slot);
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
@@ -54,11 +80,8 @@ void gate_enter(void) {
     if (own.depth++)
         return;
     assert(holds_no_lock_from(LOCK_GROWTH));
-    if (UNLIKELY(!own.slot)) {
-        uint64_t number = atomic_fetch_add(&threads, 1);
-        own.slot = &slots[number < OWN_SLOTS ? number : OWN_SLOTS + number % (SLOTS - OWN_SLOTS)];
-        own.slot->thread = thread_own_id();
-    }
+    if (UNLIKELY(!own.slot))
+        take_slot();
     atomic_fetch_add(&own.slot->counts, ARRIVAL + 1);
     if (UNLIKELY(atomic_load(&closed)))
         wait_outside();
@@ -135,4 +158,8 @@ uint64_t gate_arrivals(void) {
 pid_t gate_caller(size_t number, uint64_t *arrivals) {
     *arrivals = load_relaxed(&slots[number].counts) / ARRIVAL;
     return slots[number].thread;
+}
+
+bool gate_numbers_all_callers(void) {
+    return !sharers;
 }

@@ -44,9 +44,10 @@ bool gate_has_delayed_calls(void);
 /* It changes with each call that comes. */
 uint64_t gate_arrivals(void);
 
-/* The first threads to come have numbers. For one below this, the thread's id and its part of the
- * arrivals; or zero. */
+/* So many of the living threads that have come have numbers. For a number, the thread's id and its
+ * part of the arrivals; or zero. */
 enum { GATE_CALLERS = 128 };
 pid_t gate_caller(size_t number, uint64_t *arrivals);
+bool gate_numbers_all_callers(void);
 
 #endif

@@ -149,7 +149,7 @@ bool attempt_take(struct attempt *attempt, struct pool *pool, enum effort effort
         return false;
     struct lane *own = attempt_lane(attempt, pool);
     struct block *block =
-        run_suits(own, attempt->request->size) ? run_take(own, attempt->request) : NULL;
+        run_is_due(own, attempt->request->size) ? run_take(own, attempt->request) : NULL;
     if (block || (block = take_from_plots(attempt, own))) {
         grant(attempt, own, block);
         return true;

@@ -165,6 +165,11 @@ void share_remove(struct share *share, const struct block *block) {
     balance_remove(&share->balance, block);
 }
 
+void share_reset_peak(struct share *share) {
+    share->peak_live -= share->balance.credit;
+    share->balance.credit = 0;
+}
+
 void account_remove(struct account *account, const struct block *block) {
     assert(lock_is_held(&account->lock));
     balance_remove(&account->balance, block);

@@ -140,6 +140,9 @@ void account_remove(struct account *account, const struct block *block);
 void share_add(struct account *account, struct share *share, const struct block *block);
 void share_remove(struct share *share, const struct block *block);
 
+/* The credit has been called in. */
+void share_reset_peak(struct share *share);
+
 /* Detaches every tally, so that the counts and the caches stand still until the lock is released.
  */
 void account_call_in_credit(struct account *account);

@@ -261,10 +261,8 @@ uint64_t owner_used_bytes(tenure_owner handle, struct account *account) {
 static tenure_stats read_stats(tenure_owner handle, struct account *account, bool reset) {
     lock_acquire(&account->lock);
     struct share share = read_share(handle, account);
-    if (reset && share.balance.credit) {
-        owner_share(handle, account)->peak_live = live_bytes(share);
-        owner_share(handle, account)->balance.credit = 0;
-    }
+    if (reset && share.balance.credit)
+        share_reset_peak(owner_share(handle, account));
     lock_release(&account->lock);
     return (tenure_stats){.size = sizeof(tenure_stats),
                           .live_bytes = live_bytes(share),

@@ -194,8 +194,9 @@ static struct block *take_fit(struct lane *own, const struct request *request, s
         return NULL;
     bool at_end = block->size >= larger(ROOMY_BYTES, ROOMY_HOLE * size) && size >= LEAST_IN_RUN &&
                   own->has_runs && belongs_at_end(own, block, request->size);
-    uintptr_t address = at_end ? round_down(steady_end(own, block) - size, alignment)
-                               : round_up(block_address(block), alignment);
+    uintptr_t address = round_up(block_address(block), alignment);
+    if (at_end)
+        address = larger(address, round_down(steady_end(own, block) - size, alignment));
     return idle_take(pool, block, address, size);
 }
 

@@ -32,6 +32,9 @@ enum { SPLIT_PATIENCE_MILLISECONDS = 500 };
 #define STRANDED_ANYWAY (128 * MIB)
 #define LEAST_FREE_TO_SPLIT GIB
 
+/* Beyond their first seconds, trims spend this share of the time on splitting at most. */
+enum { TRIM_PATIENCE_MILLISECONDS = 20, FREE_SPLIT_MILLISECONDS = 2000, SPLIT_SHARE = 100 };
+
 /* The gate's keeper changes these. */
 static _Atomic bool paused, waits_for_room;
 static _Atomic(enum waker) woken_by;
@@ -222,10 +225,8 @@ static void wake_for_call(void) {
 
 /* ---- Stranded memory ------------------------------------------------------------------------- */
 
+/* The process is held. */
 static bool split_pages(struct account *account, size_t wanted, enum cached cached) {
-    if (drain_check() || watch_sees_capture(NULL) || !split_may_gain(account) ||
-        pause_hold(SPLIT_PATIENCE_MILLISECONDS))
-        return false;
     bool stranded = false;
     size_t released = paused ? 0 : trim_unnoticed(account, wanted, cached);
     if (!paused && released < wanted)
@@ -234,25 +235,38 @@ static bool split_pages(struct account *account, size_t wanted, enum cached cach
     return released;
 }
 
+static bool split_before_failing(struct account *account, size_t wanted) {
+    return !drain_check() && !watch_sees_capture(NULL) && split_may_gain(account) &&
+           !pause_hold(SPLIT_PATIENCE_MILLISECONDS) && split_pages(account, wanted, TAKE_CACHED);
+}
+
 /* On a nearly full card, another process could take the room of a page that is being split. */
-void pause_split_stranded(struct account *account) {
-    if (account->kind != TENURE_DEVICE || !driver_is_ready() || !watch_is_on() || paused ||
-        gate_is_entered())
-        return;
+static bool is_worth_splitting(struct account *account) {
     tenure_stats stats = account_stats(account);
     uint64_t allowed = stats.live_bytes / 2 + STRANDED_ANYWAY;
     struct context *context = context_in_use(account->device);
-    if (stats.cached_bytes <= allowed || !context || split_gain(account) <= allowed / 4 ||
-        device_free_bytes(context) < LEAST_FREE_TO_SPLIT)
+    return stats.cached_bytes > allowed && context && split_gain(account) > allowed / 4 &&
+           device_free_bytes(context) >= LEAST_FREE_TO_SPLIT;
+}
+
+/* Nothing depends on it, so it waits for no work, and gives way to any other thread's call. */
+void pause_split_stranded(struct account *account) {
+    static _Atomic uint64_t paid_until;
+    uint64_t start = clock_milliseconds();
+    if (account->kind != TENURE_DEVICE || !driver_is_ready() || !watch_is_on() || paused ||
+        gate_is_entered() || paid_until > start + (uint64_t)FREE_SPLIT_MILLISECONDS * SPLIT_SHARE ||
+        !is_worth_splitting(account))
         return;
     struct saved_error before = error_save();
-    split_pages(account, SIZE_MAX, LEAVE_CACHED);
+    if (!hold(TRIM_PATIENCE_MILLISECONDS, gate_has_waiters))
+        split_pages(account, SIZE_MAX, LEAVE_CACHED);
+    paid_until = larger(paid_until, start) + (clock_milliseconds() - start) * SPLIT_SHARE;
     error_set("%s", before.text);
 }
 
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
-    bool found = resort == SPLIT_PAGES ? split_pages(account, bytes, TAKE_CACHED)
+    bool found = resort == SPLIT_PAGES ? split_before_failing(account, bytes)
                                        : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);
     return found;

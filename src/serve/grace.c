@@ -11,7 +11,19 @@ enum { LOOK_MILLISECONDS = 250, LOOKS = 5, LONGEST_COMPILATION_MILLISECONDS = 60
  * stopped, with the whole process. */
 enum { ASLEEP_MILLISECONDS = 25, STOPPED_MILLISECONDS = LOOK_MILLISECONDS * 3 / 2 };
 
-static _Atomic uint64_t last_calls, last_call_at;
+/* A count of calls, and when it was last seen to change: the program's, and each caller's. */
+static struct activity { _Atomic uint64_t calls, changed_at; } program, callers[GATE_CALLERS];
+
+static void note(struct activity *activity, uint64_t calls) {
+    if (calls != activity->calls) {
+        activity->changed_at = clock_milliseconds();
+        activity->calls = calls;
+    }
+}
+
+static bool has_long_been_quiet(const struct activity *activity) {
+    return clock_milliseconds() >= activity->changed_at + LONGEST_COMPILATION_MILLISECONDS;
+}
 
 uint64_t grace_count_calls(struct account *account) {
     tenure_stats stats = account_stats(account);
@@ -23,9 +35,10 @@ void grace_tick(void) {
     uint64_t calls = 0;
     for (struct account *each = account_first(); each; each = account_next(each))
         calls += each->kind == TENURE_DEVICE ? grace_count_calls(each) : 0;
-    if (calls != last_calls) {
-        last_call_at = clock_milliseconds();
-        last_calls = calls;
+    note(&program, calls);
+    for (size_t i = 0; i < GATE_CALLERS; i++) {
+        gate_caller(i, &calls);
+        note(&callers[i], calls);
     }
 }
 
@@ -56,11 +69,12 @@ static bool each_has_called_or_slept(const struct reading *first, const struct r
     bool any = false;
     for (size_t i = 0; i < GATE_CALLERS; i++) {
         bool has_called = before->callers[i].arrivals != first->callers[i].arrivals;
-        if (!has_called && !has_slept(before->callers[i].time, after->callers[i].time))
+        if (!has_called && !has_slept(before->callers[i].time, after->callers[i].time) &&
+            !has_long_been_quiet(&callers[i]))
             return false;
         any |= has_called;
     }
-    return any;
+    return any && gate_numbers_all_callers();
 }
 
 static bool has_had_its_turn(void) {
@@ -74,8 +88,7 @@ static bool has_had_its_turn(void) {
         grace_tick();
         if (after.time - before.time < STOPPED_MILLISECONDS &&
             (has_slept(before.process_time, after.process_time) ||
-             each_has_called_or_slept(&first, &before, &after) ||
-             after.time >= last_call_at + LONGEST_COMPILATION_MILLISECONDS))
+             each_has_called_or_slept(&first, &before, &after) || has_long_been_quiet(&program)))
             return true;
     }
     return false;

@@ -150,3 +150,22 @@ TEST(loop_that_fills_the_top_hole_from_its_end_stops_growing) {
     }
     CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).reserved_bytes, 516 * MIB);
 }
+
+TEST(aligned_block_at_the_end_of_the_top_hole_stays_in_it) {
+    use_device(0);
+    tenure_alloc_options options = {.size = sizeof options, .alignment = 128 * MIB};
+    for (size_t top = 574 * MIB; top <= 638 * MIB; top += 64 * MIB) {
+        for (size_t hole = 130 * MIB; hole <= 250 * MIB; hole += 8 * MIB) {
+            CHECK_OK(tenure_free(new_block(top, TENURE_DEVICE, NULL), NULL));
+            void *blocks[HOLES] = {new_block(4 * MIB, TENURE_DEVICE, NULL),
+                                   new_block(4 * MIB, TENURE_DEVICE, NULL)};
+            char *below = blocks[2] = new_block(top - hole - 8 * MIB, TENURE_DEVICE, NULL);
+            void *aligned;
+            CHECK_OK(tenure_alloc_with(&aligned, 4 * MIB, TENURE_DEVICE, NULL, &options));
+            CHECK((size_t)((char *)aligned - below) >= top - hole - 8 * MIB);
+            CHECK_OK(tenure_free(aligned, NULL));
+            free_all(blocks, NULL);
+            check_all_returned();
+        }
+    }
+}

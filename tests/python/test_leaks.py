@@ -270,3 +270,21 @@ def test_a_compilers_trials_do_not_hide_a_short_jobs_leak(save: Save, leaks: boo
         (trace.allocate if leaks else trace.briefly)(MIB, 12, owner="XLA")
     found = facts(save(exited(trace)))["leaks"]
     assert [(leak["at"]["line"], leak["blocks"]) for leak in found] == [(12, 40)] * leaks
+
+
+@pytest.mark.parametrize(
+    ("function", "freed_in_it", "is_leak"),
+    [("main", False, True), ("main", True, False), ("predict", False, False)],
+)
+def test_what_main_holds_until_it_returns_counts_as_held_at_exit(
+    save: Save, function: str, freed_in_it: bool, is_leak: bool
+) -> None:
+    trace, script = Writer(), ("app.py", 50, "<module>", 0)
+    kept = []
+    for _ in range(40):
+        trace.briefly(MIB, script, ("app.py", 8, function, 0), owner="torch")
+        kept.append(trace.allocate(MIB, script, ("app.py", 9, function, 0), owner="torch"))
+    for block in kept:
+        trace.free(block, script, *[("app.py", 10, function, 0)] * freed_in_it)
+    found = facts(save(exited(trace)))["leaks"]
+    assert [(leak["at"]["line"], leak["bytes"]) for leak in found] == [(9, 40 * MIB)] * is_leak

@@ -94,3 +94,17 @@ TEST(blocks_that_pile_up_behind_events_are_left_to_the_driver) {
     CHECK(served >= 4 && served <= 6);
     gate_open(gate);
 }
+
+TEST(blocks_that_are_kept_among_like_temporaries_reuse_their_holes) {
+    use_device(0);
+    CUdeviceptr temporary = 0;
+    for (int kept = 0; kept < 300; kept++) {
+        for (int i = 0; i < 7; i++) {
+            CUdeviceptr next = new_plain(MIB);
+            CHECK_CUDA(cuda.memory_free(temporary));
+            temporary = next;
+        }
+        new_plain(MIB);
+    }
+    CHECK(reserved_on_card() <= live_on_card() + 16 * MIB);
+}

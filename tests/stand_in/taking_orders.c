@@ -160,6 +160,32 @@ TEST(freed_block_stays_while_only_another_thread_gives_work) {
     check_kept_for_launch(compile_beside_a_prefetcher);
 }
 
+static void call_once(void *unused) {
+    (void)unused;
+    use_device(0);
+    CHECK_CUDA(cuda.stream_destroy(new_stream()));
+}
+
+static void *work_for_a_while(void *unused) {
+    use_device(0);
+    for (uint64_t end = now_milliseconds() + COMPILATION_MILLISECONDS; now_milliseconds() < end;)
+        call_once(NULL);
+    return unused;
+}
+
+TEST(busy_process_is_trimmed_after_many_threads_have_come_and_gone) {
+    share_a_card();
+    keep_and_cache(NULL);
+    for (int i = 0; i < 200; i++)
+        run_on_thread(call_once, NULL);
+    pthread_t thread;
+    CHECK_EQUAL(pthread_create(&thread, NULL, work_for_a_while, NULL), 0);
+    FILE *link = connect_to(getpid());
+    CHECK_CONTAINS(ask(link, "trim"), "\"bytes\":62914560,");
+    fclose(link);
+    pthread_join(thread, NULL);
+}
+
 TEST(freed_block_stays_while_a_child_compiles_its_kernel) {
     check_kept_for_launch(compile_in_children);
 }

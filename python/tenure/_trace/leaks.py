@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tenure._stand_in.libraries import CLOSED_LIBRARIES
 from tenure._trace.growth import Trend, growing_sites
 from tenure._trace.holdings import Share, StackHolding, by_stack, shares
+from tenure._trace.main_function import freed_by_return
 from tenure._trace.process import Line, Process
 from tenure._trace.records import LIVE_BLOCKS, LIVE_BYTES, Kind
 
@@ -82,10 +83,14 @@ class _Verdict:
         at_exit: dict[int, list[Share]] = defaultdict(list)
         for share in shares(index, process, process.at_exit):
             at_exit[int(process.site_of[share.origin])].append(share)
+        suspects = [site for site, trend in self.trends.items() if not trend.excuse]
+        kept: dict[int, list[Share]] = defaultdict(list)
+        for share in shares(index, process, process.at_exit + freed_by_return(process, suspects)):
+            kept[int(process.site_of[share.origin])].append(share)
 
         for site, trend in self.trends.items():
             line, origin = process.sites[site].line, process.first_origins[site]
-            held = sum(share.bytes for share in at_exit[site])
+            held = sum(share.bytes for share in kept[site])
             self.growing += at_exit[site] or [Share(index, origin, line, "", 0, 0)]
             excuse = trend.excuse
             if not _can_leak(line):
@@ -94,7 +99,7 @@ class _Verdict:
                 excuse = _LET_GO
             # A site counts once: as never freed, unless it held more than that at exit.
             if not excuse and held > sum(share.bytes for share in lost[site]):
-                self.kept_growing += at_exit[site]
+                self.kept_growing += kept[site]
                 del lost[site]
             self.trends[site] = trend._replace(excuse=None if lost.get(site) else excuse)
         self.never_freed = [share for own in lost.values() for share in own]
