@@ -162,6 +162,7 @@ TEST(aligned_block_at_the_end_of_the_top_hole_stays_in_it) {
             char *below = blocks[2] = new_block(top - hole - 8 * MIB, TENURE_DEVICE, NULL);
             void *aligned;
             CHECK_OK(tenure_alloc_with(&aligned, 4 * MIB, TENURE_DEVICE, NULL, &options));
+            CHECK_EQUAL((uintptr_t)aligned % options.alignment, 0);
             CHECK((size_t)((char *)aligned - below) >= top - hole - 8 * MIB);
             CHECK_OK(tenure_free(aligned, NULL));
             free_all(blocks, NULL);
