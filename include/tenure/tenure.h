@@ -333,7 +333,7 @@ struct tenure_type {
 
 /* Copies `count` structs at `root`, and all that they reach, from the host into one device block.
  * NULLs, shared children and cycles are kept. With TENURE_KERNEL_FREE among the options, each node
- * is a block of the in-kernel heap instead. All three calls wait for `stream`. */
+ * is a block of the in-kernel heap instead. All of these calls wait for `stream`. */
 tenure_status tenure_clone_to_device(void **clone, const void *root, size_t count,
                                      const tenure_type *type, tenure_stream stream,
                                      const tenure_alloc_options *options);
@@ -342,6 +342,17 @@ tenure_status tenure_clone_to_device(void **clone, const void *root, size_t coun
 tenure_status tenure_clone_to_host(void **clone, const void *root, size_t count,
                                    const tenure_type *type, tenure_stream stream,
                                    const tenure_alloc_options *options);
+
+typedef struct tenure_row {
+    void *data;
+    int64_t count;
+} tenure_row;
+
+/* Joins `count` rows of plain elements, which lie as for tenure_clone_to_host(), in one host block.
+ * `offsets` gets `count` + 1 numbers: the element at which each row starts, and the last ends. With
+ * no element there is no block. A row whose data is NULL has none. */
+tenure_status tenure_clone_rows_to_host(void **values, int64_t *offsets, const tenure_row *rows,
+                                        size_t count, size_t element_bytes, tenure_stream stream);
 
 /* Frees the block that holds `root`. On a device, it also frees every block that the structure
  * reaches and that a kernel could free. */
@@ -611,6 +622,8 @@ static inline tenure_stream tenure_per_thread_(tenure_stream stream) {
     tenure_clone_to_device(c, r, n, t, tenure_per_thread_(s), __VA_ARGS__)
 #define tenure_clone_to_host(c, r, n, t, s, ...)                                                   \
     tenure_clone_to_host(c, r, n, t, tenure_per_thread_(s), __VA_ARGS__)
+#define tenure_clone_rows_to_host(v, o, r, n, b, s)                                                \
+    tenure_clone_rows_to_host(v, o, r, n, b, tenure_per_thread_(s))
 #define tenure_clone_free(r, n, t, s) tenure_clone_free(r, n, t, tenure_per_thread_(s))
 #define tenure_owner_release(o, s) tenure_owner_release(o, tenure_per_thread_(s))
 #define tenure_owner_destroy(o, s) tenure_owner_destroy(o, tenure_per_thread_(s))

@@ -179,6 +179,26 @@ static PyObject *clone_structure(PyObject *Py_UNUSED(module), PyObject *argument
     return result ? Py_BuildValue("KN", (number)(uintptr_t)made, result) : NULL;
 }
 
+static PyObject *clone_rows(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    number offsets, rows, count, element_bytes, stream;
+    if (!PyArg_ParseTuple(arguments, "KKKKK", &offsets, &rows, &count, &element_bytes, &stream))
+        return NULL;
+    struct block *block = new_block(TENURE_HOST, 0);
+    if (!block)
+        return NULL;
+    tenure_address_info info = {.size = sizeof info};
+    void *made = NULL;
+    tenure_status status;
+    WITHOUT_GIL(status = tenure_clone_rows_to_host(&made, (int64_t *)(uintptr_t)offsets,
+                                                   (void *)(uintptr_t)rows, count, element_bytes,
+                                                   (tenure_stream)(uintptr_t)stream));
+    if (made)
+        WITHOUT_GIL(tenure_query(made, &info));
+    block->holding.bytes = info.bytes;
+    block->holding.generation = info.generation;
+    return deliver(block, made, status);
+}
+
 static PyMemberDef members[] = {
     {"address", T_ULONGLONG, offsetof(struct block, holding.address), READONLY,
      "Zero once it is freed."},
@@ -215,6 +235,7 @@ static PyMethodDef functions[] = {
     {"allocate", (PyCFunction)(void (*)(void))allocate, METH_FASTCALL, "Allocates a block."},
     {"adopt", adopt, METH_VARARGS, "Takes over another allocator's block."},
     {"borrow", borrow, METH_VARARGS, "Stands for memory that another object holds."},
+    {"clone_rows", clone_rows, METH_VARARGS, "Joins ragged rows on the host."},
     {"clone", clone_structure, METH_VARARGS, "Copies a pointer structure into this kind."},
     {"import_token", import_token, METH_VARARGS, "Maps another process's bytes."},
     {0},

@@ -15,7 +15,15 @@ from tenure._memory import check_size
 from tenure._schema import Schema
 from tenure._stream import AnyStream, handle_of
 
-__all__ = ["Clone", "ragged_to_device", "ragged_to_host", "to_device", "to_host"]
+__all__ = [
+    "Clone",
+    "ragged_from_offsets",
+    "ragged_to_device",
+    "ragged_to_host",
+    "ragged_to_offsets",
+    "to_device",
+    "to_host",
+]
 
 _ROW = np.dtype([("data", "u8"), ("count", "i8")])
 
@@ -118,6 +126,40 @@ def ragged_to_host(
         )
         for data, size in table.tolist()
     ]
+
+
+def ragged_from_offsets(
+    offsets: npt.ArrayLike,
+    values: npt.ArrayLike,
+    *,
+    stream: AnyStream = None,
+    kernel_free: bool = False,
+) -> Clone:
+    """As `ragged_to_device`, for the rows `values[offsets[i]:offsets[i + 1]]`."""
+    bounds, flat = np.asarray(offsets), np.asarray(values, order="C")
+    check_plain(flat.dtype)
+    if flat.ndim != 1 or bounds.ndim != 1 or not bounds.size or bounds.dtype.kind not in "iu":
+        raise ValueError("both arrays must be flat, and the offsets must be one integer or more")
+    if bounds[0] < 0 or bounds[-1] > flat.size or (bounds[1:] < bounds[:-1]).any():
+        raise ValueError(f"the offsets must never fall, and must lie from 0 to {flat.size}")
+    bounds = bounds.astype(np.int64)
+    table = np.empty(len(bounds) - 1, _ROW)
+    table["data"] = address_of(flat) + bounds[:-1] * flat.itemsize
+    table["count"] = np.diff(bounds)
+    fetch = functools.partial(ragged_to_offsets, count=len(table), dtype=flat.dtype)
+    row_type = _row_type(flat.itemsize)
+    return Clone(address_of(table), len(table), row_type, stream, kernel_free, fetch)
+
+
+def ragged_to_offsets(
+    address: int, count: int, dtype: npt.DTypeLike, *, stream: AnyStream = None
+) -> tuple[Array, Array]:
+    """As `ragged_to_host`, as `count + 1` offsets and all of the rows' values in one array."""
+    element, dtype, itemsize = read_layout((), dtype)
+    offsets = np.empty(check_size(count, "a count") + 1, np.int64)
+    rows = check_size(address, "an address")
+    block = _core.clone_rows(address_of(offsets), rows, len(offsets) - 1, itemsize, _named(stream))
+    return offsets, array_in(block, (int(offsets[-1]), *element), dtype)
 
 
 def _fetch(address: int, ctype: Any, count: int, stream: AnyStream) -> tuple[int, _core.Block]:

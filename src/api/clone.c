@@ -1,12 +1,18 @@
 /* The exported calls on pointer structures. */
 #include "clone/clone.h"
 #include "api/arguments.h"
+#include "clone/rows.h"
+
+static tenure_status check_stream(CUstream stream) {
+    return stream == TENURE_STREAM_UNKNOWN
+               ? fail(TENURE_INVALID_ARGUMENT,
+                      "a deep copy needs a real stream, not the unknown one")
+               : TENURE_OK;
+}
 
 static tenure_status read_original(struct walk *walk, const tenure_type *type, CUstream stream) {
-    if (stream == TENURE_STREAM_UNKNOWN)
-        return fail(TENURE_INVALID_ARGUMENT,
-                    "a deep copy needs a real stream, not the unknown one");
-    return schema_read(&walk->schema, type);
+    tenure_status status = check_stream(stream);
+    return status ? status : schema_read(&walk->schema, type);
 }
 
 static tenure_status read_clone_options(const tenure_alloc_options *options, tenure_kind kind,
@@ -55,6 +61,22 @@ tenure_status tenure_clone_to_host(void **clone, const void *root, size_t count,
                                    const tenure_alloc_options *options) {
     return make_clone(clone, (struct original){(uintptr_t)root, count, stream}, type, TENURE_HOST,
                       options);
+}
+
+tenure_status tenure_clone_rows_to_host(void **values, int64_t *offsets, const tenure_row *rows,
+                                        size_t count, size_t element_bytes, tenure_stream stream) {
+    if (!values || !offsets)
+        return fail_null(values ? "offsets" : "values");
+    *values = NULL;
+    if (!element_bytes)
+        return fail(TENURE_INVALID_ARGUMENT, "a row's elements must have a byte or more");
+    offsets[0] = 0;
+    struct request request = request_for(0);
+    tenure_status status = check_stream(stream);
+    if (!status && count)
+        status = rows_to_host((struct original){(uintptr_t)rows, count, stream}, element_bytes,
+                              offsets, &request);
+    return status ? status : deliver(&request, values, NULL);
 }
 
 tenure_status tenure_clone_free(void *root, size_t count, const tenure_type *type,

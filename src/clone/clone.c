@@ -15,16 +15,21 @@ static tenure_status walk_host(struct walk *walk, struct original original) {
     return status ? status : walk_from(walk, original.root, original.count);
 }
 
-static tenure_status walk_device(struct walk *walk, struct original original) {
-    walk->reader.stream = original.stream;
+tenure_status clone_open_device(struct reader *reader, struct original original) {
+    reader->stream = original.stream;
     tenure_status status = driver_start();
     if (status || (status = stream_choose_context(
-                       original.stream, ledger_query(original.root).device, &walk->reader.context)))
+                       original.stream, ledger_query(original.root).device, &reader->context)))
         return status;
-    if ((status = synchronize(original.stream)))
-        return status;
-    heaps_settle(STREAMS_ONLY); /* or the host's blocks that kernels have freed would seem live */
-    return walk_from(walk, original.root, original.count);
+    if (!(status = synchronize(original.stream)))
+        heaps_settle(
+            STREAMS_ONLY); /* or the host's blocks that kernels have freed would seem live */
+    return status;
+}
+
+static tenure_status walk_device(struct walk *walk, struct original original) {
+    tenure_status status = clone_open_device(&walk->reader, original);
+    return status ? status : walk_from(walk, original.root, original.count);
 }
 
 static tenure_status allocate(tenure_kind kind, struct image *image, CUstream stream,

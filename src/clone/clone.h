@@ -13,6 +13,9 @@ struct original {
     CUstream stream;
 };
 
+/* Makes a zeroed reader ready for a structure on the device. */
+tenure_status clone_open_device(struct reader *reader, struct original original);
+
 /* `request` has the options for the clone's block. Its address becomes that of the clone's root. */
 tenure_status clone_to_device(struct walk *walk, struct original original, struct request *request);
 tenure_status clone_to_heap(struct walk *walk, struct original original, struct request *request);

@@ -195,7 +195,30 @@ static void compare_and_free(void) {
     CHECK_OK(options.flags ? tenure_heap_clear(0) : tenure_free(there, NULL));
 }
 
+static void *rows;
+static int64_t offsets[3];
+
+static void some_rows(void) {
+    static const tenure_field fields[] = {
+        {sizeof(tenure_field), "data", 0, NULL, 1, offsetof(tenure_row, count), 8, 0, 0, 0}};
+    static const tenure_type type = TENURE_TYPE(tenure_row, fields);
+    a_context();
+    tenure_row both[] = {{"ragged", 6}, {" rows", 6}};
+    CHECK_OK(tenure_clone_to_device(&rows, both, 2, &type, NULL, NULL));
+}
+
+static tenure_status clone_rows(void) {
+    return tenure_clone_rows_to_host(&back, offsets, rows, 2, 1, NULL);
+}
+
+static void compare_rows_and_free(void) {
+    CHECK(offsets[1] == 6 && offsets[2] == 12 && strcmp(back, "ragged rows") == 0);
+    CHECK_OK(tenure_free(back, NULL));
+    CHECK_OK(tenure_free(rows, NULL));
+}
+
 const struct operation clones[] = {
+    OPERATION("tenure_clone_rows_to_host", some_rows, clone_rows, compare_rows_and_free, 0),
     OPERATION("tenure_clone_to_device", a_context, clone_to_device, compare_and_free, 0),
     OPERATION("tenure_clone_to_device", a_clone_in_the_heap, clone_to_device, compare_and_free, 0),
     OPERATION("tenure_clone_to_host", a_clone, clone_to_host, compare_and_free, 0),

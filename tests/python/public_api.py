@@ -15,7 +15,7 @@ from tenure._trace.findings import Report
 
 HEADERS = ROOT / "include" / "tenure"
 MODULES = ("", "clone", "cuda_core", "cupy", "dask", "heap", "numba", "pycuda")
-STANDARD_TYPES = ("size_t", "int32_t", "uint32_t", "uint64_t")
+STANDARD_TYPES = ("size_t", "int32_t", "int64_t", "uint32_t", "uint64_t")
 
 
 def c_lines():

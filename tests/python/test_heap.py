@@ -78,6 +78,53 @@ def test_ragged_lists_come_back_with_what_changed_on_the_device(kernel_free):
     assert live() + live("kernel") + live("host") == 0
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "S3", "i8,f4"])
+@pytest.mark.parametrize(("rows", "longest"), [(0, 1), (3, 1), (9000, 6), (40, 2000)])
+def test_ragged_rows_go_both_ways_as_offsets_and_values(rows, longest, dtype):
+    lots = np.random.default_rng(0)
+    offsets = np.append(0, np.cumsum(lots.integers(longest, size=rows)))
+    values = np.frombuffer(lots.bytes(offsets[-1] * np.dtype(dtype).itemsize), dtype)
+    with clone.ragged_from_offsets(offsets, values, kernel_free=True) as sent:
+        back_offsets, back_values = sent.to_host()
+        listed = clone.ragged_to_host(sent.address, rows, dtype)
+    assert (back_offsets.tolist(), back_values.dtype) == (offsets.tolist(), values.dtype)
+    assert back_values.tobytes() == b"".join(row.tobytes() for row in listed) == values.tobytes()
+
+
+def test_offsets_follow_the_rows_order_and_not_their_addresses():
+    shared = np.arange(6, dtype="i4")
+    with clone.ragged_to_device([shared[4:], [], shared, shared[:2]]) as sent:
+        offsets, values = clone.ragged_to_offsets(sent.address, 4, "i4")
+    assert offsets.tolist() == [0, 2, 2, 8, 10]
+    assert values.tolist() == [4, 5, 0, 1, 2, 3, 4, 5, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "cause"),
+    [
+        (0, 4096, "row 1 is 0x1000, which is in no"),
+        (1, 999, "count of 999"),
+        (1, -1, "count of -1"),
+    ],
+)
+def test_a_bad_row_is_named_and_loses_nothing(column, value, cause):
+    with clone.ragged_from_offsets([0, 1, 3], [7, 8, 9]) as sent:
+        tenure.copy(heap.view(int(sent.address) + 16 + 8 * column, "i8", 1), np.array([value]))
+        with pytest.raises((ValueError, tenure.Error), match=cause):
+            sent.to_host()
+        with pytest.raises(ValueError, match="has 999 rows"):
+            clone.ragged_to_offsets(sent.address, 999, "i8")
+        assert live("host") == 0
+        tenure.copy(heap.view(int(sent.address) + 16, "i8", 2), np.array([0, 0]))
+        assert sent.to_host()[1].tolist() == [7]
+
+
+@pytest.mark.parametrize("offsets", [[], [0.0, 1.0], [[0, 1]], [-1, 2], [0, 4], [0, 2, 1]])
+def test_offsets_that_leave_the_values_are_refused(offsets):
+    with pytest.raises(ValueError, match="offsets must"):
+        clone.ragged_from_offsets(offsets, [1, 2, 3])
+
+
 def test_a_bad_pointer_or_description_is_named_and_loses_nothing():
     with clone.to_device(Weights(2, (c_float * 2)())) as sent:
         tenure.copy(heap.view(sent.address, "i2", 1), np.array([999], "i2"))
