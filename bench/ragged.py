@@ -1,11 +1,12 @@
-"""Times fetching a million short rows from the in-kernel heap, as a list and as offsets and values."""
+"""Times fetching a million short rows from the in-kernel heap, as a list and as two arrays."""
 
 import statistics
 import sys
 import timeit
 
-import machine
 import numpy as np
+
+import machine
 from stand_in import print_heading, print_row
 from tenure import clone
 
