@@ -42,16 +42,27 @@ static words skip_to_code(words frame) {
     return frame;
 }
 
-static words innermost_frame(void) {
+static words first_frame(void) {
     words thread = (words)PyGILState_GetThisThreadState();
     words found = thread ? (words)thread[at.in_thread] : NULL;
-    return skip_to_code(found && at.in_link >= 0 ? (words)found[at.in_link] : found);
+    return found && at.in_link >= 0 ? (words)found[at.in_link] : found;
+}
+
+/* The outer frames' code has mostly left the cache. Asked for at once, the misses overlap. */
+static void prefetch_code(words frame, size_t most) {
+    for (; frame && most; most--, frame = (words)frame[at.caller]) {
+        uintptr_t code = frame[at.code] & ADDRESS_BITS;
+        __builtin_prefetch((void *)(code + sizeof(uintptr_t)));
+        __builtin_prefetch((void *)(code + sizeof(uintptr_t) * (size_t)at.function));
+    }
 }
 
 /* Code can be freed, and other code take its address, so its file and name count too. */
 static size_t walk(uint64_t *frames, size_t most) {
     size_t count = 0;
-    for (words frame = innermost_frame(); frame && count < most;
+    words first = first_frame();
+    prefetch_code(first, most);
+    for (words frame = skip_to_code(first); frame && count < most;
          frame = skip_to_code((words)frame[at.caller])) {
         words code = (words)code_of(frame);
         frames[count++] = frame[at.instruction] + code[at.file] * UINT64_C(0x9e3779b97f4a7c15) +
@@ -79,7 +90,7 @@ static const char *encode(PyObject *text, char *buffer) {
 static void read_frame(size_t depth, tenure_frame *about) {
     static char file[TEXT_BYTES];
     static char function[TEXT_BYTES];
-    words frame = innermost_frame();
+    words frame = skip_to_code(first_frame());
     for (size_t passed = 0; passed < depth; passed++)
         frame = skip_to_code((words)frame[at.caller]);
     PyObject *code = code_of(frame);

@@ -61,3 +61,8 @@ void map_clear(struct map *map) {
     free(map->entries);
     *map = (struct map){0};
 }
+
+void map_prefetch(const struct map *map, uint64_t key) {
+    if (map->count)
+        __builtin_prefetch(&map->entries[home_of(map, key)]);
+}

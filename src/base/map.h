@@ -23,4 +23,7 @@ void map_remove(struct map *map, uint64_t key);
 /* Gives its memory back, and leaves it empty. */
 void map_clear(struct map *map);
 
+/* A hint that the key will soon be looked up. */
+void map_prefetch(const struct map *map, uint64_t key);
+
 #endif

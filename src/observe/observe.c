@@ -84,10 +84,11 @@ tenure_status observe_outcome(tenure_status status, tenure_kind kind, CUstream h
 SLOW_PATH static tenure_status alloc_observed(tenure_kind kind, CUstream handle,
                                               struct request *request) {
     trace_calls_under_way++;
-    request->owner_waits = trace_is_on();
-    tenure_status status = trace_is_on() && option_value(OPTION_CHECK)
-                               ? guard_alloc(kind, handle, request)
-                               : serve_alloc(kind, handle, request);
+    bool checked = trace_is_on() && option_value(OPTION_CHECK);
+    /* A library is not released while it allocates, and joining late would slow its free too. */
+    request->owner_waits = checked || (trace_is_on() && !request->as_tenant);
+    tenure_status status =
+        checked ? guard_alloc(kind, handle, request) : serve_alloc(kind, handle, request);
     observe_outcome(status, kind, handle, request);
     if (!status && kind == TENURE_DEVICE)
         marks_note_allocation(request);

@@ -16,6 +16,10 @@ static struct traced_block *block_in(size_t place) {
     return slot->key ? (struct traced_block *)(uintptr_t)slot->value : NULL;
 }
 
+void blocks_prefetch(uintptr_t address) {
+    map_prefetch(&blocks, address);
+}
+
 struct traced_block *blocks_find(uintptr_t address) {
     const uint64_t *value = address ? map_find(&blocks, address) : NULL;
     return value ? (struct traced_block *)(uintptr_t)*value : NULL;

@@ -10,7 +10,7 @@ struct traced_block {
     uint64_t bytes, generation;
     struct origin origin;
     uint32_t origin_number; /* in the present file, while it is live */
-    bool live;
+    bool live, is_tenants;
     union {
         /* While it is live: how many allocations came before it, and the file's clock then. */
         struct {
@@ -19,6 +19,9 @@ struct traced_block {
         struct call freeing_call; /* all zero if it died with its context */
     };
 };
+
+/* A hint that it will soon be looked for. */
+void blocks_prefetch(uintptr_t address);
 
 /* Live or freed; NULL if there is none. */
 struct traced_block *blocks_find(uintptr_t address);

@@ -222,6 +222,11 @@ void file_add(struct record record) {
         add_last(record);
 }
 
+void file_prefetch(void) {
+    if (file.window.slots)
+        __builtin_prefetch(&file.window.slots[file.used], 1);
+}
+
 void file_add_clock(void) {
     uint64_t now = microseconds(CLOCK_MONOTONIC) - began;
     if (now >= next_clock) {

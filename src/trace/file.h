@@ -63,4 +63,7 @@ void file_end(int exit_status);
 /* In a forked child: lets go of the parent's file, and leaves it as it is. */
 void file_abandon(void);
 
+/* A hint that a record will soon be added. */
+void file_prefetch(void);
+
 #endif

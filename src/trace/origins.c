@@ -11,6 +11,8 @@ enum sort { OWNER = 1, CALL, ORIGIN };
 /* By a hash of what they stand for, as in sites.c. */
 static struct map numbers;
 static uint32_t call_count, origin_count;
+static tenure_owner last_owner;
+static uint32_t last_name;
 
 static uint32_t recall(uint64_t key) {
     const uint64_t *known = map_find(&numbers, key | 1);
@@ -39,9 +41,13 @@ static uint64_t key_of_call(enum sort sort, struct call call) {
 }
 
 static uint32_t name_of(tenure_owner owner) {
+    if (owner == last_owner)
+        return last_name;
     uint64_t key = sites_mix(sites_mix(OWNER, 0), owner);
     uint32_t text = owner ? recall(key) : 0;
-    return text || !owner ? text : remember(key, sites_text(owner_name(owner).text));
+    last_name = text || !owner ? text : remember(key, sites_text(owner_name(owner).text));
+    last_owner = last_name ? owner : 0;
+    return last_name;
 }
 
 struct origin origins_describe(struct call call, const struct account *account,
@@ -84,5 +90,6 @@ uint32_t origins_count(void) {
 
 void origins_forget(void) {
     map_clear(&numbers);
-    call_count = origin_count = 0;
+    call_count = origin_count = last_name = 0;
+    last_owner = 0;
 }

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 enum { MOST_FRAMES = 256, TEXT_PIECE = 16, LONGEST_TEXT = 4096, LONGEST_SHOWN = 120 };
-enum { FRAMES_OUTLINED = 3 };
+enum { FRAMES_OUTLINED = 3, SHALLOW_FRAMES = 6 };
 enum place_flags { IN_A_LIBRARY = 1, NOT_LOOKED_UP = 2 };
 
 /* What a number stands for. Each sort is numbered on its own. */
@@ -230,6 +230,14 @@ struct call sites_call(CUstream stream, enum errand errand) {
     if (!thread_id)
         thread_id = thread_own_id();
     return (struct call){(uintptr_t)stream, (uint32_t)thread_id, present_stack()};
+}
+
+struct call sites_call_if_shallow(CUstream stream) {
+    uint64_t frames[SHALLOW_FRAMES];
+    if (!thread_id || !walk_interpreter ||
+        walk_interpreter(frames, SHALLOW_FRAMES) < SHALLOW_FRAMES)
+        return sites_call(stream, AS_BEFORE);
+    return (struct call){(uintptr_t)stream, (uint32_t)thread_id, 0};
 }
 
 uint32_t sites_stack_count(void) {

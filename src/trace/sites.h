@@ -33,6 +33,9 @@ enum errand { FOR_THE_PROGRAM, FOR_A_LIBRARY, AS_BEFORE };
 /* This thread's present call. The lock may be let go meanwhile. */
 struct call sites_call(CUstream stream, enum errand errand);
 
+/* The same, but with no stack if that is an interpreter's and is deep. */
+struct call sites_call_if_shallow(CUstream stream);
+
 uint32_t sites_stack_count(void);
 
 /* Not zero, and the same for stacks that have the same lines. */

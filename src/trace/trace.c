@@ -244,8 +244,11 @@ static struct origin origin_for(struct account *account, CUstream stream,
 void trace_allocation(struct account *account, CUstream stream, const struct request *request,
                       bool only_counted) {
     enter_with_room();
+    blocks_prefetch(request->address);
+    file_prefetch();
     struct traced_block block = {request->address, request->bytes, request->generation,
-                                 .origin = origin_for(account, stream, request, only_counted)};
+                                 .origin = origin_for(account, stream, request, only_counted),
+                                 .is_tenants = request->as_tenant};
     struct traced_block *earlier = blocks_find(request->address);
     if (earlier && earlier->live) /* it died with its context */
         end_block(earlier, (struct call){0});
@@ -270,9 +273,19 @@ void trace_failure(struct account *account, CUstream stream, const struct reques
     leave();
 }
 
+/* A library frees its blocks once and by itself, so the line says little, and finding it would be
+ * half of the cost of recording. A shallow one shows what a script's `main` has let go. */
+static struct call freeing_call(uintptr_t address, CUstream stream) {
+    const struct traced_block *block = blocks_find(address);
+    return block && block->is_tenants && !option_value(OPTION_CHECK)
+               ? sites_call_if_shallow(stream)
+               : sites_call(stream, AS_BEFORE);
+}
+
 void trace_free(uintptr_t address, uint64_t generation, CUstream stream) {
     lock_acquire(&trace_lock);
-    struct call call = begun ? sites_call(stream, AS_BEFORE) : (struct call){0};
+    file_prefetch();
+    struct call call = begun ? freeing_call(address, stream) : (struct call){0};
     struct traced_block *block = blocks_find(address);
     if (block && block->live && (generation == ANY_GENERATION || generation == block->generation))
         end_block(block, call);
