@@ -11,8 +11,21 @@ static struct region *region_of_range(struct range *range) {
     return CONTAINER_OF(range, struct region, range);
 }
 
+/* Locating an address takes time for each stretch back to its block's start, and a vacant block can
+ * span a terabyte. Words that only look like pointers often fall there. */
+static bool is_in_large_vacancy(const struct pool *pool, uintptr_t address) {
+    const struct bins *vacant = pool_maps_pages(pool) ? &pool->vacant->idle : NULL;
+    for (const struct block *each = vacant ? bins_first(vacant) : NULL; each && each->size >= GIB;
+         each = bins_next(vacant, each))
+        if (address - block_address(each) < each->size)
+            return true;
+    return false;
+}
+
 static struct block *find_block(struct range *range, uintptr_t address) {
     struct block *block = index_find(&range->account->index, address);
+    if (!block && is_in_large_vacancy(region_of_range(range)->pool, address))
+        return NULL;
     if (!block)
         block = span_locate(&region_of_range(range)->span, address);
     return block->state == BLOCK_TAKEN && cache_disclaim(block) ? block : NULL;

@@ -6,7 +6,7 @@
 #include "residency/spot.h"
 
 /* A round can bring in so many new frames. With the first few, each direction has copies queued. */
-enum { SLOTS = 6, AHEAD = 3, MOST_IN_ROUND = 256 };
+enum { SLOTS = 6, AHEAD = 2, MOST_IN_ROUND = 256 };
 
 enum way { TO_CARD, TO_HOST, WAYS };
 
@@ -16,21 +16,23 @@ static struct quay {
     bool mapped[SLOTS]; /* after a round, only if the driver has refused to unmap it */
 } quays[MAX_DEVICES];
 
-/* A frame that may be written, where it is mapped, and the end of the copy that still reads it. */
+/* A frame that may be written, where it is mapped, and the passage that still reads it. */
 struct berth {
     uint64_t frame;
     uintptr_t address;
-    CUevent free_after; /* or NULL */
+    struct passage *left_by; /* NULL for a new one */
 };
 
 struct passage {
     struct spot spot;
     enum way way;
-    uint64_t frame;
+    struct berth berth;
+    CUevent copied; /* NULL if it could not be recorded */
+    bool has_frame;
 };
 
-/* All of a round's copies end before any page is remapped, since the driver makes the opening of a
- * page wait for the copies that are queued. */
+/* All of a round's copies end before any page is mapped again, since the driver makes the opening
+ * of a page wait for the copies that are queued. Unmapping does not wait. */
 struct round {
     struct passage passages[MOST_IN_ROUND];
     size_t count, slots_used;
@@ -43,10 +45,9 @@ struct traffic {
     struct exchange *exchange;
     struct quay *quay;
     CUstream streams[WAYS];
-    CUevent events[WAYS][AHEAD + 1]; /* one that is recorded again only stands for more */
-    size_t next[WAYS];               /* in the exchange's lists */
-    size_t may_leave;                /* how many more may begin */
-    size_t card_room;                /* in frames that may be made there */
+    size_t next[WAYS]; /* in the exchange's lists */
+    size_t may_leave;  /* how many more may begin */
+    size_t card_room;  /* in frames that may be made there */
     struct round round;
 };
 
@@ -147,6 +148,16 @@ static tenure_status add_new_berths(struct traffic *traffic) {
     return status;
 }
 
+static tenure_status mark_end(struct passage *passage, CUstream stream) {
+    CUevent event;
+    tenure_status status =
+        driver_check(cuda.event_create(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+    if (!status && (status = driver_check(cuda.event_record(event, stream), "cuEventRecord")))
+        cuda.event_destroy(event);
+    passage->copied = status ? NULL : event;
+    return status;
+}
+
 /* Once its copy is queued the page has moved, whatever else fails. Its old frame is the next berth
  * on that side. */
 static tenure_status queue_passage(struct traffic *traffic, struct spot spot, enum way way) {
@@ -154,20 +165,21 @@ static tenure_status queue_passage(struct traffic *traffic, struct spot spot, en
     struct berth berth = round->berths[way][round->first_berth[way]];
     CUstream stream = traffic->streams[way];
     tenure_status status = TENURE_OK;
-    if (berth.free_after)
-        status =
-            driver_check(cuda.stream_wait_event(stream, berth.free_after, 0), "cuStreamWaitEvent");
+    if (berth.left_by)
+        status = driver_check(cuda.stream_wait_event(stream, berth.left_by->copied, 0),
+                              "cuStreamWaitEvent");
     if (status ||
         (status = driver_check(cuda.copy_async(berth.address, spot.address, spot.bytes, stream),
                                "cuMemcpyAsync")))
         return status;
-    CUevent copied = traffic->events[way][round->first_berth[way]++ % (AHEAD + 1)];
-    round->passages[round->count++] = (struct passage){spot, way, berth.frame};
+    round->first_berth[way]++;
+    struct passage *passage = &round->passages[round->count++];
+    *passage = (struct passage){.spot = spot, .way = way, .berth = berth};
     round->berths[!way][round->berth_end[!way]++] =
-        (struct berth){spot.page->handle, spot.address, copied};
+        (struct berth){spot.page->handle, spot.address, passage};
     traffic->next[way]++;
     traffic->may_leave -= way == TO_HOST;
-    return driver_check(cuda.event_record(copied, stream), "cuEventRecord");
+    return mark_end(passage, stream);
 }
 
 static tenure_status queue_passages(struct traffic *traffic) {
@@ -184,6 +196,25 @@ static tenure_status queue_passages(struct traffic *traffic) {
             break;
     }
     return status;
+}
+
+static void give_frame(struct passage *passage) {
+    if (!passage->has_frame)
+        spot_give_frame(passage->spot, passage->berth.frame, passage->way == TO_HOST);
+    passage->has_frame = true;
+}
+
+/* A page's address has served its turn once the copy into its old frame has ended. What fails here
+ * is done again when the page is moored. */
+static void unmap_behind_copies(struct round *round) {
+    for (struct passage *each = round->passages; each < round->passages + round->count; each++) {
+        if (!each->copied || cuda.event_synchronize(each->copied))
+            return;
+        if (each->berth.left_by) {
+            give_frame(each->berth.left_by);
+            spot_loosen(each->berth.left_by->spot);
+        }
+    }
 }
 
 /* Only a context that has failed for good refuses both waits. */
@@ -203,11 +234,13 @@ static tenure_status clear_quay(struct traffic *traffic) {
 static tenure_status end_round(struct traffic *traffic) {
     struct round *round = &traffic->round;
     struct exchange *exchange = traffic->exchange;
+    unmap_behind_copies(round);
     await_copies(traffic);
     tenure_status status = clear_quay(traffic);
-    for (const struct passage *each = round->passages; each < round->passages + round->count;
-         each++) {
-        spot_give_frame(each->spot, each->frame, each->way == TO_HOST);
+    for (struct passage *each = round->passages; each < round->passages + round->count; each++) {
+        if (each->copied)
+            cuda.event_destroy(each->copied);
+        give_frame(each);
         ++*(each->way == TO_HOST ? &exchange->left : &exchange->came);
         tenure_status moored = spot_moor(each->spot);
         exchange->stranded |= moored != TENURE_OK;
@@ -245,22 +278,13 @@ static tenure_status open_traffic(struct traffic *traffic) {
         status =
             driver_check(cuda.stream_create(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
         traffic->streams[way] = status ? NULL : stream;
-        for (size_t i = 0; i <= AHEAD && !status; i++) {
-            CUevent event = NULL;
-            status =
-                driver_check(cuda.event_create(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
-            traffic->events[way][i] = status ? NULL : event;
-        }
     }
     return status;
 }
 
 static void close_traffic(struct traffic *traffic) {
-    for (int way = 0; way < WAYS && traffic->streams[way]; way++) {
-        for (size_t i = 0; i <= AHEAD && traffic->events[way][i]; i++)
-            cuda.event_destroy(traffic->events[way][i]);
+    for (int way = 0; way < WAYS && traffic->streams[way]; way++)
         cuda.stream_destroy(traffic->streams[way]);
-    }
 }
 
 static tenure_status on_device(struct account *account, struct context *context, void *argument) {

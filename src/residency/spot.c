@@ -81,16 +81,21 @@ void spot_give_frame(struct spot spot, uint64_t frame, bool on_host) {
     page->adrift = page->stale = true;
 }
 
-tenure_status spot_moor(struct spot spot) {
-    const struct backing *backing = spot.pool->backing;
+bool spot_loosen(struct spot spot) {
     struct page *page = spot.page;
-    if (page->stale) {
-        if (!stitch_withdraw_page(spot.pool, page) ||
-            !backing->pages->unalias(spot.address, spot.bytes))
-            return fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
+    if (page->stale && stitch_withdraw_page(spot.pool, page) &&
+        spot.pool->backing->pages->unalias(spot.address, spot.bytes)) {
         page->stale = false;
         page->bare = true;
     }
+    return !page->stale;
+}
+
+tenure_status spot_moor(struct spot spot) {
+    const struct backing *backing = spot.pool->backing;
+    struct page *page = spot.page;
+    if (!spot_loosen(spot))
+        return fail(TENURE_DRIVER_ERROR, "cuMemUnmap failed");
     tenure_status status =
         page->bare ? backing->pages->alias(spot.address, spot.bytes, page->handle) : TENURE_OK;
     if (status)

@@ -40,4 +40,7 @@ void spot_forget_copy(struct spot spot);
 void spot_give_frame(struct spot spot, uint64_t frame, bool on_host);
 tenure_status spot_moor(struct spot spot);
 
+/* The first part of mooring, which unmaps the old frame. False if the driver refuses. */
+bool spot_loosen(struct spot spot);
+
 #endif

@@ -12,6 +12,8 @@
 /* With fewer bytes on the host, a kernel's loss is lost in the noise. */
 #define LEAST_SAMPLED (2 * MIB)
 
+#define FULL_EXCHANGE (512 * MIB)
+
 enum { FIRST_SAMPLES = 2, LAUNCHES_PER_SAMPLE = 32 };
 
 static size_t place_of(struct kernel kernel) {
@@ -76,8 +78,10 @@ void costs_add_sample(struct costs *costs, struct kernel kernel, uint64_t host_b
     }
 }
 
-/* One that was held up by something else must not stop all later ones. */
+/* One that was held up by something else must not stop all later ones. A small one is mostly the
+ * time of its start, and so counts for less. */
 void costs_add_exchange(struct costs *costs, uint64_t bytes, double nanoseconds) {
     double seen = nanoseconds / (double)bytes, most = 2 * costs->exchange;
-    costs->exchange = KEPT * costs->exchange + (1 - KEPT) * (seen < most ? seen : most);
+    double weight = (1 - KEPT) * (double)smaller(bytes, FULL_EXCHANGE) / FULL_EXCHANGE;
+    costs->exchange += weight * ((seen < most ? seen : most) - costs->exchange);
 }

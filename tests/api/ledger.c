@@ -163,3 +163,11 @@ TEST(resetting_peaks_lowers_each_owners_too) {
     CHECK_OK(tenure_get_owner_stats(owner, TENURE_HOST, 0, &stats));
     CHECK_EQUAL(stats.peak_live_bytes, KIB);
 }
+
+TEST(address_in_a_vacant_part_of_the_pool_is_no_block) {
+    use_device(0);
+    char *block = new_block_of(new_tenant("library"), 8 * MIB, TENURE_DEVICE, NULL);
+    CHECK_EQUAL(info_of(block + MIB).state, TENURE_ADDRESS_LIVE);
+    CHECK(info_of(block - 1).state != TENURE_ADDRESS_LIVE);
+    CHECK(info_of(block + 4 * GIB).state != TENURE_ADDRESS_LIVE);
+}

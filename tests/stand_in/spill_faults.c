@@ -9,7 +9,7 @@
 static const char *const steps[] = {"cuCtxRecordEvent",  "cuEventCreate", "cuStreamCreate",
                                     "cuMemCreate",       "cuMemMap",      "cuMemSetAccess",
                                     "cuMemUnmap",        "cuEventRecord", "cuStreamSynchronize",
-                                    "cuStreamWaitEvent", "cuMemcpyAsync"};
+                                    "cuStreamWaitEvent", "cuMemcpyAsync", "cuEventSynchronize"};
 
 struct trial {
     const char *step;
