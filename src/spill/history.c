@@ -9,6 +9,9 @@ enum { WINDOW = 48 };
 /* A multiple of the period fits as well as the period does, so a new one has to be better. */
 #define LEAD 0.02
 
+/* A shorter period that has this likeness all through the longer one is the loop's. */
+#define LIKENESS_THROUGHOUT 0.7
+
 /* The turns of a loop differ in length by this share at most. */
 enum { DRIFT_SHARE = 8 };
 
@@ -41,11 +44,12 @@ static bool is_kept(const struct history *history, uint32_t ago) {
            history->named_count - history_launch(history, ago)->first <= HISTORY_NAMED;
 }
 
-/* The share of the latest launches' bytes that those one period before had named too. */
-static double likeness(const struct history *history, uint32_t period) {
+/* The share of some launches' bytes that those one period before had named too. They are the
+ * latest, and lie `step` apart. */
+static double likeness_at(const struct history *history, uint32_t period, uint32_t step) {
     double all = 0, same = 0;
     uint32_t ago = 0;
-    for (; ago < WINDOW && is_kept(history, ago + period); ago++) {
+    for (; ago < WINDOW * step && is_kept(history, ago + period); ago += step) {
         const struct launch *now = history_launch(history, ago);
         const struct launch *then = history_launch(history, ago + period);
         uint32_t shared = now->kernel.function == then->kernel.function ? then->count : 0;
@@ -59,11 +63,27 @@ static double likeness(const struct history *history, uint32_t period) {
     return ago >= smaller(WINDOW, period) && all > 0 ? same / all : 0;
 }
 
+static double likeness(const struct history *history, uint32_t period) {
+    return likeness_at(history, period, 1);
+}
+
 static bool was_tried(const struct history *history, uint32_t ago) {
     for (uint32_t later = 0; later < ago; later++)
         if (history_launch(history, later)->distance == history_launch(history, ago)->distance)
             return true;
     return false;
+}
+
+/* Temporaries' addresses can take many turns to come round, and their period then fits best for a
+ * moment. But over so long a turn every page looks dear, and each plan takes long. */
+static void shorten_period(struct history *history) {
+    uint32_t period = history->period;
+    for (uint32_t ago = 0; ago < WINDOW && period > 2 * WINDOW && is_kept(history, ago); ago++) {
+        uint32_t distance = history_launch(history, ago)->distance;
+        if (distance && distance < history->period * 2 / 3 && !was_tried(history, ago) &&
+            likeness_at(history, distance, period / WINDOW | 1) >= LIKENESS_THROUGHOUT)
+            history->period = distance;
+    }
 }
 
 uint32_t history_find_period(struct history *history) {
@@ -76,6 +96,7 @@ uint32_t history_find_period(struct history *history) {
             history->period = distance;
         }
     }
+    shorten_period(history);
     return best >= LEAST_LIKENESS ? history->period : 0;
 }
 

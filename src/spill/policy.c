@@ -17,6 +17,9 @@ enum { PLAN_BASE = 200000, PLAN_PER_PAGE = 200, PLAN_PER_TOUCH = 20 };
 /* Launches have to lose that time on pages that may be worth fetching, or this often on any. */
 enum { LOSSES_PER_PLAN = 32 };
 
+/* That doubles while plans keep coming out empty. */
+enum { PLANS_PER_DOUBLING = 16, MOST_DOUBLINGS = 3 };
+
 /* A page's heat halves each time that launches have named all memory twice. */
 #define FADING 0.35
 #define LARGEST_UNIT 1e30
@@ -43,9 +46,10 @@ struct policy {
     struct guessed_page *pages, **cards, **hosts;
     uint64_t *leaving, *coming;
     size_t count, capacity, present;
-    double unit;      /* it grows, which fades all heat at once */
-    double debt;      /* nanoseconds that count toward the next plan */
-    uint64_t touches; /* that the last plan has looked at */
+    double unit;          /* it grows, which fades all heat at once */
+    double debt;          /* nanoseconds that count toward the next plan */
+    uint64_t touches;     /* that the last plan has looked at */
+    uint64_t empty_plans; /* in a row */
     uint64_t random;
     struct costs costs;
     struct history history;
@@ -366,13 +370,15 @@ static struct plan finish(const struct survey *survey, size_t leaving, size_t co
 }
 
 struct plan policy_plan(struct policy *policy) {
+    uint64_t cost = PLAN_BASE + PLAN_PER_PAGE * policy->count + PLAN_PER_TOUCH * policy->touches;
     if (policy->debt <
-        (double)(PLAN_BASE + PLAN_PER_PAGE * policy->count + PLAN_PER_TOUCH * policy->touches))
+        (double)(cost << smaller(policy->empty_plans / PLANS_PER_DOUBLING, MOST_DOUBLINGS)))
         return (struct plan){0};
     policy->debt = 0;
     struct survey survey = begin_survey(policy);
     plan_for_good(&survey);
     plan_for_a_while(&survey);
+    policy->empty_plans = survey.exchanges ? 0 : policy->empty_plans + 1;
     return finish(&survey, survey.exchanges, survey.exchanges);
 }
 

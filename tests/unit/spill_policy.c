@@ -255,3 +255,17 @@ TEST(loop_is_found_again_after_the_history_has_wrapped) {
     CHECK_EQUAL(policy_bytes_on_host(job.simulator.policy, &job.weights[0], 1), GIB);
     simulator_destroy(&job.simulator);
 }
+
+TEST(loop_is_not_taken_for_a_multiple_of_it_in_which_a_temporary_comes_round) {
+    enum { LAUNCHES = 200, PLACES = 13, TURNS = 3 * PLACES };
+    static struct history history;
+    for (uint64_t turn = 0; turn < TURNS; turn++) {
+        for (uint64_t i = 0; i < LAUNCHES; i++) {
+            uint64_t place = i >= LAUNCHES - 30 ? LAUNCHES * (1 + turn % PLACES) + i : i;
+            history_add(&history, (struct kernel){1 + i % 7, 1},
+                        &(struct named){GIB + place * MIB, MIB, 1}, 1);
+            history_find_period(&history);
+        }
+    }
+    CHECK_EQUAL(history.period, LAUNCHES);
+}
