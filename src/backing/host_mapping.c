@@ -5,11 +5,15 @@
 #include "backing/numa.h"
 #include "base/thread.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <sys/mman.h>
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* since Linux 5.14 */
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* since Linux 6.1 */
 #endif
 
 /* A thread's portion is whole huge pages, and far more work than starting the thread. */
@@ -22,8 +26,18 @@ struct chore {
     char *start;
     size_t bytes;
     void (*act)(char *start, size_t bytes);
+    _Atomic bool collapses; /* it first asks for huge pages, until that is refused */
     _Atomic size_t taken;
 };
+
+/* Few systems give a shared mapping huge pages at a fault, but most do on request, wherever one
+ * small page is there. The kernel then has a 512th of the pages to fault in and to pin. */
+static bool collapse(char *start, size_t bytes) {
+    bytes = round_down(bytes, SMALLEST_PAGE);
+    for (size_t at = 0; at < bytes; at += SMALLEST_PAGE)
+        *(volatile char *)(start + at) = 0;
+    return !bytes || madvise(start, bytes, MADV_COLLAPSE) == 0 || errno == EAGAIN;
+}
 
 static void fault_in(char *start, size_t bytes) {
     if (madvise(start, bytes, MADV_POPULATE_WRITE) == 0)
@@ -38,8 +52,12 @@ static void give_back(char *start, size_t bytes) {
 
 static void *take_portions(void *argument) {
     struct chore *chore = argument;
-    for (size_t at; (at = atomic_fetch_add(&chore->taken, PORTION_BYTES)) < chore->bytes;)
-        chore->act(chore->start + at, smaller(chore->bytes - at, PORTION_BYTES));
+    for (size_t at; (at = atomic_fetch_add(&chore->taken, PORTION_BYTES)) < chore->bytes;) {
+        size_t bytes = smaller(chore->bytes - at, PORTION_BYTES);
+        if (load_relaxed(&chore->collapses) && !collapse(chore->start + at, bytes))
+            store_relaxed(&chore->collapses, false);
+        chore->act(chore->start + at, bytes);
+    }
     return NULL;
 }
 
@@ -75,8 +93,12 @@ tenure_status host_map(size_t bytes, bool huge_pages, int node, uintptr_t *addre
     }
     madvise(start, bytes, MADV_HUGEPAGE); /* some systems allow them for shared memory too */
     numa_prefer(*address, bytes, node);
-    share_out(&(struct chore){.start = start, .bytes = bytes, .act = fault_in},
-              huge_pages ? MOST_THREADS : MOST_THREADS_IF_SHARED);
+    /* A huge page goes where its first small one is, which with interleaving is always one node. */
+    struct chore chore = {.start = start,
+                          .bytes = bytes,
+                          .act = fault_in,
+                          .collapses = !huge_pages && !numa_interleaves()};
+    share_out(&chore, huge_pages ? MOST_THREADS : MOST_THREADS_IF_SHARED);
     return TENURE_OK;
 }
 

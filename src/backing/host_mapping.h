@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 
-/* All of it is resident on return, near the NUMA node. Huge pages are only to be had in a private
- * mapping, which is withheld from forked children. Any other mapping is shared with them. */
+/* All of it is resident on return, near the NUMA node. `huge_pages` asks for a private
+ * mapping, which is withheld from forked children. Any other mapping is shared with them, and has
+ * huge pages from Linux 6.1 on. */
 tenure_status host_map(size_t bytes, bool huge_pages, int node, uintptr_t *address);
 
 /* For a mapping of huge pages that is not pinned. */

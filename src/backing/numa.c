@@ -12,6 +12,8 @@
 #define MPOL_F_NUMA_BALANCING (1 << 13) /* since Linux 5.12 */
 #endif
 
+enum { WEIGHTED_INTERLEAVE = 6 }; /* since Linux 6.9, whose headers have no macro to test for */
+
 enum { MOST_NODES = 1024, WORD_BITS = sizeof(unsigned long) * CHAR_BIT };
 
 struct policy {
@@ -34,6 +36,11 @@ void numa_prefer(uintptr_t address, size_t bytes, int node) {
     unsigned long nodes[MOST_NODES / WORD_BITS] = {0};
     nodes[node / WORD_BITS] = 1UL << node % WORD_BITS;
     syscall(SYS_mbind, address, bytes, MPOL_PREFERRED, nodes, MOST_NODES + 1UL, 0U);
+}
+
+bool numa_interleaves(void) {
+    int mode = policy_of_thread().mode & ~MPOL_MODE_FLAGS;
+    return mode == MPOL_INTERLEAVE || mode == WEIGHTED_INTERLEAVE;
 }
 
 /* A node has no figure like MemAvailable, so this adds up the parts of that. */

@@ -135,8 +135,9 @@ static int our_munmap(void *start, size_t bytes) {
 static int our_madvise(void *start, size_t bytes, int advice) {
     if (fails("madvise", ENOMEM))
         return -1;
-    return advice == MADV_POPULATE_WRITE || advice == MADV_HUGEPAGE ? 0
-                                                                    : madvise(start, bytes, advice);
+    enum { COLLAPSE = 25 };
+    bool faults_in = advice == MADV_POPULATE_WRITE || advice == MADV_HUGEPAGE || advice == COLLAPSE;
+    return faults_in ? 0 : madvise(start, bytes, advice);
 }
 
 /* ---- Descriptors, threads and processes ----------------------------------------------------- */

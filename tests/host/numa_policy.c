@@ -2,6 +2,7 @@
  */
 #include "host.h"
 #include "kernel_files.h"
+#include "system.h"
 
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
@@ -47,6 +48,20 @@ TEST(no_policy_of_the_users_is_overridden) {
         set_policy(modes[i]);
         check_policy_of_new_blocks(MPOL_DEFAULT);
     }
+}
+
+TEST(pinned_memory_has_huge_pages_unless_it_is_interleaved) {
+    use_device(0);
+    set_policy(MPOL_INTERLEAVE);
+    need_huge_pages_on_request();
+    uint64_t before = shared_huge_page_bytes();
+    new_block(2 * SLAB, TENURE_PINNED, NULL);
+    CHECK_EQUAL(shared_huge_page_bytes(), before);
+
+    set_policy(MPOL_DEFAULT);
+    new_block(2 * SLAB, TENURE_PINNED, NULL);
+    need_huge_pages_on_request();
+    CHECK(shared_huge_page_bytes() > before);
 }
 
 TEST(a_bound_process_is_refused_more_than_its_nodes_have) {

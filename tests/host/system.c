@@ -39,6 +39,27 @@ uint64_t resident_bytes(void) {
     return sum_after("/proc/self/status", "VmRSS:") * KIB;
 }
 
+uint64_t shared_huge_page_bytes(void) {
+    return sum_after("/proc/self/smaps", "ShmemPmdMapped:") * KIB;
+}
+
+void need_huge_pages_on_request(void) {
+    enum { COLLAPSE = 25 };
+    const size_t huge = 2 * MIB;
+    char *room = mmap(NULL, 2 * huge, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(room != MAP_FAILED);
+    char *page = mmap(room + -(uintptr_t)room % huge, huge, PROT_READ | PROT_WRITE,
+                      MAP_FIXED | MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(page != MAP_FAILED);
+    madvise(page, huge, MADV_HUGEPAGE);
+    uint64_t before = shared_huge_page_bytes();
+    *(volatile char *)page = 0;
+    bool on_request = shared_huge_page_bytes() == before && madvise(page, huge, COLLAPSE) == 0;
+    munmap(room, 2 * huge);
+    if (!on_request)
+        skip("shared memory here gets huge pages always or never");
+}
+
 size_t open_descriptors(void) {
     return count_entries("/proc/self/fd");
 }

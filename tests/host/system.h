@@ -10,6 +10,7 @@
 
 /* Of this process. */
 uint64_t resident_bytes(void);
+uint64_t shared_huge_page_bytes(void);
 size_t open_descriptors(void);
 size_t running_threads(void);
 bool is_mapped(const void *address);
@@ -18,6 +19,9 @@ bool maps_file_named(const char *part);
 /* Of the machine. Every other process changes the second. */
 uint64_t total_memory_bytes(void);
 uint64_t available_memory_bytes(void);
+
+/* Skips the case unless the kernel gives a shared mapping a huge page on request, and only then. */
+void need_huge_pages_on_request(void);
 
 /* Lowers a soft limit, such as RLIMIT_NOFILE, and returns the old one. */
 uint64_t set_limit(int resource, uint64_t value);
