@@ -234,10 +234,14 @@ bool stitch_forget_page(struct pool *pool, struct page *page) {
     return true;
 }
 
+static bool may_be_in_use(const struct view *view) {
+    return view->block || (view->timeline && !timeline_finished(view->timeline, view->ticket));
+}
+
 bool stitch_tear_all(struct pool *pool, const struct page *page) {
     assert(lock_is_held(&pool->account->lock));
     for (int slot = 0; slot < pool->view_slots; slot++)
-        if (is_in_view(page, (unsigned)slot) && pool->views[slot]->block)
+        if (is_in_view(page, (unsigned)slot) && may_be_in_use(pool->views[slot]))
             return false;
     for (int slot = 0; slot < pool->view_slots; slot++)
         if (is_in_view(page, (unsigned)slot))

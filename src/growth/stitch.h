@@ -20,8 +20,8 @@ tenure_status stitch_create(struct lane *own, const struct seam *seam, size_t si
 /* Unmaps a page that no work uses from all views. */
 bool stitch_forget_page(struct pool *pool, struct page *page);
 
-/* Keeps new blocks out of the views that map the page, unless one of them has a block. With the
- * account's lock. */
+/* Keeps new blocks out of the views that map the page, unless one of them has a block, or its last
+ * may still be used, as by a graph. With the account's lock. */
 bool stitch_tear_all(struct pool *pool, const struct page *page);
 
 /* Unmaps a page from its views for a while, and maps it there again. Each can be repeated after a

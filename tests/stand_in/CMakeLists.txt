@@ -4,7 +4,8 @@ set(through TENURE_TEST_STAND_IN=1)
 add_library(stand_in_support STATIC unchanged.c)
 target_link_libraries(stand_in_support PUBLIC host_support heap_support)
 
-foreach(program serving pools ordering giving_back passing_on one_heap watching pausing crowd)
+foreach(program serving pools ordering giving_back passing_on one_heap watching pausing splitting
+        crowd)
   tenure_add_test(${program} LIBRARIES stand_in_support ENVIRONMENT ${through})
 endforeach()
 foreach(program serving one_heap crowd)

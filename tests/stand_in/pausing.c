@@ -14,25 +14,8 @@ static tenure_pause_info pause_now(void) {
     return info;
 }
 
-static void *filled(void *block, size_t bytes, uint8_t value) {
-    fill(block, bytes, value, NULL);
-    return block;
-}
-
 static void *new_filled(size_t bytes, uint8_t value) {
     return filled((void *)new_plain(bytes), bytes, value);
-}
-
-static CUmemGenericAllocationHandle take_as_neighbour(size_t bytes) {
-    CUmemGenericAllocationHandle page = 0;
-    CUmemAllocationProp properties = page_on(0);
-    PFN_cuMemCreate_v10020 create = find_behind_stand_in("cuMemCreate");
-    CHECK_CUDA(create(&page, bytes, &properties, 0));
-    return page;
-}
-
-static void give_back_as_neighbour(CUmemGenericAllocationHandle page) {
-    CHECK_CUDA(((PFN_cuMemRelease_v10020)find_behind_stand_in("cuMemRelease"))(page));
 }
 
 TEST(card_is_given_back_and_bytes_return) {
@@ -354,84 +337,4 @@ TEST(old_driver_is_refused_with_the_cause) {
     require_cpu_driver();
     use_device(0);
     CHECK_REFUSED(tenure_pause(NULL), TENURE_UNSUPPORTED, "CUDA 12.5");
-}
-
-/* ---- Splitting pages ------------------------------------------------------------------------- */
-
-enum { SURVIVORS = 12 };
-#define PAGE (32 * MIB)
-
-/* The survivors lie in pages that are mostly idle, and the card is full. */
-static CUmemGenericAllocationHandle strand_pages(void *survivors[SURVIVORS]) {
-    use_card_of("32GiB");
-    CHECK_OK(tenure_free(new_block(SURVIVORS * PAGE, TENURE_DEVICE, NULL), NULL));
-    void *between[SURVIVORS];
-    for (int i = 0; i < SURVIVORS; i++) {
-        between[i] = new_block(PAGE - 9 * MIB - (size_t)i * KIB * 128, TENURE_DEVICE, NULL);
-        size_t bytes = 9 * MIB + (size_t)i * KIB * 128;
-        survivors[i] = filled(new_block(bytes, TENURE_DEVICE, NULL), 9 * MIB, (uint8_t)i);
-    }
-    for (int i = 0; i < SURVIVORS; i++)
-        CHECK_OK(tenure_free(between[i], NULL));
-    /* A trim splits nothing on a full card. */
-    CUmemGenericAllocationHandle most = take_as_neighbour(free_on_card());
-    CHECK_OK(tenure_trim());
-    give_back_as_neighbour(most);
-    CHECK(reserved_on_card() >= 10 * PAGE);
-    return new_page(free_on_card());
-}
-
-static void check_survivors(void *survivors[SURVIVORS], CUmemGenericAllocationHandle rest) {
-    CHECK_OK(tenure_check());
-    for (int i = 0; i < SURVIVORS; i++) {
-        CHECK_FILLED(survivors[i], 9 * MIB, (uint8_t)i);
-        CHECK_OK(tenure_free(survivors[i], NULL));
-    }
-    CHECK_CUDA(cuda.page_release(rest));
-    check_all_returned();
-}
-
-TEST(stranded_memory_is_split_off_before_an_allocation_fails) {
-    void *survivors[SURVIVORS];
-    CUmemGenericAllocationHandle rest = strand_pages(survivors);
-    size_t bytes = reserved_on_card() - live_on_card() - SURVIVORS * 4 * MIB;
-    CHECK_OK(tenure_free(filled(new_block(bytes, TENURE_DEVICE, NULL), bytes, NEW), NULL));
-    check_survivors(survivors, rest);
-}
-
-/* A larger temporary leaves holes that the other two sizes share. */
-TEST(trim_splits_pages_where_much_is_stranded) {
-    enum { ROUNDS = 48 };
-    const size_t kept_bytes = 9 * MIB, dropped_bytes = 63 * MIB;
-    use_device(0);
-    tenure_owner tenant = new_tenant("library");
-    void *kept[ROUNDS], *dropped[ROUNDS];
-    for (size_t i = 0; i < ROUNDS; i++) {
-        dropped[i] = new_block_of(tenant, dropped_bytes, TENURE_DEVICE, NULL);
-        CHECK_OK(tenure_free(new_block_of(tenant, 2 * dropped_bytes, TENURE_DEVICE, NULL), NULL));
-        kept[i] = filled(new_block_of(tenant, kept_bytes, TENURE_DEVICE, NULL), KIB, (uint8_t)i);
-    }
-    for (size_t i = 0; i < ROUNDS; i++)
-        CHECK_OK(tenure_free(dropped[i], NULL));
-    CHECK_OK(tenure_tenant_trim(tenant, TENURE_DEVICE, 0));
-    CHECK(reserved_on_card() <= live_on_card() / 2 * 3 + 128 * MIB);
-    for (size_t i = 0; i < ROUNDS; i++)
-        CHECK_FILLED(kept[i], KIB, (uint8_t)i);
-    CHECK_OK(tenure_check());
-}
-
-static void refuse_pages_for_a_while(void *unused) {
-    (void)unused;
-    CHECK_CUDA(cpu.fail("cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY, false));
-}
-
-TEST(split_that_loses_its_room_waits_and_loses_nothing) {
-    void *survivors[SURVIVORS];
-    CUmemGenericAllocationHandle rest = strand_pages(survivors);
-    CHECK_CUDA(cpu.pause("cuMemRelease", 1, TENURE_CPU_AFTER, refuse_pages_for_a_while, NULL));
-    void *block;
-    if (tenure_alloc(&block, 4 * PAGE, TENURE_DEVICE, NULL) == TENURE_OK)
-        CHECK_OK(tenure_free(block, NULL));
-    CHECK_EQUAL(cpu.stop_failing(), 1);
-    check_survivors(survivors, rest);
 }

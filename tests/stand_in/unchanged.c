@@ -111,3 +111,20 @@ size_t free_on_card(void) {
         ((PFN_cuMemGetInfo_v3020)find_behind_stand_in("cuMemGetInfo_v2"))(&free_bytes, &total));
     return free_bytes;
 }
+
+void *filled(void *block, size_t bytes, uint8_t value) {
+    fill(block, bytes, value, NULL);
+    return block;
+}
+
+CUmemGenericAllocationHandle take_as_neighbour(size_t bytes) {
+    CUmemGenericAllocationHandle page = 0;
+    CUmemAllocationProp properties = page_on(0);
+    PFN_cuMemCreate_v10020 create = find_behind_stand_in("cuMemCreate");
+    CHECK_CUDA(create(&page, bytes, &properties, 0));
+    return page;
+}
+
+void give_back_as_neighbour(CUmemGenericAllocationHandle page) {
+    CHECK_CUDA(((PFN_cuMemRelease_v10020)find_behind_stand_in("cuMemRelease"))(page));
+}

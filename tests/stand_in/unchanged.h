@@ -42,4 +42,11 @@ bool is_served(CUdeviceptr address);
 /* What the stand-in keeps of freed device memory at most. */
 size_t share_kept(void);
 
+/* Fills the block on the default stream, and returns it. */
+void *filled(void *block, size_t bytes, uint8_t value);
+
+/* Memory that the stand-in does not see, as another process would take it. */
+CUmemGenericAllocationHandle take_as_neighbour(size_t bytes);
+void give_back_as_neighbour(CUmemGenericAllocationHandle page);
+
 #endif
