@@ -11,19 +11,7 @@ enum { LOOK_MILLISECONDS = 250, LOOKS = 5, LONGEST_COMPILATION_MILLISECONDS = 60
  * stopped, with the whole process. */
 enum { ASLEEP_MILLISECONDS = 25, STOPPED_MILLISECONDS = LOOK_MILLISECONDS * 3 / 2 };
 
-/* A count of calls, and when it was last seen to change: the program's, and each caller's. */
-static struct activity { _Atomic uint64_t calls, changed_at; } program, callers[GATE_CALLERS];
-
-static void note(struct activity *activity, uint64_t calls) {
-    if (calls != activity->calls) {
-        activity->changed_at = clock_milliseconds();
-        activity->calls = calls;
-    }
-}
-
-static bool has_long_been_quiet(const struct activity *activity) {
-    return clock_milliseconds() >= activity->changed_at + LONGEST_COMPILATION_MILLISECONDS;
-}
+static _Atomic uint64_t last_calls, last_call_at;
 
 uint64_t grace_count_calls(struct account *account) {
     tenure_stats stats = account_stats(account);
@@ -35,10 +23,9 @@ void grace_tick(void) {
     uint64_t calls = 0;
     for (struct account *each = account_first(); each; each = account_next(each))
         calls += each->kind == TENURE_DEVICE ? grace_count_calls(each) : 0;
-    note(&program, calls);
-    for (size_t i = 0; i < GATE_CALLERS; i++) {
-        gate_caller(i, &calls);
-        note(&callers[i], calls);
+    if (calls != last_calls) {
+        last_call_at = clock_milliseconds();
+        last_calls = calls;
     }
 }
 
@@ -62,15 +49,15 @@ static bool has_slept(uint64_t before, uint64_t after) {
     return larger(before, after) - smaller(before, after) < ASLEEP_MILLISECONDS;
 }
 
-/* One thread's calls say nothing of another that is busy. The call that comes after a compilation
- * only loads the kernel, so it counts once a whole look has followed it. */
+/* One thread's calls say nothing of another that is busy, however long ago that one last gave work:
+ * it may have freed a block just now. The call that comes after a compilation only loads the
+ * kernel, so it counts once a whole look has followed it. */
 static bool each_has_called_or_slept(const struct reading *first, const struct reading *before,
                                      const struct reading *after) {
     bool any = false;
     for (size_t i = 0; i < GATE_CALLERS; i++) {
         bool has_called = before->callers[i].arrivals != first->callers[i].arrivals;
-        if (!has_called && !has_slept(before->callers[i].time, after->callers[i].time) &&
-            !has_long_been_quiet(&callers[i]))
+        if (!has_called && !has_slept(before->callers[i].time, after->callers[i].time))
             return false;
         any |= has_called;
     }
@@ -88,7 +75,8 @@ static bool has_had_its_turn(void) {
         grace_tick();
         if (after.time - before.time < STOPPED_MILLISECONDS &&
             (has_slept(before.process_time, after.process_time) ||
-             each_has_called_or_slept(&first, &before, &after) || has_long_been_quiet(&program)))
+             each_has_called_or_slept(&first, &before, &after) ||
+             after.time >= last_call_at + LONGEST_COMPILATION_MILLISECONDS))
             return true;
     }
     return false;
