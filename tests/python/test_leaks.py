@@ -288,3 +288,16 @@ def test_what_main_holds_until_it_returns_counts_as_held_at_exit(
         trace.free(block, script, *[("app.py", 10, function, 0)] * freed_in_it)
     found = facts(save(exited(trace)))["leaks"]
     assert [(leak["at"]["line"], leak["bytes"]) for leak in found] == [(9, 40 * MIB)] * is_leak
+
+
+def test_blocks_of_main_that_the_interpreter_frees_count_once(save: Save) -> None:
+    trace, script = Writer(), ("app.py", 50, "<module>", 0)
+    kept = []
+    for _ in range(40):
+        trace.briefly(MIB, script, ("app.py", 8, "main", 0), owner="numba")
+        kept.append(trace.allocate(MIB, script, ("app.py", 9, "main", 0), owner="numba"))
+    trace.exit()
+    for block in kept:
+        trace.free(block, script)
+    found = facts(save(trace.end()))["leaks"]
+    assert [(leak["blocks"], leak["bytes"]) for leak in found] == [(40, 40 * MIB)]

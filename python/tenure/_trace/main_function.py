@@ -15,7 +15,7 @@ def freed_by_return(process: Process, sites: list[int]) -> Column:
     tally = np.zeros_like(process.at_exit)
     outside = {site: _outside_main(process.stack_of(process.first_origins[site])) for site in sites}
     in_main = [site for site, frames in outside.items() if frames]
-    if not process.has_runtime or not in_main:
+    if process.exit_record is None or not in_main:
         return tally
     definitions = process.definitions
     turns = process.left_out_turns
@@ -23,6 +23,7 @@ def freed_by_return(process: Process, sites: list[int]) -> Column:
         made = turns + np.cumsum(records.type == ALLOCATE)
         turns = int(made[-1])
         at = np.flatnonzero((records.type == FREE) & (made >= process.turns_before_exit))
+        at = at[records.first + at < process.exit_record]
         at = at[np.isin(process.site_of[records.c[at]], in_main)]
         for call, chosen in groups(records.d[at]):
             frames = _users(definitions.frames_of(definitions.call(int(call)).stack))

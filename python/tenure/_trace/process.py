@@ -120,6 +120,7 @@ class Process:
         self._first_refusals: list[Refusal] = []
         self._last_refusals: deque[Refusal] = deque(maxlen=_REFUSALS_KEPT)
         self._block = (-1, 0, 0, 0, 0)  # the last BLOCK: its index, size, address, origin, stack
+        self.exit_record: int | None = None  # the index of the mark
         self._exit: tuple[int, Column, dict[Level, int], int] | None = None
 
         watch = BombWatch(file)
@@ -197,6 +198,7 @@ class Process:
             levels = self.levels | self._last_levels(records, exit_mark)
             turns = self._turns() + int(np.sum(types[:exit_mark] == r.ALLOCATE))
             live = self._live_after(records, exit_mark)
+            self.exit_record = records.first + exit_mark
             self._exit = int(records.time[exit_mark]), live, levels, turns
 
         self._add_weights(records)
