@@ -16,7 +16,7 @@ class Allocator:
 
 
 TENURE = Allocator("tenure", "Tenure", "tenure", "promised")
-# It takes the place of TENURE in the traces, which come from libraries.
+# It takes the place of TENURE in the mix and the traces, which stand for libraries.
 TENURE_TENANT = Allocator("tenure", "Tenure", "tenure", "tenant")
 TENURE_PLAIN = Allocator("tenure-plain", "Tenure, plain handles", "tenure", "plain")
 CUDA_ASYNC = Allocator("cuda-async", "cudaMallocAsync", "cuda_async", "default")

@@ -1,6 +1,7 @@
 """Works out the ratios between measurements, such as Tenure's speed over its fastest peer's."""
 
 from collections.abc import Callable, Iterable, Sequence
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from allocators import (
@@ -64,6 +65,14 @@ def _device_speed_ups(results: Results) -> Ratios:
 
         return _speed_up(cost, tenure, peers)
 
+    def mixed(allocator: Allocator) -> float | None:
+        rate = results.get("mixed", allocator.name, "threads")
+        return rate and 1 / rate
+
+    def mean_of_traces(allocator: Allocator) -> float | None:
+        times = [results.get("traces", allocator.name, each, "warm_ns") for each in results.traces]
+        return geometric_mean(filter(None, times)) if times and all(times) else None
+
     def worst_trace(name: str, peers: Sequence[Allocator]) -> Ratio | None:
         def on(trace: str) -> Ratio | None:
             speed = _speed_up(lambda a: results.get("traces", a.name, trace, name), TENURE, peers)
@@ -77,6 +86,8 @@ def _device_speed_ups(results: Results) -> Ratios:
         "any other stream, against RMM's pool": pair("own", TENURE_PLAIN, [RMM_POOL]),
         "8 threads, promised streams, against the fastest peer": pair("threads", TENURE),
         "8 threads, plain handles, likewise": pair("threads", TENURE_PLAIN),
+        "8 threads, mixed sizes with an owner, likewise": _speed_up(mixed, TENURE, PEERS),
+        "traces, warm, geometric mean, likewise": _speed_up(mean_of_traces, TENURE, PEERS),
         "worst trace, warm, against its fastest peer": worst_trace("warm_ns", PEERS),
         "worst trace, cold": worst_trace("cold_ms", [EXPANDABLE]),
     }

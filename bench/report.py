@@ -39,6 +39,7 @@ def render(results: Results) -> str:
     parts = [
         _heading(results),
         _pairs(results),
+        _mixed(results),
         _warm(results),
         _cold(results),
         _reserved(results),
@@ -82,6 +83,15 @@ def _pairs(results: Results) -> str:
         ["", "16 KiB: default", "own", "8 threads", "64 MiB: default", "own", "8 threads"],
         rows,
     )
+
+
+def _mixed(results: Results) -> str:
+    rows = [
+        [a.title, *(_number(results.get("mixed", a.name, n)) for n in ("alone_ns", "threads"))]
+        for a in ALLOCATORS
+    ]
+    title = "Sizes mixed from 256 B to 64 MiB, on own streams; Tenure with an owner"
+    return _table(title, ["", "ns a pair on one thread", "million pairs/s on 8 threads"], rows)
 
 
 def _warm(results: Results) -> str:

@@ -68,6 +68,10 @@ class Bench:
                 paths.append((job, f"pairs/{allocator.name}/{mode}"))
         self._measure(paths * self.starts)
 
+    def mixed(self) -> None:
+        jobs = [Job("mixed", each, (str(LARGE_BYTES),)) for each in self._as_libraries()]
+        self._measure([(job, f"mixed/{job.allocators[0].name}") for job in jobs] * self.starts)
+
     def replays(self) -> None:
         # Allocators take turns, so that a slow spell of the machine falls on all of them alike.
         self._measure(
@@ -75,14 +79,14 @@ class Bench:
                 (Job("replay", each, (str(trace.packed),)), f"traces/{each.name}/{trace.name}")
                 for _ in range(self.starts)
                 for trace in self.traces
-                for each in self._for_traces()
+                for each in self._as_libraries()
             ]
         )
 
     def limits(self) -> None:
         names = {str(trace.packed): trace.name for trace in self.traces}
         jobs = []
-        for allocator in self._for_traces():
+        for allocator in self._as_libraries():
             step = TENURE_LIMIT_STEP if allocator is TENURE_TENANT else PEER_LIMIT_STEP
             jobs.append(Job("limits", allocator, (str(step), str(self.search_seconds), *names)))
         for allocator, (job, outcome) in zip(self.allocators, self.workers.run(jobs), strict=True):
@@ -118,7 +122,7 @@ class Bench:
     def clone(self) -> None:
         self._measure_heap("clone", {s: f"Tenure's deep copy of a {s}" for s in CLONE_SHAPES})
 
-    def _for_traces(self) -> list[Allocator]:
+    def _as_libraries(self) -> list[Allocator]:
         return [TENURE_TENANT if each is TENURE else each for each in self.allocators]
 
     def _measure_heap(self, section: str, titles: dict[str, str]) -> None:
@@ -160,6 +164,7 @@ class Bench:
 
 SECTIONS: dict[str, Callable[[Bench], None]] = {
     "pairs": Bench.pairs,
+    "mixed": Bench.mixed,
     "traces": Bench.replays,
     "scale": Bench.scale,
     "floor": Bench.floor,

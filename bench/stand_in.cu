@@ -2,6 +2,8 @@
  *
  * It runs each job that is named on stdin, and prints the microseconds that one turn of it took.
  * With an argument it only starts: "load" up to the driver, and "allocate" up to a first block. */
+#include "worker/timing.hpp"
+
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -19,7 +21,8 @@
 
 namespace {
 
-constexpr size_t LARGE_BYTES = size_t{64} << 20, SMALL_BYTES = size_t{1} << 20;
+constexpr size_t LARGE_BYTES = size_t{64} << 20, ORDERED_BYTES = size_t{1} << 20;
+constexpr size_t SMALL_BYTES = size_t{16} << 10;
 constexpr unsigned KEYS = 1 << 20;
 constexpr double WINDOW_SECONDS = 0.02;
 
@@ -50,9 +53,9 @@ void allocate_and_free() {
     check(cudaFree(block));
 }
 
-void allocate_and_free_on(cudaStream_t stream) {
+void allocate_and_free_on(cudaStream_t stream, size_t bytes) {
     void *block;
-    check(cudaMallocAsync(&block, SMALL_BYTES, stream));
+    check(cudaMallocAsync(&block, bytes, stream));
     check(cudaFreeAsync(block, stream));
 }
 
@@ -69,8 +72,9 @@ struct Job {
     std::function<void()> turn;
     size_t turns = 8;
 
-    /* Doubles the turns until a window is long enough, so that a slow start cannot set them. */
-    double microseconds() {
+    /* In microseconds. Doubles the turns until a window is long enough, so that a slow start cannot
+     * set them. */
+    double operator()() {
         for (;; turns *= 2) {
             auto start = std::chrono::steady_clock::now();
             for (size_t i = 0; i < turns; i++)
@@ -82,6 +86,13 @@ struct Job {
         }
     }
 };
+
+double microseconds_on_threads(const cudaStream_t *streams, size_t bytes) {
+    return 1 / million_steps_per_second([=](int index) {
+               check(cudaSetDevice(0));
+               return [=] { allocate_and_free_on(streams[index], bytes); };
+           });
+}
 
 bool has_stand_in() {
     return dlsym(dlopen("libcuda.so.1", RTLD_NOW), "tenure_stand_in_driver");
@@ -96,18 +107,22 @@ void keep_freed_memory() {
 }
 
 void serve() {
-    cudaStream_t stream;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    cudaStream_t streams[thread_count];
+    for (cudaStream_t &stream : streams)
+        check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     keep_freed_memory();
-    std::map<std::string, Job> jobs = {
-        {"plain", {allocate_and_free}},
-        {"ordered", {[=] { allocate_and_free_on(stream); }}},
-        {"thrust", {sort_keys}},
-        {"launch", {[=] { do_nothing<<<1, 1, 0, stream>>>(); }}},
+    std::map<std::string, std::function<double()>> jobs = {
+        {"has stand-in", has_stand_in},
+        {"plain", Job{allocate_and_free}},
+        {"ordered", Job{[&] { allocate_and_free_on(streams[0], ORDERED_BYTES); }}},
+        {"threads", [&] { return microseconds_on_threads(streams, ORDERED_BYTES); }},
+        {"threads, small", [&] { return microseconds_on_threads(streams, SMALL_BYTES); }},
+        {"thrust", Job{sort_keys}},
+        {"launch", Job{[&] { do_nothing<<<1, 1, 0, streams[0]>>>(); }}},
     };
     std::cout << "ready" << std::endl;
     for (std::string name; std::getline(std::cin, name);) {
-        double answer = name == "has stand-in" ? has_stand_in() : jobs.at(name).microseconds();
+        double answer = jobs.at(name)();
         check(cudaGetLastError());
         std::cout << answer << std::endl;
     }

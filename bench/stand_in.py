@@ -21,13 +21,15 @@ _BENCH = Path(__file__).resolve().parent
 _BUILD = _BENCH.parent / "build-bench"
 RUN = [sys.executable, "-m", "tenure", "run"]
 _PARTS = ("calls", "jax", "start-up")
-_STARTS, _ROUNDS, _JAX_ROUNDS = 3, 15, 40
+_STARTS, _ROUNDS, _THREAD_ROUNDS, _JAX_ROUNDS = 3, 15, 3, 40
 # Each row of start-up times gets this long, and at least _ROUNDS rounds.
 _START_UP_SECONDS = 2
 # By their names in stand_in.cu.
 _CALLS = {
     "plain": "`cudaMalloc` and `cudaFree`, 64 MiB",
     "ordered": "`cudaMallocAsync` and `cudaFreeAsync`, 1 MiB",
+    "threads": "the same on 8 threads with their own streams, for all together",
+    "threads, small": "the same with 16 KiB",
     "thrust": "Thrust: fill, sort, unique and reduce a million keys",
     "launch": "an empty launch",
 }
@@ -106,7 +108,7 @@ def _compare_calls(program: str) -> None:
     for _ in range(_STARTS):
         with _side_by_side(program) as pair:
             for job in _CALLS:
-                times[job] += pair.race(job, _ROUNDS)
+                times[job] += pair.race(job, _THREAD_ROUNDS if "threads" in job else _ROUNDS)
     print_heading("us", "stock", "Tenure", "times as fast")
     for job, title in _CALLS.items():
         _print_times(title, times[job])

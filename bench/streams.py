@@ -19,7 +19,7 @@ from holding import Driver
 _STREAMS, _STEPS, _WIDTH, _LAYERS = 4, 40, 1024, 4
 _ALLOCATORS = {
     "PyTorch": [],
-    "PyTorch expandable": ["PYTORCH_ALLOC_CONF=expandable_segments:True"],
+    "PyTorch expandable": [turns.EXPANDABLE_SEGMENTS],
     "Tenure": [],
 }
 

@@ -54,6 +54,10 @@ class Toolchain:
         return self.programs / "spill_sort"
 
     @property
+    def sized_sort(self) -> Path:
+        return self.programs / "sized_sort"
+
+    @property
     def transport(self) -> Path:
         return self.programs / "transport"
 
@@ -74,10 +78,13 @@ class Toolchain:
         self._compile_kernels(self.heap, sources, [f"-L{library.parent}", "-ltenure"])
 
     def build_stand_in(self) -> None:
-        self._compile_kernels(self.stand_in, [_BENCH / "stand_in.cu"], ["-ldl"])
+        self._compile_kernels(self.stand_in, [_BENCH / "stand_in.cu"], ["-ldl", "-lpthread"])
 
     def build_spill_sort(self) -> None:
         self._compile_kernels(self.spill_sort, [_BENCH / "spill_sort.cu"], [])
+
+    def build_sized_sort(self) -> None:
+        self._compile_kernels(self.sized_sort, [_BENCH / "sized_sort.cu"], [])
 
     def build_transport(self) -> None:
         needs, ucx = self._driver_headers(), self._package("libucx-cu13", "libucx")
@@ -122,10 +129,7 @@ class Toolchain:
         # RMM ships the release of CCCL that it was built with, which has to come first.
         needs.includes[:0] = [rmm / "include", rmm / "include/rapids", logger / "include"]
         needs.libraries += [rmm / "lib64/librmm.so", logger / "lib64/librapids_logger.so"]
-        needs.defines += [
-            "LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE",
-            "RMM_LOG_ACTIVE_LEVEL=RAPIDS_LOGGER_LOG_LEVEL_OFF",
-        ]
+        needs.defines.append("RMM_LOG_ACTIVE_LEVEL=RAPIDS_LOGGER_LOG_LEVEL_OFF")
         return needs
 
     def _pytorch(self) -> _Needs:

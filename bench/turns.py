@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 ALLOCATORS = ("stock", "tenure")
+EXPANDABLE_SEGMENTS = "PYTORCH_ALLOC_CONF=expandable_segments:True"
 
 
 class WorkerError(Exception):
@@ -31,11 +32,15 @@ def import_torch(on_tenure: bool) -> Any:
 
 def serve(jobs: Mapping[str, Callable[[], object]]) -> None:
     """The worker's side: runs each job that is named on stdin, and answers with its result."""
+    answer_each(lambda name: jobs[name]())
+
+
+def answer_each(answer: Callable[[str], object]) -> None:
     with os.fdopen(os.dup(1), "w") as answers:
         os.dup2(2, 1)
         print("\nready", file=answers, flush=True)
-        for name in sys.stdin:
-            print(json.dumps(jobs[name.rstrip("\n")]()), file=answers, flush=True)
+        for line in sys.stdin:
+            print(json.dumps(answer(line.rstrip("\n"))), file=answers, flush=True)
 
 
 class Worker:

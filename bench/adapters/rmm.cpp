@@ -3,18 +3,19 @@
 #include "allocator.hpp"
 
 #include <rmm/aligned.hpp>
-#include <rmm/mr/device/arena_memory_resource.hpp>
-#include <rmm/mr/device/cuda_memory_resource.hpp>
-#include <rmm/mr/device/pool_memory_resource.hpp>
+#include <rmm/mr/arena_memory_resource.hpp>
+#include <rmm/mr/cuda_memory_resource.hpp>
+#include <rmm/mr/pool_memory_resource.hpp>
 
 #include <type_traits>
 
 namespace {
 
 using Upstream = rmm::mr::cuda_memory_resource;
-using Pool = rmm::mr::pool_memory_resource<Upstream>;
-using Arena = rmm::mr::arena_memory_resource<Upstream>;
+using Pool = rmm::mr::pool_memory_resource;
+using Arena = rmm::mr::arena_memory_resource;
 
+constexpr size_t alignment = rmm::CUDA_ALLOCATION_ALIGNMENT;
 constexpr size_t smallest_arena_bytes = rmm::mr::detail::arena::superblock::minimum_size;
 
 template <class Resource> class Rmm final : public Allocator {
@@ -23,14 +24,14 @@ template <class Resource> class Rmm final : public Allocator {
         if (!resource_)
             return nullptr;
         try {
-            return resource_->allocate(bytes, rmm::cuda_stream_view{stream});
+            return resource_->allocate(cuda::stream_ref{stream}, bytes, alignment);
         } catch (const rmm::out_of_memory &) {
             return nullptr;
         }
     }
 
     void free(void *block, size_t bytes, CUstream stream) override {
-        resource_->deallocate(block, bytes, rmm::cuda_stream_view{stream});
+        resource_->deallocate(cuda::stream_ref{stream}, block, bytes, alignment);
     }
 
     void preallocate(size_t bytes) override {
@@ -42,11 +43,11 @@ template <class Resource> class Rmm final : public Allocator {
 
     void empty_and_limit(size_t bytes) override {
         resource_.reset();
-        bytes = rmm::align_down(bytes, rmm::CUDA_ALLOCATION_ALIGNMENT);
+        bytes = rmm::align_down(bytes, alignment);
         if constexpr (std::is_same_v<Resource, Pool>)
-            resource_.emplace(&upstream_, bytes, bytes);
+            resource_.emplace(Upstream(), bytes, bytes);
         else if (bytes >= smallest_arena_bytes)
-            resource_.emplace(&upstream_, bytes);
+            resource_.emplace(Upstream(), bytes);
     }
 
     std::optional<size_t> peak_reserved_bytes() override {
@@ -54,7 +55,6 @@ template <class Resource> class Rmm final : public Allocator {
     }
 
   private:
-    Upstream upstream_;
     std::optional<Resource> resource_;
 };
 

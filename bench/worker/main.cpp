@@ -1,7 +1,7 @@
 // Makes one measurement in a process of its own.
 //
 //     worker floor
-//     worker pairs|replay|limits|scale ADAPTER VARIANT ARGUMENT...
+//     worker pairs|mixed|replay|limits|scale ADAPTER VARIANT ARGUMENT...
 //     worker pinned-pairs|pinning|resident|copies [ADAPTER VARIANT]... -- SIZE...
 //
 // It starts CUDA, prints "ready" and waits for a line on its input. So the runner can start several
@@ -19,6 +19,7 @@ namespace {
 using Measurement = void(const Gpu &, Allocator &, const Arguments &);
 
 const std::map<std::string, Measurement *> measurements = {{"pairs", measure_pairs},
+                                                           {"mixed", measure_mixed},
                                                            {"replay", measure_replay},
                                                            {"limits", measure_limits},
                                                            {"scale", measure_scale}};

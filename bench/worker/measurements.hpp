@@ -16,6 +16,8 @@ using PinnedAllocators = std::vector<PinnedAllocator *>;
 void measure_floor(const Gpu &gpu);
 // default | own | threads, then block sizes
 void measure_pairs(const Gpu &gpu, Allocator &allocator, const Arguments &arguments);
+// the largest size
+void measure_mixed(const Gpu &gpu, Allocator &allocator, const Arguments &arguments);
 // a trace file
 void measure_replay(const Gpu &gpu, Allocator &allocator, const Arguments &arguments);
 // the step of the search, the seconds allowed for each trace, then trace files
