@@ -83,6 +83,52 @@ TEST(blocks_change_hands_without_losing_count) {
     check_all_returned();
 }
 
+enum { REPEATS = 60000 };
+static tenure_owner library;
+
+/* The threads do little else than take the account's lock, and so their lanes get crowded. */
+static void *repeat_large_sizes(void *number) {
+    uint64_t random = *(uint64_t *)number;
+    uint8_t mark = (uint8_t)(1 + random);
+    tenure_alloc_options options = {.size = sizeof options};
+    if (random % 2) {
+        options.flags = TENURE_AS_TENANT;
+        options.owner = library;
+    }
+    use_device(0);
+    tenure_stream stream;
+    CHECK_OK(tenure_stream_create(&stream));
+    void *marked = NULL;
+    for (size_t round = 0; round < REPEATS; round++) {
+        void *block;
+        CHECK_OK(tenure_alloc_with(&block, (1 + round % 3) * MIB, TENURE_DEVICE, stream, &options));
+        CHECK(atomic_exchange(holder_of(block), block) != block);
+        if (random_below(&random, 500) == 0) {
+            fill(block, KIB, mark, stream);
+            CHECK_OK(tenure_synchronize(stream));
+            void *earlier = marked;
+            marked = block;
+            if ((block = earlier))
+                CHECK_FILLED(block, KIB, mark);
+        }
+        drop_block(block, stream);
+        if (random_below(&random, 5000) == 0)
+            CHECK_OK(random_below(&random, 2) ? tenure_check() : tenure_trim());
+    }
+    drop_block(marked, stream);
+    CHECK_OK(tenure_stream_destroy(stream));
+    return NULL;
+}
+
+TEST(large_sizes_that_repeat_on_all_threads_keep_their_bytes_and_counts) {
+    use_device(0);
+    CHECK_OK(tenure_owner_create(&library, "library"));
+    run_threads(repeat_large_sizes);
+    CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).allocations, THREADS * REPEATS);
+    CHECK(stats_of(TENURE_DEVICE, 0).peak_live_bytes <= 6 * MIB * THREADS);
+    check_all_returned();
+}
+
 static pthread_barrier_t barrier;
 static atomic_uint successes;
 static void *contested;
