@@ -129,14 +129,11 @@ static inline bool lock_seize(struct lock *lock) {
                                                    memory_order_acquire, memory_order_relaxed);
 }
 
-/* Returns whether another thread had it. */
-static inline bool lock_acquire(struct lock *lock) {
+static inline void lock_acquire(struct lock *lock) {
     lock_check_order(lock);
-    bool contended = !lock_seize(lock);
-    if (UNLIKELY(contended))
+    if (UNLIKELY(!lock_seize(lock)))
         lock_contend(lock);
     lock_note_taken(lock);
-    return contended;
 }
 
 /* A plain store and a plain load: lock_contend() makes up for the barrier between them. */

@@ -13,14 +13,13 @@ void attempt_grant_block(struct lane *lane, struct block *block, struct request 
     assert(block->state == BLOCK_BUSY || block->state == BLOCK_TAKEN);
     assert(block->size == request->size && block_address(block) % request->alignment == 0);
     assert(block->stitched || region_maps(block));
-    bool was_cached = block->state == BLOCK_TAKEN;
     ledger_grant(block, request, context);
     if (request_owner(request))
         owner_add(request->owner, block, lane->account, lane_leaves_unlisted(lane, request));
     account_add(lane->account, block);
     block->fences = fences;
     block->state = BLOCK_TAKEN;
-    bool cacheable = (block->size <= lane->largest_cached || was_cached) && !fences;
+    bool cacheable = block->size <= lane->largest_cached && !fences;
     lane_claim(lane, block, cacheable ? CLAIM_CACHEABLE : CLAIM_NONE);
 }
 

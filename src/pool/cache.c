@@ -6,14 +6,6 @@
  * and how long a flush takes, and it sheds sizes that have gone out of use. */
 #define MOST_BLOCKS 2048
 
-/* A free that finds the lock taken adds the weight to its lane's crowding, and any other takes one
- * off. So a lane gets crowded only where more than a ninth do. */
-enum { CONTENDED_WEIGHT = 8, CROWDED_FROM = 128, MOST_CROWDING = 2 * CROWDED_FROM };
-
-/* A cached block is no larger than this, nor than this share of the memory. */
-#define LARGEST_WHEN_CROWDED (64 * MIB)
-enum { SHARE_WHEN_CROWDED = 1024 };
-
 static struct shelf *shelf_for(struct cache *cache, size_t size) {
     return &cache->shelves[scatter(size / BLOCK_GRAIN) >> (32 - SHELF_BITS)];
 }
@@ -150,34 +142,6 @@ SLOW_PATH static void empty(struct lane *lane) {
             empty_shelf(lane, shelf);
 }
 
-SLOW_PATH static bool note_crowding(struct lane *lane, const struct block *block, bool contended) {
-    const struct pool *pool = lane->pool;
-    if (!lane->has_runs || !lane->largest_cached)
-        return false;
-    lane->crowding = contended ? (unsigned)smaller(lane->crowding + CONTENDED_WEIGHT, MOST_CROWDING)
-                               : lane->crowding - 1;
-    if (!lane->crowding || lane->crowding >= CROWDED_FROM)
-        store_relaxed(&lane->crowded, lane->crowding != 0);
-    if (!load_relaxed(&lane->crowded) || block->stitched || block->size > LARGEST_WHEN_CROWDED ||
-        block->size >
-            smaller(pool->backing->capacity, pool_limit(pool->account)) / SHARE_WHEN_CROWDED)
-        return false;
-
-    /* An empty shelf remembers the size for the next time. */
-    lock_acquire(&lane->tally.lock);
-    struct shelf *shelf = shelf_for(&lane->cache, block->size);
-    bool comes_again = shelf->size == block->size;
-    if (!shelf->first)
-        shelf->size = (uint32_t)block->size;
-    lock_release(&lane->tally.lock);
-    return comes_again;
-}
-
-bool cache_wants_large(struct lane *lane, const struct block *block, bool contended) {
-    assert(lock_is_held(&lane->account->lock));
-    return UNLIKELY(contended || lane->crowding) && note_crowding(lane, block, contended);
-}
-
 void cache_put(struct lane *lane, struct block *block, uint64_t ticket) {
     assert(lock_is_held(&lane->account->lock));
     lock_acquire(&lane->tally.lock);
@@ -192,11 +156,6 @@ void cache_put(struct lane *lane, struct block *block, uint64_t ticket) {
 }
 
 void cache_flush(struct lane *lane) {
-    assert(lock_is_held(&lane->account->lock));
-    if (UNLIKELY(lane->crowding)) {
-        lane->crowding = 0;
-        store_relaxed(&lane->crowded, false);
-    }
     lock_acquire(&lane->tally.lock);
     empty(lane);
     lock_release(&lane->tally.lock);

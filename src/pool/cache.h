@@ -1,19 +1,15 @@
 /* A lane's cache of small blocks: the fastest path, which takes the lane's lock and no other.
  *
  * A device block is taken again at once, newest first. A pinned block must see its ticket finish,
- * so those are taken oldest first, and one fence serves a whole shelf.
- *
- * Large blocks are not cached as a rule, since merging them at once keeps the pool small. But that
- * takes the account's lock. While a lane's frees keep finding that taken, the lane is *crowded*,
- * and also caches the large sizes that come again. */
+ * so those are taken oldest first, and one fence serves a whole shelf. */
 #ifndef TENURE_POOL_CACHE_H
 #define TENURE_POOL_CACHE_H
 
 #include "pool/lane.h"
 
 /* Of a request for device memory. */
-static inline bool cache_suits(const struct lane *lane, const struct request *request) {
-    return request->size <= SMALL_BYTES || UNLIKELY(load_relaxed(&lane->crowded));
+static inline bool cache_suits(const struct request *request) {
+    return request->size <= SMALL_BYTES;
 }
 
 enum turn { AT_ONCE, WHEN_FINISHED };
@@ -33,13 +29,10 @@ uint64_t cache_next_ticket(struct lane *lane, size_t size);
 struct block *cache_take(struct lane *lane, const struct stream *stream,
                          const struct request *request, enum turn turn);
 
-/* Called for each free of a large block, with whether it found the account's lock taken. */
-bool cache_wants_large(struct lane *lane, const struct block *block, bool contended);
-
-/* Caches a block that has left the counts, making room if need be. */
+/* Caches a small block that has left the counts, making room if need be. */
 void cache_put(struct lane *lane, struct block *block, uint64_t ticket);
 
-/* Moves all cached blocks to the lane's idle ones, and ends its being crowded. */
+/* Moves all cached blocks to the lane's idle ones. */
 void cache_flush(struct lane *lane);
 
 /* Ends the cache's claim on a taken block, if it is live. Returns whether it is. */

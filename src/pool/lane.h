@@ -51,8 +51,6 @@ struct lane {
     bool has_plots; /* its idle blocks are pieces of plots, and their tickets say of which */
     bool mortal;    /* its pool's memory dies with its context */
 
-    _Atomic bool crowded; /* see pool/cache.h; changed under the account's lock */
-
     /* Under the tally's lock. */
     struct tally tally;
     struct cache cache;
@@ -66,7 +64,6 @@ struct lane {
     uint64_t overdue; /* see waiting_note_overdue() */
     struct area area; /* the clean lane's serves those that have none */
     size_t run_bytes;
-    unsigned crowding;
     /* These belong to reuse/plot.h: two for a lane that has plots, and two for a graph's. */
     size_t spent_bytes;
     block_id parked;

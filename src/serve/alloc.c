@@ -232,8 +232,7 @@ static bool take_from_lane(struct lane *lane, const struct stream *stream,
                            struct request *request) {
     struct account *account = lane->account;
     lock_acquire(&account->lock);
-    struct block *block =
-        cache_suits(lane, request) ? cache_take(lane, stream, request, AT_ONCE) : NULL;
+    struct block *block = cache_suits(request) ? cache_take(lane, stream, request, AT_ONCE) : NULL;
     if (!block && LIKELY(stream_is_bound(stream)) && (block = take_idle(lane, request)))
         index_insert(&account->index, block);
     if (LIKELY(block))
@@ -271,7 +270,7 @@ SECOND_PATH static tenure_status alloc_in_lane(struct lane *lane, struct request
 
 static tenure_status alloc_from(struct lane *lane, const struct stream *stream,
                                 struct request *request) {
-    return cache_suits(lane, request) && cache_try_alloc(lane, stream, request, AT_ONCE)
+    return cache_suits(request) && cache_try_alloc(lane, stream, request, AT_ONCE)
                ? TENURE_OK
                : alloc_in_lane(lane, request, stream->handle, stream->context, stream->timeline,
                                stream->key);

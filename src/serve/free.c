@@ -179,13 +179,13 @@ SECOND_PATH static tenure_status free_into_lane(struct lane *lane, struct block 
                                                 CUstream handle, uint64_t ticket) {
     struct account *account = lane->account;
     bool due = false;
-    bool contended = lock_acquire(&account->lock);
+    lock_acquire(&account->lock);
     bool plain = block->state == BLOCK_TAKEN && lane_of(block) == lane && cache_disclaim(block) &&
                  ledger_matches(block, address, generation) && !block->fences && !block->exported &&
                  !block->in_heap && !block->offered;
     if (LIKELY(plain)) {
         ledger_revoke(block, account);
-        if (block->size <= lane->largest_cached || cache_wants_large(lane, block, contended)) {
+        if (block->size <= lane->largest_cached) {
             cache_put(lane, block, ticket);
         } else {
             account_doubt_cap(account);
@@ -238,7 +238,7 @@ static tenure_status free_guessed(const struct stream *stream, struct guess gues
                 stream_try_ticket(stream);
             return free_to_tenant(guess.block, address, generation, stream->handle);
         }
-        cacheable = lane_claims(lane, guess.block, CLAIM_CACHEABLE);
+        cacheable = turn == WHEN_FINISHED && lane_claims(lane, guess.block, CLAIM_CACHEABLE);
     }
     uint64_t ticket = LIKELY(lane->timeline == stream->timeline) ? stream_try_ticket(stream) : 0;
     if (UNLIKELY(!ticket))

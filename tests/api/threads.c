@@ -83,10 +83,10 @@ TEST(blocks_change_hands_without_losing_count) {
     check_all_returned();
 }
 
-enum { REPEATS = 60000 };
+enum { REPEATS = 20000 };
 static tenure_owner library;
 
-/* The threads do little else than take the account's lock, and so their lanes get crowded. */
+/* The threads do little else than take the account's lock. */
 static void *repeat_large_sizes(void *number) {
     uint64_t random = *(uint64_t *)number;
     uint8_t mark = (uint8_t)(1 + random);

@@ -73,6 +73,56 @@ TEST(plain_allocation_does_not_wait_for_work_that_came_after_a_free) {
     CHECK(gate_open(gate));
 }
 
+static void *keep_the_account_locked(void *stop) {
+    while (!atomic_load((atomic_bool *)stop))
+        CHECK_OK(tenure_check());
+    return NULL;
+}
+
+/* Frees blocks of one size while another thread takes the account's lock. */
+static void free_beside_a_rival(CUstream stream, size_t bytes) {
+    atomic_bool stop = false;
+    pthread_t rival;
+    CHECK_EQUAL(pthread_create(&rival, NULL, keep_the_account_locked, &stop), 0);
+    for (uint64_t end = now_milliseconds() + 500; now_milliseconds() < end;)
+        CHECK_CUDA(cuda.free_async(new_ordered(bytes, stream), stream));
+    atomic_store(&stop, true);
+    CHECK_EQUAL(pthread_join(rival, NULL), 0);
+}
+
+static void check_no_wait_for_later_work(CUstream first, size_t bytes) {
+    CUstream second = new_stream();
+    struct gate gate = gate_close(first, GATE_LONG);
+    new_ordered(bytes, second);
+    CHECK_CUDA(cuda.stream_synchronize(second));
+    CHECK(gate_open(gate));
+}
+
+TEST(stream_does_not_wait_for_work_that_came_after_contended_frees) {
+    use_card_of("1GiB");
+    keep_pool();
+    CUstream stream = new_stream();
+    CHECK_CUDA(cuda.free_async(new_ordered(700 * MIB, stream), stream));
+    free_beside_a_rival(stream, MIB);
+    check_no_wait_for_later_work(stream, 600 * MIB);
+}
+
+TEST(stream_does_not_wait_for_work_that_came_after_a_large_free_among_contended_ones) {
+    use_card_of("1GiB");
+    keep_pool();
+    CUstream stream = new_stream(), other = new_stream();
+    CUdeviceptr own = new_ordered(MIB, stream), large = new_ordered(700 * MIB, other);
+    CHECK_CUDA(cuda.stream_synchronize(other));
+    CHECK_CUDA(cuda.free_async(own, stream));
+    free_beside_a_rival(stream, MIB);
+    own = new_ordered(MIB, stream);
+    struct gate earlier = gate_close(stream, GATE_LONG);
+    CHECK_CUDA(cuda.free_async(large, stream));
+    CHECK_CUDA(cuda.free_async(own, stream));
+    CHECK(gate_open(earlier));
+    check_no_wait_for_later_work(stream, 600 * MIB);
+}
+
 TEST(synchronize_frees_small_blocks_for_other_streams) {
     use_small_pool();
     CUstream first = new_stream(), second = new_stream();
