@@ -76,12 +76,16 @@ SLOW_PATH static void wait_outside(void) {
     atomic_fetch_sub(&waiters, 1);
 }
 
+void gate_expect_thread(void) {
+    if (UNLIKELY(!own.slot))
+        take_slot();
+}
+
 void gate_enter(void) {
     if (own.depth++)
         return;
     assert(holds_no_lock_from(LOCK_GROWTH));
-    if (UNLIKELY(!own.slot))
-        take_slot();
+    gate_expect_thread();
     atomic_fetch_add(&own.slot->counts, ARRIVAL + 1);
     if (UNLIKELY(atomic_load(&closed)))
         wait_outside();

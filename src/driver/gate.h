@@ -50,4 +50,7 @@ enum { GATE_CALLERS = 128 };
 pid_t gate_caller(size_t number, uint64_t *arrivals);
 bool gate_numbers_all_callers(void);
 
+/* Counts this thread among those that have come, with no arrival. */
+void gate_expect_thread(void);
+
 #endif

@@ -1,5 +1,6 @@
 #include "serve/free.h"
 
+#include "driver/gate.h"
 #include "ledger/heap_blocks.h"
 #include "order/capture.h"
 #include "order/deferred.h"
@@ -152,6 +153,7 @@ SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t ge
 }
 
 static tenure_status free_slowly(uintptr_t address, uint64_t generation, CUstream handle) {
+    gate_expect_thread(); /* it may yet launch on a tenant's block: see serve/grace.h */
     return free_behind_fences(address, generation, handle, false);
 }
 
@@ -219,6 +221,7 @@ static tenure_status free_to_tenant(struct block *block, uintptr_t address, uint
     struct lane *lane = lane_of(block);
     if (UNLIKELY(!lane->tenant))
         return free_slowly(address, generation, handle);
+    gate_expect_thread();
     uint64_t ticket = atomic_load(&lane->timeline->epoch);
     return lane_claims(lane, block, CLAIM_CACHEABLE) &&
                    cache_try_free(lane, block, address, generation, ticket, AT_ONCE)

@@ -160,6 +160,21 @@ TEST(freed_block_stays_while_only_another_thread_gives_work) {
     check_kept_for_launch(compile_beside_a_prefetcher);
 }
 
+static void free_and_compile(void *block) {
+    CHECK_OK(tenure_free(block, NULL));
+    FILE *link = connect_to(getpid());
+    CHECK(dprintf(fileno(link), "trim\n") > 0);
+    compile_beside_a_prefetcher();
+    CHECK_CONTAINS(ask(link, "trim"), "\"bytes\":0,");
+}
+
+TEST(block_stays_that_a_thread_frees_before_its_first_work) {
+    share_a_card();
+    use_device(0);
+    run_on_thread(free_and_compile,
+                  new_block_of(new_tenant("library"), 60 * MIB, TENURE_DEVICE, NULL));
+}
+
 static void call_once(void *unused) {
     (void)unused;
     use_device(0);
