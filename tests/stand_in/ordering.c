@@ -123,6 +123,18 @@ TEST(stream_does_not_wait_for_work_that_came_after_a_large_free_among_contended_
     check_no_wait_for_later_work(stream, 600 * MIB);
 }
 
+TEST(stream_does_not_wait_for_work_that_came_after_a_small_free_beside_a_large_one) {
+    use_card_of("1GiB");
+    keep_pool();
+    CUstream stream = new_stream();
+    CUdeviceptr blocks[] = {new_ordered(700 * MIB + 4 * KIB, stream), new_ordered(4 * KIB, stream),
+                            new_ordered(400 * KIB, stream)};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        CHECK_CUDA(cuda.free_async(blocks[i], stream));
+    CHECK_CUDA(cuda.free_async(new_ordered(300 * KIB, stream), stream));
+    check_no_wait_for_later_work(stream, 600 * MIB);
+}
+
 TEST(synchronize_frees_small_blocks_for_other_streams) {
     use_small_pool();
     CUstream first = new_stream(), second = new_stream();
