@@ -110,3 +110,31 @@ CUresult cu_copy_3d_peer_async(const CUDA_MEMCPY3D_PEER *copy, CUstream stream) 
     box.route = (struct route){copy->dstContext, copy->srcContext};
     return copy_box(box, stream, false);
 }
+
+/* A CUDA_MEMCPY3D_BATCH_OP, which older headers lack. Only pointers are modelled as its ends. */
+struct batched_box {
+    struct {
+        unsigned type;
+        CUdeviceptr address;
+        size_t row_length, layer_height, hint;
+    } src, dst;
+    size_t width, height, depth;
+    unsigned order, flags;
+};
+
+#define BATCHED_END(box, end)                                                                      \
+    .end##MemoryType = CU_MEMORYTYPE_UNIFIED, .end##Device = (box)->end.address,                   \
+    .end##Pitch = (box)->end.row_length ? (box)->end.row_length : (box)->width,                    \
+    .end##Height = (box)->end.layer_height ? (box)->end.layer_height : (box)->height
+
+CUresult cu_copy_3d_batch(size_t count, const void *boxes, unsigned long long flags,
+                          CUstream stream) {
+    (void)flags;
+    for (const struct batched_box *box = boxes; count--; box++) {
+        CUDA_MEMCPY3D copy = {BATCHED_END(box, src), BATCHED_END(box, dst),
+                              .WidthInBytes = box->width, .Height = box->height,
+                              .Depth = box->depth};
+        TRY(cu_copy_3d_async(&copy, stream));
+    }
+    return CUDA_SUCCESS;
+}

@@ -34,6 +34,8 @@
     VARIANT(copy_batch, cuMemcpyBatchAsync, 13000, "_v2",                                          \
             (const CUdeviceptr *, const CUdeviceptr *, const size_t *, size_t, void *, void *,     \
              size_t, CUstream))                                                                    \
+    VARIANT(copy_3d_batch, cuMemcpy3DBatchAsync, 13000, "_v2",                                     \
+            (size_t, const void *, unsigned long long, CUstream))                                  \
     VARIANT(capture_to_graphics, cuStreamBeginCaptureToCig, 13020, "", (CUstream, void *))         \
     VARIANT(slab_import_v1, cuIpcOpenMemHandle, 4010, "", (CUdeviceptr *, CUipcMemHandle, unsigned))
 /* clang-format on */

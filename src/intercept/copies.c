@@ -1,6 +1,7 @@
 /* The hooks on copies. A program may copy between any two devices' allocations with a plain call,
  * which mapped pages do not allow by themselves: see transfer/crossing.h. */
-#include "intercept/attach.h"
+#include "intercept/copies.h"
+
 #include "intercept/work.h"
 #include "order/capture.h"
 #include "order/stream.h"
@@ -34,6 +35,13 @@ static bool survey(const struct cargo *cargo, CUstream stream, struct crossing *
         crossing->from = shore_at(source);
     return crossing_leaves_device(crossing, crossing->to) ||
            crossing_leaves_device(crossing, crossing->from);
+}
+
+bool copies_open_ends(CUdeviceptr target, CUdeviceptr source, CUstream stream) {
+    struct crossing crossing;
+    return !survey(&(struct cargo){.target = target, .source = source, .bytes = 1}, stream,
+                   &crossing) ||
+           (crossing_open_pages(&crossing) && crossing_is_plain(&crossing));
 }
 
 /* The driver's structures for copies name these fields alike. `end` is dst or src. */

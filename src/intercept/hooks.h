@@ -309,7 +309,7 @@ enum work {
     WORK_LAUNCH_CONFIGURED,
     WORK_INSTANTIATE,
 
-    /* Every process wants to see these copies: see intercept/rare_copies.h. */
+    /* Every process wants to see these copies: see batches.h and rare_copies.h. */
     WORK_RUN,
     WORK_FIRST_COPY = WORK_RUN,
     WORK_RUNS,

@@ -8,7 +8,7 @@
 /* For a graph's copy node, which runs in that context; or, given NULL, in that of either end. */
 void rare_copies_open_for_node(const CUDA_MEMCPY3D *box, CUcontext context);
 
-/* For the kinds of work from WORK_FIRST_COPY on. */
+/* For the kinds of work from WORK_FROM_ARRAY on. */
 void rare_copies_open_for_work(enum work work, const uintptr_t *words);
 
 #endif

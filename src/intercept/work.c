@@ -3,6 +3,7 @@
 #include "backing/host_frames.h"
 #include "driver/gate.h"
 #include "intercept/attach.h"
+#include "intercept/batches.h"
 #include "intercept/contexts.h"
 #include "intercept/rare_copies.h"
 #include "order/capture.h"
@@ -166,12 +167,15 @@ CUresult hook_work(unsigned work, any_call *pass_on, const uintptr_t *words) {
     if (kind >= WORK_LAUNCH && kind <= WORK_LAUNCH_CONFIGURED && is_of_interest())
         return launch(kind, work & WORK_PER_THREAD, pass_on, words);
     gate_enter();
-    if (kind >= WORK_FIRST_COPY)
+    if (kind >= WORK_FROM_ARRAY)
         rare_copies_open_for_work(kind, words);
     /* Only some forms of a set name a stream, so none is followed into a capture. */
     if (kind <= WORK_SET_32 && !watch_sees_capture(NULL))
         work_note_copy(words[0], 0, words[2] * kind, NULL);
-    CUresult result = call_with(pass_on, words);
+    CUresult result;
+    if (kind < WORK_RUN || kind > WORK_BOXES_V1 ||
+        !batches_take_apart(kind, work & WORK_PER_THREAD, words, &result))
+        result = call_with(pass_on, words);
     if (kind == WORK_INSTANTIATE && !result)
         graphs_add_executable(*(CUgraphExec *)words[0], (CUgraph)words[1]);
     gate_leave();

@@ -24,12 +24,16 @@ static void check_on(int device, CUdeviceptr block, uint8_t value) {
     CHECK_HOLDS(seen, BYTES, value);
 }
 
-static void enable_peer_if_possible(void) {
+static bool are_peers(void) {
     int possible = 0;
     CHECK_CUDA(cuda.device_can_access_peer(&possible, 0, 1));
+    return possible;
+}
+
+static void enable_peer_if_possible(void) {
     CUcontext second = use_device(1);
     use_device(0);
-    if (possible)
+    if (are_peers())
         CHECK_CUDA(cuda.context_enable_peer(second, 0));
 }
 
@@ -142,31 +146,97 @@ TEST(free_waits_for_a_copy_that_the_other_device_has_queued) {
     check_on(1, second, NEW);
 }
 
-static void require_peers(void) {
-    int possible = 0;
-    CHECK_CUDA(cuda.device_can_access_peer(&possible, 0, 1));
-    if (!possible)
-        skip("the GPUs have no peer access");
+/* A CUmemcpySrcAccessOrder, whose attributes and boxes older headers lack too. */
+enum { IN_STREAM_ORDER = 1, DURING_THE_CALL };
+
+static void *batch_call(const char *name) {
+    void *call = find_driver_call(name, 13000);
+    if (!call)
+        skip("needs CUDA 13.0");
+    return call;
+}
+
+static void queue_batch(CUdeviceptr *targets, CUdeviceptr *sources, size_t count, int order,
+                        CUstream stream) {
+    CUresult (*copy_batch)(void *, void *, size_t *, size_t, void *, size_t *, size_t, CUstream) =
+        batch_call("cuMemcpyBatchAsync");
+    size_t sizes[] = {BYTES, BYTES, BYTES};
+    CHECK_CUDA(
+        copy_batch(targets, sources, sizes, count, (int[6]){order}, &(size_t){0}, 1, stream));
 }
 
 static void copy_in_batch(CUdeviceptr target, CUdeviceptr source, CUstream stream) {
-    CUresult (*copy_batch)(void *, void *, size_t *, size_t, void *, size_t *, size_t, CUstream) =
-        find_driver_call("cuMemcpyBatchAsync", 13000);
-    if (!copy_batch)
-        skip("needs CUDA 13.0");
-    int in_stream_order[6] = {1}; /* a CUmemcpyAttributes, which older headers lack */
-    CHECK_CUDA(copy_batch(&target, &source, &(size_t){BYTES}, 1, in_stream_order, &(size_t){0}, 1,
-                          stream));
+    queue_batch(&target, &source, 1, IN_STREAM_ORDER, stream);
     CHECK_CUDA(cuda.stream_synchronize(stream));
 }
 
-TEST(copy_between_peers_is_batched_with_no_current_context) {
+TEST(copy_is_batched_with_no_current_context) {
     CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
-    require_peers();
     CUstream stream = new_stream();
     CHECK_CUDA(cuda.context_set_current(NULL));
     copy_in_batch(target, source, stream);
     check_on(1, target, NEW);
+}
+
+TEST(batch_of_near_and_far_copies_keeps_its_place_in_the_stream) {
+    CUdeviceptr targets[] = {filled_on(0, 0), filled_on(1, 0), filled_on(0, 0)};
+    CUdeviceptr far = filled_on(1, NEW), near = filled_on(0, 0);
+    CUstream stream = new_stream();
+    gate_close(stream, GATE_BRIEF);
+    fill((void *)near, BYTES, OLD, stream);
+    queue_batch(targets, (CUdeviceptr[]){near, near, far}, 3, IN_STREAM_ORDER, stream);
+    fill((void *)near, BYTES, 0, stream);
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    check_on(0, targets[0], OLD);
+    check_on(1, targets[1], OLD);
+    check_on(0, targets[2], NEW);
+}
+
+TEST(batch_that_is_taken_apart_has_read_a_fleeting_source_when_it_returns) {
+    CUdeviceptr target = filled_on(1, 0);
+    if (are_peers())
+        skip("the driver gets the batch whole");
+    use_device(0);
+    void *pinned;
+    CHECK_CUDA(cuda.host_alloc(&pinned, BYTES, CU_MEMHOSTALLOC_PORTABLE));
+    CUstream stream = new_stream();
+    gate_close(stream, GATE_BRIEF);
+    queue_batch(&target, &(CUdeviceptr){(uintptr_t)memset(pinned, NEW, BYTES)}, 1, DURING_THE_CALL,
+                stream);
+    memset(pinned, OLD, BYTES);
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    check_on(1, target, NEW);
+}
+
+TEST(batched_boxes_land_where_they_should) {
+    enum { POINTER = 1, PITCH = 512, ROWS = 8, WIDTH = 100, HEIGHT = 3, DEPTH = 2 };
+    static uint8_t bytes[BYTES];
+    CUdeviceptr far = filled_on(1, OLD), back = filled_on(0, 0), packed = filled_on(0, 0);
+    for (size_t i = 0; i < BYTES; i++)
+        bytes[i] = (uint8_t)(i % 251);
+    CHECK_CUDA(cuda.upload(packed, bytes, BYTES));
+    CHECK_CUDA(cuda.context_synchronize());
+
+    CUresult (*copy_boxes)(size_t, void *, unsigned long long, CUstream) =
+        batch_call("cuMemcpy3DBatchAsync");
+    uint64_t there[] = {POINTER, packed, 0, 0,     0,      POINTER, far,
+                        PITCH,   ROWS,   0, WIDTH, HEIGHT, DEPTH,   IN_STREAM_ORDER};
+    uint64_t again[] = {POINTER, far, PITCH, ROWS,  0,      POINTER, back,
+                        0,       0,   0,     WIDTH, HEIGHT, DEPTH,   IN_STREAM_ORDER};
+    CUstream stream = new_stream();
+    CHECK_CUDA(copy_boxes(1, there, 0, stream));
+    CHECK_CUDA(copy_boxes(1, again, 0, stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+
+    CHECK_CUDA(cuda.download(bytes, far, BYTES));
+    for (size_t i = 0; i < BYTES; i++) {
+        size_t x = i % PITCH, y = i / PITCH % ROWS, z = i / PITCH / ROWS;
+        bool inside = x < WIDTH && y < HEIGHT && z < DEPTH;
+        CHECK_EQUAL(bytes[i], inside ? ((z * HEIGHT + y) * WIDTH + x) % 251 : OLD);
+    }
+    CHECK_CUDA(cuda.download(bytes, back, BYTES));
+    for (size_t i = 0; i < BYTES; i++)
+        CHECK_EQUAL(bytes[i], i < (size_t)WIDTH * HEIGHT * DEPTH ? i % 251 : 0);
 }
 
 /* Frees would wait for the peer's work from then on. */
@@ -182,7 +252,8 @@ TEST(batch_within_a_device_opens_it_to_no_peer) {
 
 TEST(copy_between_peers_is_captured) {
     CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
-    require_peers();
+    if (!are_peers())
+        skip("the GPUs have no peer access");
     CUstream stream = new_stream();
     begin_capture(stream);
     CHECK_CUDA(cuda.copy_async(target, source, BYTES, stream));
