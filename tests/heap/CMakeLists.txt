@@ -3,7 +3,7 @@
 add_library(heap_support STATIC launch.c threads.c)
 target_link_libraries(heap_support PUBLIC scenario_support)
 
-foreach(program kernels host_side both_sides offers)
+foreach(program kernels host_side both_sides offers rows)
   tenure_add_test(${program} LIBRARIES heap_support)
 endforeach()
 tenure_add_runs(kernels VARIANT warps ARGUMENT warps CASES "^crowd_" DRIVERS cpu)

@@ -20,6 +20,8 @@ target_link_libraries(test_pausing PRIVATE kernel_files)
 tenure_add_test(spilling SOURCES adder.c LIBRARIES stand_in_support kernel_files ENVIRONMENT ${through})
 tenure_add_test(spill_faults SOURCES adder.c LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_test(nodes DRIVERS gpu LIBRARIES stand_in_support ENVIRONMENT ${through})
+tenure_add_test(unmodelled DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
+target_include_directories(test_unmodelled PRIVATE "${PROJECT_SOURCE_DIR}/src")
 tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
 

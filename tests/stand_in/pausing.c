@@ -285,6 +285,28 @@ TEST(bytes_outlive_a_context_that_ends_during_the_pause) {
     check_all_returned();
 }
 
+TEST(discardable_block_stays_so_while_thousands_come_and_go) {
+    enum { ROUNDS = 4, BLOCKS = 1500 };
+    static void *blocks[BLOCKS];
+    use_device(0);
+    CHECK_OK(tenure_discardable_begin());
+    new_filled(LARGE, 1);
+    for (size_t round = 1; round <= ROUNDS; round++) {
+        for (size_t i = 0; i < BLOCKS; i++)
+            blocks[i] = new_block(round * KIB, TENURE_DEVICE, NULL);
+        for (size_t i = 0; i < BLOCKS; i++)
+            CHECK_OK(tenure_free(blocks[i], NULL));
+    }
+    CHECK_OK(tenure_discardable_end());
+    for (size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = filled(new_block(ROUNDS * KIB, TENURE_DEVICE, NULL), ROUNDS * KIB, 2);
+
+    CHECK_EQUAL(pause_now().discarded_bytes, LARGE);
+    CHECK_OK(tenure_resume());
+    for (size_t i = 0; i < BLOCKS; i++)
+        CHECK_FILLED(blocks[i], ROUNDS * KIB, 2);
+}
+
 TEST(discardable_blocks_are_not_saved) {
     use_device(0);
     tenure_owner tenant = new_tenant("library");

@@ -142,3 +142,22 @@ TEST(split_that_loses_its_room_waits_and_loses_nothing) {
     CHECK_EQUAL(cpu.stop_failing(), 1);
     check_survivors(survivors, rest);
 }
+
+static void check_split_survives(const char *call) {
+    void *survivors[SURVIVORS];
+    CUmemGenericAllocationHandle rest = strand_pages(survivors);
+    CHECK_CUDA(cpu.fail(call, 1, CUDA_ERROR_UNKNOWN, false));
+    void *block;
+    if (tenure_alloc(&block, 4 * PAGE, TENURE_DEVICE, NULL) == TENURE_OK)
+        CHECK_OK(tenure_free(filled(block, 4 * PAGE, NEW), NULL));
+    CHECK_EQUAL(cpu.stop_failing(), 1);
+    check_survivors(survivors, rest);
+}
+
+TEST(split_whose_copy_fails_loses_nothing) {
+    check_split_survives("cuMemcpyAsync");
+}
+
+TEST(split_whose_page_cannot_be_unmapped_loses_nothing) {
+    check_split_survives("cuMemUnmap");
+}

@@ -227,7 +227,11 @@ void *find_behind_stand_in(const char *symbol) {
     return find_original(symbol);
 }
 
-void *find_in_drivers_file(const char *symbol) {
+void *driver_behind_stand_in(void) {
     CHECK(driver_behind);
-    return dlsym(driver_behind, symbol);
+    return driver_behind;
+}
+
+void *find_in_drivers_file(const char *symbol) {
+    return dlsym(driver_behind_stand_in(), symbol);
 }

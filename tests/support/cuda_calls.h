@@ -36,6 +36,8 @@ bool fences_are_ignored(void);
 bool through_stand_in(void);
 /* The driver's own function, in that case. */
 void *find_behind_stand_in(const char *symbol);
+/* Its handle from dlopen(). */
+void *driver_behind_stand_in(void);
 /* As a library does that opens the real driver by its path. */
 void *find_in_drivers_file(const char *symbol);
 void load_cpu_controls(void);

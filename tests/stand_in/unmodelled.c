@@ -1,0 +1,362 @@
+/* The hooks on calls that the CPU driver lacks. The tests call them as the stand-in does, and give
+ * them a function of their own in the driver's place. */
+#include "intercept/hooks.h"
+#include "stand_in/unchanged.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BYTES (64 * KIB)
+
+static const struct hooks *hooks(void) {
+    attach_call *attach =
+        dlsym(dlopen("libtenure.so.0", RTLD_NOW | RTLD_NOLOAD), "tenure_attach_stand_in");
+    CHECK(attach);
+    const struct hooks *all = attach(HOOKS_LAYOUT, driver_behind_stand_in());
+    CHECK(all);
+    return all;
+}
+
+static CUdeviceptr filled_on(int device, uint8_t value) {
+    use_device(device);
+    CUdeviceptr block = (CUdeviceptr)filled((void *)new_plain(BYTES), BYTES, value);
+    CHECK_CUDA(cuda.context_synchronize());
+    return block;
+}
+
+/* ---- Nodes ---------------------------------------------------------------------------------- */
+
+/* NOLINTBEGIN(misc-unused-parameters): these have the driver's signatures */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static CUcontext context_given;
+
+static CUresult see(CUcontext context) {
+    context_given = context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult change_node(CUgraphNode node, CUgraphNodeParams *given) {
+    return see(given->type == CU_GRAPH_NODE_TYPE_MEMSET ? given->memset.ctx
+                                                        : given->memcpy.copyCtx);
+}
+
+static CUresult add_node(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+                         CUgraphNodeParams *given) {
+    if (given->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return change_node(NULL, given);
+    given->alloc.dptr = 1;
+    return CUDA_SUCCESS;
+}
+
+static CUresult add_node_with_edges(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                    const CUgraphEdgeData *edges, size_t count,
+                                    CUgraphNodeParams *given) {
+    return add_node(node, graph, after, count, given);
+}
+
+static CUresult add_allocation(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                               size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *given) {
+    given->dptr = 1;
+    return CUDA_SUCCESS;
+}
+
+static CUresult update_node(CUgraphExec graph, CUgraphNode node, CUgraphNodeParams *given) {
+    return change_node(node, given);
+}
+
+static CUresult add_set(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+                        const CUDA_MEMSET_NODE_PARAMS *set, CUcontext context) {
+    return see(context);
+}
+
+static CUresult update_set(CUgraphExec graph, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *set,
+                           CUcontext context) {
+    return see(context);
+}
+
+static CUresult add_copy(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+                         const CUDA_MEMCPY3D *box, CUcontext context) {
+    return see(context);
+}
+
+static CUresult update_copy(CUgraphExec graph, CUgraphNode node, const CUDA_MEMCPY3D *box,
+                            CUcontext context) {
+    return see(context);
+}
+
+static CUresult begin(CUstream stream) {
+    capture_in_mode_call *call = find_behind_stand_in("cuStreamBeginCapture_v2");
+    return call(stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+}
+
+static CUresult begin_to_graph(CUstream stream, CUgraph graph, const CUgraphNode *after,
+                               const CUgraphEdgeData *edges, size_t count,
+                               CUstreamCaptureMode mode) {
+    return begin(stream);
+}
+
+static CUresult begin_again(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                            void *callback, void *data) {
+    return begin(stream);
+}
+
+static CUresult pass_on WORDS {
+    return CUDA_ERROR_NOT_READY;
+}
+
+#pragma GCC diagnostic pop
+/* NOLINTEND(misc-unused-parameters) */
+
+#define PASSED_ON CUDA_ERROR_NOT_READY
+
+enum { NODE_FORMS = 6 };
+
+/* The context that the driver is given for the node, by one of the calls that take one. */
+static CUcontext context_in_form(int form, CUgraphNodeParams *node) {
+    CUgraphNodeParams before;
+    memcpy(&before, node, sizeof before);
+    bool sets = node->type == CU_GRAPH_NODE_TYPE_MEMSET;
+    CUDA_MEMSET_NODE_PARAMS set = {.dst = node->memset.dst};
+    const CUDA_MEMCPY3D *box = &node->memcpy.copyParams;
+    CUcontext named = sets ? node->memset.ctx : node->memcpy.copyCtx;
+    context_given = (CUcontext)&context_given;
+    CHECK_CUDA(form == 0   ? hooks()->add_node(add_node, NULL, NULL, NULL, 0, node)
+               : form == 1 ? hooks()->add_node_with_edges(add_node_with_edges, NULL, NULL, NULL,
+                                                          NULL, 0, node)
+               : form == 2 ? hooks()->change_node(change_node, NULL, node)
+               : form == 3 ? hooks()->update_node(update_node, NULL, NULL, node)
+               : form == 4 ? (sets ? hooks()->add_set(add_set, NULL, NULL, NULL, 0, &set, named)
+                                   : hooks()->add_copy(add_copy, NULL, NULL, NULL, 0, box, named))
+               : sets      ? hooks()->update_set(update_set, NULL, NULL, &set, named)
+                           : hooks()->update_copy(update_copy, NULL, NULL, box, named));
+    CHECK(sets ? before.memset.ctx == node->memset.ctx
+               : before.memcpy.copyCtx == node->memcpy.copyCtx);
+    return context_given;
+}
+
+static CUgraphNodeParams copy_node(CUdeviceptr target, CUdeviceptr source, CUcontext context) {
+    CUgraphNodeParams node = {.type = CU_GRAPH_NODE_TYPE_MEMCPY};
+    node.memcpy.copyCtx = context;
+    node.memcpy.copyParams =
+        (CUDA_MEMCPY3D){.srcMemoryType = source ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_ARRAY,
+                        .srcDevice = source,
+                        .dstMemoryType = target ? CU_MEMORYTYPE_UNIFIED : CU_MEMORYTYPE_ARRAY,
+                        .dstDevice = target};
+    return node;
+}
+
+static void check_context_for(CUdeviceptr address, CUcontext named, CUcontext expected) {
+    CUgraphNodeParams nodes[] = {{.type = CU_GRAPH_NODE_TYPE_MEMSET},
+                                 copy_node(address, 0, named),
+                                 copy_node(0, address, named)};
+    nodes[0].memset = (CUDA_MEMSET_NODE_PARAMS_v2){.dst = address, .ctx = named};
+    for (size_t i = 0; i < COUNT_OF(nodes); i++)
+        for (int form = 0; form < NODE_FORMS; form++)
+            CHECK(context_in_form(form, &nodes[i]) == expected);
+}
+
+TEST(node_that_names_no_context_gets_its_blocks) {
+    CUcontext primary = use_device(0), own = new_context(0);
+    CUdeviceptr first = new_plain(BYTES);
+    CHECK_CUDA(cuda.context_set_current(own));
+    CUdeviceptr second = new_plain(BYTES);
+    check_context_for(first + KIB, NULL, primary);
+    check_context_for(second, NULL, own);
+    check_context_for(first, own, own);
+}
+
+TEST(node_on_other_memory_is_left_to_the_driver) {
+    use_device(0);
+    char pageable[8];
+    check_context_for((uintptr_t)pageable, NULL, NULL);
+    check_context_for((uintptr_t)new_pinned(BYTES, 0), NULL, NULL);
+}
+
+TEST(node_on_a_block_that_has_outlived_its_context_gets_a_living_one) {
+    CUcontext primary = use_device(0), own = new_context(0);
+    new_plain(BYTES);
+    CHECK_CUDA(cuda.context_set_current(own));
+    CUdeviceptr block = new_ordered(BYTES, NULL);
+    CHECK_CUDA(cuda.context_destroy(own));
+    use_device(0);
+    check_context_for(block, NULL, primary);
+}
+
+TEST(allocation_node_must_fit_the_limit_in_each_form) {
+    use_device(0);
+    CHECK_OK(tenure_set_option("device_limit", "256MiB"));
+    for (int turn = 0; turn < 6; turn++) {
+        bool fits = turn % 2;
+        CUgraphNodeParams node = {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC};
+        CUDA_MEM_ALLOC_NODE_PARAMS alone = {
+            .poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                          .location.type = CU_MEM_LOCATION_TYPE_DEVICE},
+            .bytesize = fits ? 64 * MIB : 512 * MIB};
+        node.alloc = (CUDA_MEM_ALLOC_NODE_PARAMS_v2){.poolProps = alone.poolProps,
+                                                     .bytesize = alone.bytesize};
+        CHECK_RESULT(
+            turn < 2   ? hooks()->add_node(add_node, NULL, NULL, NULL, 0, &node)
+            : turn < 4 ? hooks()->add_node_with_edges(add_node_with_edges, NULL, NULL, NULL, NULL,
+                                                      0, &node)
+                       : hooks()->graph_add_allocation(add_allocation, NULL, NULL, NULL, 0, &alone),
+            fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
+        CHECK_EQUAL(node.alloc.dptr + alone.dptr, fits);
+    }
+}
+
+/* ---- Copies between devices ----------------------------------------------------------------- */
+
+#define WORK(kind, ...) hooks()->work(kind, pass_on, (const uintptr_t[16]){__VA_ARGS__})
+
+static bool driver_can_copy(CUdeviceptr target, CUdeviceptr source) {
+    copy_async_call *copy = find_behind_stand_in("cuMemcpyAsync");
+    return copy(target, source, BYTES, new_stream()) == CUDA_SUCCESS;
+}
+
+/* Device 0 is current, and cannot reach the block until the action has run. */
+static void check_opens(void (*action)(CUdeviceptr near, CUdeviceptr far)) {
+    CUdeviceptr far = filled_on(1, 0), near = filled_on(0, 0);
+    CHECK(!driver_can_copy(far, near));
+    action(near, far);
+    CHECK(driver_can_copy(far, near));
+}
+
+static void add_a_copy(CUdeviceptr near, CUdeviceptr far) {
+    CUgraphNodeParams node = copy_node(far, near, NULL);
+    CHECK(context_in_form(0, &node) == use_device(0));
+}
+
+static void change_a_copy(CUdeviceptr near, CUdeviceptr far) {
+    CUgraphNodeParams node = copy_node(far, near, NULL);
+    CHECK_RESULT(WORK(WORK_NODE, 0, (uintptr_t)&node.memcpy.copyParams), PASSED_ON);
+}
+
+static void copy_from_an_array(CUdeviceptr near, CUdeviceptr far) {
+    (void)near;
+    CHECK_RESULT(WORK(WORK_FROM_ARRAY, far, 0, 0, BYTES), PASSED_ON);
+}
+
+static void copy_to_an_array(CUdeviceptr near, CUdeviceptr far) {
+    (void)near;
+    CHECK_RESULT(WORK(WORK_TO_ARRAY, 0, 0, far, BYTES), PASSED_ON);
+}
+
+TEST(copy_node_opens_a_peers_pages) {
+    check_opens(add_a_copy);
+}
+
+TEST(changed_copy_node_opens_a_peers_pages) {
+    check_opens(change_a_copy);
+}
+
+TEST(copy_from_an_array_opens_a_peers_pages) {
+    check_opens(copy_from_an_array);
+}
+
+TEST(copy_to_an_array_opens_a_peers_pages) {
+    check_opens(copy_to_an_array);
+}
+
+enum { NO_ORDER, IN_STREAM_ORDER, POINTER = 1, ARRAY };
+
+struct batch {
+    CUdeviceptr target, source;
+    unsigned order, source_type;
+    CUstream stream;
+    size_t failed;
+};
+
+/* The parameters are in the order that cuda.h gives each call's. */
+static CUresult copy_batch(unsigned work, struct batch *batch) {
+    size_t bytes = BYTES, start = 0;
+    unsigned attributes[6] = {batch->order};
+    uint64_t box[] = {
+        batch->source_type, batch->source, 0, 0, 0, POINTER, batch->target, 0, 0, 0, BYTES, 1, 1,
+        batch->order};
+    uintptr_t stream = (uintptr_t)batch->stream, failed = (uintptr_t)&batch->failed;
+#define RUNS                                                                                       \
+    (uintptr_t) & batch->target, (uintptr_t)&batch->source, (uintptr_t)&bytes, 1,                  \
+        (uintptr_t)attributes, (uintptr_t)&start, 1
+    switch (work & ~(unsigned)WORK_PER_THREAD) {
+    case WORK_RUN:
+        return WORK(work, batch->target, batch->source, BYTES, (uintptr_t)attributes, stream);
+    case WORK_RUNS:
+        return WORK(work, RUNS, stream);
+    case WORK_RUNS_V1:
+        return WORK(work, RUNS, failed, stream);
+    case WORK_BOX:
+        return WORK(work, (uintptr_t)box, 0, stream);
+    case WORK_BOXES:
+        return WORK(work, 1, (uintptr_t)box, 0, stream);
+    default:
+        return WORK(work, 1, (uintptr_t)box, failed, 0, stream);
+    }
+}
+
+static struct batch batch_between_strangers(uint8_t value) {
+    setenv("TENURE_CPU_PEER_GROUP", "1", 1);
+    struct batch batch = {filled_on(1, 0), 0, IN_STREAM_ORDER, POINTER, NULL, 7};
+    batch.source = filled_on(0, value);
+    batch.stream = new_stream();
+    return batch;
+}
+
+TEST(batch_in_every_form_reaches_a_gpu_that_is_no_peer) {
+    for (unsigned turn = 0; turn < 2 * (WORK_BOXES_V1 - WORK_RUN + 1); turn++) {
+        struct batch batch = batch_between_strangers(turn + 1);
+        if (turn % 2)
+            batch.stream = NULL;
+        CHECK_CUDA(copy_batch((WORK_RUN + turn / 2) | (turn % 2 ? WORK_PER_THREAD : 0), &batch));
+        CHECK_CUDA(cuda.stream_synchronize(turn % 2 ? CU_STREAM_PER_THREAD : batch.stream));
+        use_device(1);
+        CHECK_FILLED((void *)batch.target, BYTES, turn + 1);
+    }
+}
+
+TEST(batch_that_the_driver_would_refuse_is_left_to_it) {
+    struct batch good = batch_between_strangers(NEW), bad;
+    for (unsigned work = WORK_RUN; work <= WORK_BOXES_V1; work++) {
+        bad = good, bad.order = NO_ORDER;
+        CHECK_RESULT(copy_batch(work, &bad), PASSED_ON);
+        bad = good, bad.stream = NULL;
+        CHECK_RESULT(copy_batch(work, &bad), PASSED_ON);
+        CHECK_RESULT(WORK(work, 0), PASSED_ON);
+    }
+    bad = good, bad.source_type = ARRAY;
+    CHECK_RESULT(copy_batch(WORK_BOXES, &bad), PASSED_ON);
+    begin_capture(good.stream);
+    CHECK_RESULT(copy_batch(WORK_RUNS, &good), PASSED_ON);
+    end_capture(good.stream);
+    use_device(1);
+    CHECK_FILLED((void *)good.target, BYTES, 0);
+}
+
+TEST(batch_of_cuda_12_says_which_copy_failed) {
+    struct batch batch = batch_between_strangers(NEW);
+    CHECK_CUDA(copy_batch(WORK_RUNS_V1, &batch));
+    CHECK_EQUAL(batch.failed, SIZE_MAX);
+    CHECK_CUDA(cpu.fail("cuMemcpyPeerAsync", 1, CUDA_ERROR_INVALID_VALUE, false));
+    CHECK_RESULT(copy_batch(WORK_RUNS_V1, &batch), CUDA_ERROR_INVALID_VALUE);
+    CHECK_EQUAL(batch.failed, 0);
+}
+
+/* ---- Captures ------------------------------------------------------------------------------- */
+
+TEST(capture_is_seen_however_it_begins) {
+    use_device(0);
+    for (int form = 0; form < 3; form++) {
+        CUstream stream = new_stream();
+        CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        CHECK_CUDA(
+            form == 0 ? hooks()->capture(begin, stream)
+            : form == 1
+                ? hooks()->capture_to_graph(begin_to_graph, stream, NULL, NULL, NULL, 0, mode)
+                : hooks()->capture_again(begin_again, stream, mode, NULL, NULL, NULL));
+        CHECK_STATUS(tenure_synchronize(TENURE_STREAM_UNKNOWN), TENURE_CAPTURING);
+        CHECK_CUDA(cuda.executable_destroy(end_capture(stream)));
+        CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
+    }
+}
