@@ -22,6 +22,7 @@ tenure_add_test(spill_faults SOURCES adder.c LIBRARIES stand_in_support ENVIRONM
 tenure_add_test(nodes DRIVERS gpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_test(unmodelled DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 target_include_directories(test_unmodelled PRIVATE "${PROJECT_SOURCE_DIR}/src")
+tenure_add_test(odd_calls DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
 
