@@ -114,6 +114,64 @@ TEST(rows_and_layers_land_where_they_should) {
     }
 }
 
+TEST(rows_reach_the_host_under_the_other_device) {
+    enum { PITCH = 512, WIDTH = 100, HEIGHT = 3 };
+    static uint8_t seen[HEIGHT * PITCH];
+    CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                          .srcDevice = filled_on(1, NEW),
+                          .srcPitch = PITCH,
+                          .dstMemoryType = CU_MEMORYTYPE_HOST,
+                          .dstHost = seen,
+                          .dstPitch = PITCH,
+                          .WidthInBytes = WIDTH,
+                          .Height = HEIGHT};
+    for (int with_access = 0; with_access < 2; with_access++) {
+        if (with_access)
+            enable_peer_if_possible();
+        use_device(0);
+        memset(seen, OLD, sizeof seen);
+        CHECK_CUDA(cuda.copy_2d(&rows));
+        for (size_t i = 0; i < sizeof seen; i++)
+            CHECK_EQUAL(seen[i], i % PITCH < WIDTH ? NEW : OLD);
+    }
+}
+
+TEST(empty_copies_between_devices_change_nothing) {
+    CUdeviceptr target = filled_on(1, OLD), source = filled_on(0, NEW);
+    CHECK_CUDA(cuda.copy(target, source, 0));
+    for (size_t flat = 0; flat < 3; flat++) {
+        CUDA_MEMCPY3D box = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                             .srcDevice = source,
+                             .srcPitch = KIB,
+                             .srcHeight = 1,
+                             .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                             .dstDevice = target,
+                             .dstPitch = KIB,
+                             .dstHeight = 1,
+                             .WidthInBytes = flat != 0,
+                             .Height = flat != 1,
+                             .Depth = flat != 2};
+        CHECK_CUDA(cuda.copy_3d(&box));
+    }
+    check_on(1, target, OLD);
+}
+
+TEST(copy_between_devices_waits_if_either_context_asks_for_that) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    if (!cuda.context_set_flags)
+        skip("needs CUDA 12.1");
+    for (int asking = 0; asking < 2; asking++) {
+        for (int device = 1; device >= 0; device--) {
+            use_device(device);
+            CHECK_CUDA(cuda.context_set_flags(device == asking ? CU_CTX_SYNC_MEMOPS : 0));
+        }
+        struct gate gate = gate_close(NULL, GATE_BRIEF);
+        CHECK_CUDA(cuda.copy(target, source, BYTES));
+        CHECK(!gate_open(gate));
+    }
+    check_on(1, target, NEW);
+}
+
 TEST(copy_that_names_no_stream_is_in_order_with_both_devices) {
     for (int with_access = 0; with_access < 2; with_access++) {
         CUdeviceptr near = filled_on(0, 0), far = filled_on(1, 0);

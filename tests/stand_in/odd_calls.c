@@ -309,3 +309,132 @@ static void use_contexts_oddly(const struct cuda_calls *cu, struct results *resu
 TEST(contexts_and_streams) {
     check_same_results(use_contexts_oddly);
 }
+
+static void open_handles_oddly(const struct cuda_calls *cu, struct results *results) {
+    CUdeviceptr block = block_of_kind(cu, PLAIN), opened;
+    CUipcMemHandle own, blank = {0};
+    CHECK_CUDA(cu->slab_export(&own, block));
+    NOTE(slab_import(&opened, blank, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    NOTE(slab_import(&opened, own, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    NOTE(slab_import(NULL, own, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    NOTE(slab_import(&opened, own, 2));
+    CHECK_CUDA(cu->context_set_current(NULL));
+    NOTE(slab_import(&opened, own, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    NOTE(slab_export(&own, block));
+    use_device(0);
+    CHECK_CUDA(cu->memory_free(block));
+}
+
+TEST(legacy_handles) {
+    check_same_results(open_handles_oddly);
+}
+
+static void use_another_devices_pool(const struct cuda_calls *cu, struct results *results) {
+    CUmemoryPool pool;
+    CUdeviceptr block;
+    uint64_t value = 0;
+    CHECK_CUDA(cu->device_default_pool(&pool, 1));
+    for (int attribute = 0; attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH + 1; attribute++)
+        NOTE(pool_attribute(pool, attribute, &value));
+    NOTE(pool_set_attribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC, &(int){1}));
+    NOTE(pool_set_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &(uint64_t){0}));
+    NOTE(pool_trim(pool, 0));
+    for (int turn = 0; turn < 4; turn++)
+        NOTE(pool_set_access(pool,
+                             &(CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, turn / 2},
+                                                turn % 2 * CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                             1));
+    if (!NOTE(pool_alloc_async(&block, KIB, pool, NULL)))
+        NOTE(free_async(block, NULL));
+    NOTE(pool_set_attribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &(int){0}));
+    if (!NOTE(pool_alloc_async(&block, KIB, pool, NULL)))
+        NOTE(free_async(block, NULL));
+    NOTE(pool_set_attribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &(int){1}));
+}
+
+TEST(pool_of_a_device_that_has_no_context) {
+    check_same_results(use_another_devices_pool);
+}
+
+static void unmap_across_a_gap(const struct cuda_calls *cu, struct results *results) {
+    const size_t bytes = 2 * MIB;
+    CUdeviceptr base;
+    CUmemAllocationProp properties = page_on(0);
+    CHECK_CUDA(cu->address_reserve(&base, 4 * bytes, 0, 0, 0));
+    for (size_t offset = 0; offset < 4 * bytes; offset += 2 * bytes) {
+        CUmemGenericAllocationHandle page;
+        CHECK_CUDA(cu->page_create(&page, bytes, &properties, 0));
+        CHECK_CUDA(cu->page_map(base + offset, bytes, 0, page, 0));
+        NOTE(page_map(base + offset, bytes, 0, page, 0));
+        CHECK_CUDA(cu->page_release(page));
+    }
+    NOTE(page_unmap(base, KIB));
+    NOTE(page_unmap(base + bytes, 3 * bytes));
+    NOTE(page_unmap(base, 4 * bytes));
+    NOTE(page_unmap(base, bytes));
+    NOTE(page_unmap(base + 2 * bytes, bytes));
+    NOTE(address_free(base, 4 * bytes));
+}
+
+TEST(unmapping) {
+    check_same_results(unmap_across_a_gap);
+}
+
+static void register_oddly(const struct cuda_calls *cu, struct results *results) {
+    static char own[8 * KIB];
+    for (int kind = 0; kind < KINDS; kind++) {
+        CUdeviceptr block = block_of_kind(cu, kind);
+        if (!NOTE(host_register((void *)block, KIB, 0)))
+            NOTE(host_unregister((void *)block));
+        CHECK_CUDA(free_in_form(cu, results, kind == PINNED ? 2 : 0, block));
+    }
+    NOTE(host_register(own, sizeof own, 0));
+    NOTE(host_register(own, KIB, 0));
+    ask_about(cu, results, (uintptr_t)own);
+    NOTE(host_free(own));
+    NOTE(host_unregister(own + KIB));
+    NOTE(host_unregister(own));
+    NOTE(host_unregister(own));
+}
+
+TEST(registrations) {
+    check_same_results(register_oddly);
+}
+
+static void use_peers_oddly(const struct cuda_calls *cu, struct results *results) {
+    CUcontext peer = use_device(1), own = use_device(0), sibling = new_context(0);
+    for (int turn = 0; turn < 4; turn++) {
+        CHECK_CUDA(cu->context_set_current(own));
+        CUcontext other = turn % 2 ? sibling : peer;
+        NOTE(context_disable_peer(other));
+        NOTE(context_enable_peer(other, 1));
+        NOTE(context_enable_peer(other, 0));
+        NOTE(context_enable_peer(other, 0));
+        NOTE(context_disable_peer(other));
+    }
+}
+
+TEST(peers) {
+    check_same_results(use_peers_oddly);
+}
+
+static void pass_on_what_is_not_served(const struct cuda_calls *cu, struct results *results) {
+    CUdeviceptr block;
+    size_t pitch;
+    if (!NOTE(pitched_alloc(&block, &pitch, (size_t)1 << 31, 1, 16)))
+        NOTE(memory_free(block));
+    if (!NOTE(managed_alloc(&block, KIB, CU_MEM_ATTACH_HOST))) {
+        ask_about(cu, results, block);
+        NOTE(free_async(block, NULL));
+        NOTE(memory_free(block));
+    }
+    if (!NOTE(host_alloc((void **)&block, KIB, CU_MEMHOSTALLOC_WRITECOMBINED))) {
+        ask_about(cu, results, block);
+        NOTE(memory_free(block));
+        NOTE(host_free((void *)block));
+    }
+}
+
+TEST(blocks_that_are_passed_on) {
+    check_same_results(pass_on_what_is_not_served);
+}

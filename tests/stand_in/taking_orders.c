@@ -201,6 +201,45 @@ TEST(busy_process_is_trimmed_after_many_threads_have_come_and_gone) {
     pthread_join(thread, NULL);
 }
 
+static pthread_t worker;
+
+static void start_working(void *unused) {
+    keep_and_cache(unused);
+    CHECK_EQUAL(pthread_create(&worker, NULL, work_for_a_while, NULL), 0);
+}
+
+static void finish_working(void *unused) {
+    CHECK_EQUAL(pthread_join(worker, NULL), 0);
+    check_kept(unused);
+}
+
+TEST(lender_keeps_its_recent_peak_until_it_rests) {
+    share_a_card();
+    struct process lender = process_start();
+    use_device(0);
+    RUN_IN(lender, start_working, &lender);
+    CHECK_RESULT(cuda.memory_alloc(&(CUdeviceptr){0}, 80 * MIB), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_EQUAL(free_on_card(), 30 * MIB);
+    RUN_IN(lender, finish_working, &lender);
+    CHECK_CUDA(cuda.page_release(new_page(80 * MIB)));
+    process_finish(lender);
+}
+
+TEST(paused_process_that_is_told_to_wake_resumes_at_its_next_call) {
+    share_a_card();
+    struct process job = process_start();
+    RUN_IN(job, keep_and_cache, &job);
+    FILE *link = connect_to(job.id);
+    const char *const orders[] = {"hold 5000", "pause", "wake"};
+    for (size_t i = 0; i < COUNT_OF(orders); i++)
+        CHECK_OBEYS(link, orders[i]);
+    CHECK_CONTAINS(ask(link, "counts"), "\"state\":\"paused\"");
+    RUN_IN(job, check_kept, &job);
+    CHECK_CONTAINS(ask(link, "counts"), "\"saved_bytes\":0");
+    fclose(link);
+    process_finish(job);
+}
+
 TEST(freed_block_stays_while_a_child_compiles_its_kernel) {
     check_kept_for_launch(compile_in_children);
 }

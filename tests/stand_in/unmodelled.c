@@ -1,11 +1,13 @@
 /* The hooks on calls that the CPU driver lacks. The tests call them as the stand-in does, and give
  * them a function of their own in the driver's place. */
 #include "intercept/hooks.h"
-#include "stand_in/unchanged.h"
+#include "stand_in/spill_job.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define BYTES (64 * KIB)
 
@@ -359,4 +361,51 @@ TEST(capture_is_seen_however_it_begins) {
         CHECK_CUDA(cuda.executable_destroy(end_capture(stream)));
         CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
     }
+}
+
+/* ---- Launches ------------------------------------------------------------------------------- */
+
+static void launch_in_each_form(void *unused) {
+    (void)unused;
+    static const struct tenure_cpu_kernel kernel = {.parameter_count = 1};
+    use_device(0);
+    CUdeviceptr block = new_plain(64 * MIB);
+    size_t bytes = sizeof block;
+    void *arguments[] = {&block};
+    void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &block, CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes,
+                      CU_LAUNCH_PARAM_END};
+    CUlaunchConfig grid = {.gridDimX = 1, .gridDimY = 1, .gridDimZ = 1};
+    uintptr_t function = (uintptr_t)&kernel, configured = (uintptr_t)&grid;
+    CHECK_RESULT(WORK(WORK_LAUNCH_CONFIGURED, configured, function, (uintptr_t)arguments),
+                 PASSED_ON);
+    CHECK_RESULT(
+        WORK(WORK_LAUNCH_CONFIGURED | WORK_PER_THREAD, configured, function, 0, (uintptr_t)packed),
+        PASSED_ON);
+    /* This call has no parameter after the arguments, so that word may be anything. */
+    CHECK_RESULT(
+        WORK(WORK_LAUNCH_COOPERATIVE, function, 1, 1, 1, 1, 1, 1, 0, 0, (uintptr_t)arguments, 1),
+        PASSED_ON);
+    CHECK_RESULT(WORK(WORK_LAUNCH_COOPERATIVE, function, 1, 1, 1, 1, 1, 1, 0, 0, 0, 1), PASSED_ON);
+    CHECK_RESULT(WORK(WORK_LAUNCH_CONFIGURED, 0, function, (uintptr_t)arguments), PASSED_ON);
+}
+
+TEST(spill_log_has_the_block_of_a_launch_in_each_form) {
+    char folder[] = "/tmp/tenure-test-XXXXXX", path[64], line[128];
+    CHECK(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/log", folder);
+    ask_for_spilling("learn");
+    CHECK(!setenv("TENURE_DEVICE_LIMIT", "48MiB", 1) && !setenv("TENURE_SPILL_LOG", path, 1));
+    struct process job = process_start();
+    RUN_IN(job, launch_in_each_form, &job);
+    process_finish(job);
+    FILE *log = fopen(path, "r");
+    CHECK(log);
+    size_t named = 0, launches = 0;
+    while (fgets(line, sizeof line, log)) {
+        named += strncmp(line, "named ", strlen("named ")) == 0 && strstr(line, " 4000000 ");
+        launches += strncmp(line, "launch ", strlen("launch ")) == 0;
+    }
+    CHECK(!fclose(log) && !unlink(path) && !rmdir(folder));
+    CHECK_EQUAL(named, 3);
+    CHECK_EQUAL(launches, 3);
 }
