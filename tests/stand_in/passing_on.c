@@ -124,3 +124,11 @@ TEST(block_that_was_passed_on_can_be_freed_through_tenure) {
     check_all_returned();
     CHECK_EQUAL(buffer_id((void *)block), 0);
 }
+
+TEST(pinned_block_that_was_passed_on_can_be_freed_through_tenure) {
+    use_device(0);
+    void *block = new_pinned(MIB, CU_MEMHOSTALLOC_WRITECOMBINED);
+    CHECK_OK(tenure_free(block, NULL));
+    check_every_kind_returned();
+    CHECK_EQUAL(buffer_id(block), 0);
+}

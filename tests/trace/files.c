@@ -92,6 +92,28 @@ TEST(file_grows_and_loses_no_event) {
     leave_folder();
 }
 
+/* More than the recorder remembers once they are freed. */
+enum { CROWD = 540000 };
+
+static void free_a_crowd_around_some_survivors(void) {
+    static void *blocks[CROWD];
+    for (size_t i = 0; i < CROWD; i++)
+        blocks[i] = new_block(16, TENURE_HOST, NULL);
+    for (size_t i = 0; i < CROWD; i++)
+        if (i % 1000)
+            CHECK_OK(tenure_free(blocks[i], NULL));
+    CHECK_OK(tenure_free(new_block(MIB, TENURE_HOST, NULL), NULL));
+    for (size_t i = 0; i < CROWD; i += 1000)
+        CHECK_OK(tenure_free(blocks[i], NULL));
+}
+
+TEST(live_blocks_are_still_known_when_the_freed_are_forgotten) {
+    enter_folder();
+    record(free_a_crowd_around_some_survivors);
+    check_whole("trace", CROWD + 1);
+    leave_folder();
+}
+
 static void many_pairs_under_a_size_limit(void) {
     CHECK_EQUAL(setrlimit(RLIMIT_FSIZE, &(struct rlimit){256 * KIB, 256 * KIB}), 0);
     many_pairs();
