@@ -28,7 +28,9 @@ struct box {
 
 struct batch {
     size_t count;
-    const struct box *boxes; /* or else runs of bytes: */
+    bool of_boxes;
+    const struct box *boxes;
+    /* Otherwise it has runs of bytes. */
     const CUdeviceptr *targets, *sources;
     const size_t *sizes;
     const struct attributes *attributes;
@@ -57,17 +59,22 @@ static struct batch read_batch(enum work work, const uintptr_t *words) {
                               .stream = (CUstream)words[7 + is_v1],
                               .failed = is_v1 ? (size_t *)words[7] : NULL};
     if (work == WORK_BOX)
-        return (struct batch){
-            .count = 1, .boxes = (const struct box *)words[0], .stream = (CUstream)words[2]};
+        return (struct batch){.count = 1,
+                              .of_boxes = true,
+                              .boxes = (const struct box *)words[0],
+                              .stream = (CUstream)words[2]};
     return (struct batch){.count = words[0],
+                          .of_boxes = true,
                           .boxes = (const struct box *)words[1],
                           .stream = (CUstream)words[3 + is_v1],
                           .failed = is_v1 ? (size_t *)words[2] : NULL};
 }
 
 static bool is_complete(const struct batch *batch) {
-    return batch->boxes || (batch->targets && batch->sources && batch->sizes && batch->attributes &&
-                            batch->attribute_count && batch->attribute_count <= batch->count);
+    if (batch->of_boxes)
+        return batch->boxes;
+    return batch->targets && batch->sources && batch->sizes && batch->attributes &&
+           batch->attribute_count && batch->attribute_count <= batch->count;
 }
 
 static CUdeviceptr address_of(const struct end *end) {
@@ -78,7 +85,7 @@ static CUdeviceptr address_of(const struct end *end) {
 static bool open_ends(const struct batch *batch) {
     bool open = true;
     for (size_t i = 0; i < batch->count; i++)
-        open &= batch->boxes
+        open &= batch->of_boxes
                     ? copies_open_ends(address_of(&batch->boxes[i].target),
                                        address_of(&batch->boxes[i].source), batch->stream)
                     : copies_open_ends(batch->targets[i], batch->sources[i], batch->stream);
@@ -88,11 +95,11 @@ static bool open_ends(const struct batch *batch) {
 /* False for a batch with a CUDA array, or with an order that the driver would refuse. Sets `waits`
  * if a source must have been read when the call returns. */
 static bool can_go_singly(const struct batch *batch, bool *waits) {
-    for (size_t i = 0; i < (batch->boxes ? batch->count : batch->attribute_count); i++) {
-        const struct box *box = batch->boxes ? &batch->boxes[i] : NULL;
-        unsigned order = box ? box->order : batch->attributes[i].order;
+    for (size_t i = 0; i < (batch->of_boxes ? batch->count : batch->attribute_count); i++) {
+        unsigned order = batch->of_boxes ? batch->boxes[i].order : batch->attributes[i].order;
         if (order < READ_IN_STREAM_ORDER || order > READ_AT_ANY_TIME ||
-            (box && (!address_of(&box->target) || !address_of(&box->source))))
+            (batch->of_boxes &&
+             (!address_of(&batch->boxes[i].target) || !address_of(&batch->boxes[i].source))))
             return false;
         *waits |= order == READ_DURING_THE_CALL;
     }
@@ -117,7 +124,7 @@ static CUresult queue_box(const struct box *box, CUstream stream) {
 
 static CUresult queue_singly(const struct batch *batch) {
     for (size_t i = 0; i < batch->count; i++) {
-        CUresult result = batch->boxes
+        CUresult result = batch->of_boxes
                               ? queue_box(&batch->boxes[i], batch->stream)
                               : hook_copy_async(cuda.copy_async, batch->targets[i],
                                                 batch->sources[i], batch->sizes[i], batch->stream);

@@ -262,7 +262,8 @@ TEST(copy_to_an_array_opens_a_peers_pages) {
     check_opens(copy_to_an_array);
 }
 
-enum { NO_ORDER, IN_STREAM_ORDER, POINTER = 1, ARRAY };
+enum { NO_ORDER, IN_STREAM_ORDER };
+enum { POINTER = 1, ARRAY };
 
 struct batch {
     CUdeviceptr target, source;
