@@ -98,7 +98,7 @@ def _pinned_sources(options: argparse.Namespace) -> list[Allocator]:
 
 
 def _toolchain(options: argparse.Namespace) -> Toolchain:
-    return Toolchain(options.programs.resolve(), _ROOT / "build-bench/packages")
+    return Toolchain(options.programs.resolve())
 
 
 def _build(options: argparse.Namespace) -> dict[str, str]:

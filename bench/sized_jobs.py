@@ -15,11 +15,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import turns
+from trainer import trainer
 
 Step = Callable[[float], float]
 
 _SHARES = 0.45, 0.8, 0.3, 0.95, 0.6, 1.0
 _TIMED_ROUNDS = 2
+_LEARNING_RATE = 1e-5
 _MILLION = 1_000_000
 _OUT_OF_MEMORY = re.compile("out.of.memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|bad_alloc", re.I)
 
@@ -37,33 +39,21 @@ def _cupy() -> Any:
     return cupy
 
 
-def _trainer(torch: Any, model: Any) -> Callable[[Any], float]:
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-
-    def train(batch: Any) -> float:
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(batch).float().square().mean()
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.item()
-
-    return train
-
-
 def _transformer(size: int) -> Step:
     torch, width, words = _torch(), 1024, 32_000
     layers = [
         torch.nn.TransformerEncoderLayer(width, 16, 4 * width, batch_first=True) for _ in range(12)
     ]
     ends = torch.nn.Embedding(words, width), torch.nn.Linear(width, words)
-    train = _trainer(torch, torch.nn.Sequential(ends[0], *layers, ends[1]))
+    train = trainer(torch, torch.nn.Sequential(ends[0], *layers, ends[1]), lr=_LEARNING_RATE)
     return lambda share: train(torch.randint(words, (size, int(share * 64) * 8)))
 
 
 def _convnet(size: int) -> Step:
     torch = _torch()
-    train = _trainer(torch, importlib.import_module("timm").create_model("resnet50"))
+    train = trainer(
+        torch, importlib.import_module("timm").create_model("resnet50"), lr=_LEARNING_RATE
+    )
     return lambda _: train(torch.randn(size, 3, 224, 224))
 
 
@@ -122,7 +112,9 @@ def _mixed(size: int) -> Step:
     """CuPy makes the spectra of signals, and PyTorch trains on them."""
     torch, cupy, width = _torch(), _cupy(), 2048
     layers = [(torch.nn.Linear(width, width), torch.nn.GELU()) for _ in range(12)]
-    train = _trainer(torch, torch.nn.Sequential(*(each for pair in layers for each in pair)))
+    train = trainer(
+        torch, torch.nn.Sequential(*(each for pair in layers for each in pair)), lr=_LEARNING_RATE
+    )
 
     def spectra(count: int) -> Any:
         signals = cupy.random.standard_normal((count, 4 * width), dtype=cupy.float32)

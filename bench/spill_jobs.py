@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import turns
+from trainer import trainer
 
 Step = Callable[[], float]
 
@@ -29,30 +30,18 @@ def _torch() -> Any:
     return torch
 
 
-def _training(torch: Any, model: Any, batch: Any) -> Step:
-    optimizer = torch.optim.AdamW(model.parameters())
-
-    def step() -> float:
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = model(batch).float().square().mean()
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.item()
-
-    return step
-
-
 def _transformer() -> Step:
     torch = _torch()
     layers = (torch.nn.TransformerEncoderLayer(1536, 12, 6144, batch_first=True) for _ in range(16))
-    return _training(torch, torch.nn.Sequential(*layers), torch.randn(8, 512, 1536))
+    return functools.partial(
+        trainer(torch, torch.nn.Sequential(*layers)), torch.randn(8, 512, 1536)
+    )
 
 
 def _convnet() -> Step:
     torch = _torch()
     model = importlib.import_module("timm").create_model("resnet50")
-    return _training(torch, model, torch.randn(256, 3, 224, 224))
+    return functools.partial(trainer(torch, model), torch.randn(256, 3, 224, 224))
 
 
 def _generation() -> Step:

@@ -21,7 +21,6 @@ from tenure._cli.survey import survey_once
 from toolchain import Toolchain
 
 _BENCH = Path(__file__).resolve().parent
-_BUILD = _BENCH.parent / "build-bench"
 _NAMES = (*JOBS, "thrust")
 _OVER = 1.1, 1.3
 _GIB = 1 << 30
@@ -52,7 +51,7 @@ def main() -> int:
     parser.add_argument("--build-only", action="store_true", help="compile the Thrust program")
     arguments = parser.parse_args()
     names = arguments.only or _NAMES
-    toolchain = Toolchain(_BUILD / "programs", _BUILD / "packages")
+    toolchain = Toolchain()
     try:
         if "thrust" in names:
             toolchain.build_spill_sort()

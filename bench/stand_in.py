@@ -18,7 +18,6 @@ from packages import UnavailableError
 from toolchain import Toolchain
 
 _BENCH = Path(__file__).resolve().parent
-_BUILD = _BENCH.parent / "build-bench"
 RUN = [sys.executable, "-m", "tenure", "run"]
 _PARTS = ("calls", "jax", "start-up")
 _STARTS, _ROUNDS, _THREAD_ROUNDS, _JAX_ROUNDS = 3, 15, 3, 40
@@ -74,7 +73,7 @@ def main() -> int:
 
 
 def _build() -> Path:
-    toolchain = Toolchain(_BUILD / "programs", _BUILD / "packages")
+    toolchain = Toolchain()
     toolchain.build_stand_in()
     return toolchain.stand_in
 

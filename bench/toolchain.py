@@ -17,6 +17,7 @@ import packages
 from packages import UnavailableError
 
 _BENCH = Path(__file__).resolve().parent
+_BUILD = _BENCH.parent / "build-bench"
 _INCLUDE = _BENCH.parent / "include"
 _FLAGS = ["-std=c++17", "-O3", "-DNDEBUG", "-Wall", "-Wextra", "-pthread", "-fPIC", "-fno-plt"]
 
@@ -34,8 +35,8 @@ class _Needs:
 
 @dataclass(frozen=True)
 class Toolchain:
-    programs: Path
-    packages: Path
+    programs: Path = _BUILD / "programs"
+    packages: Path = _BUILD / "packages"
 
     @property
     def worker(self) -> Path:

@@ -7,7 +7,6 @@ import os
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 import machine
 import packages
@@ -15,7 +14,6 @@ import tenure
 from packages import UnavailableError
 from toolchain import Toolchain
 
-_BUILD = Path(__file__).resolve().parent.parent / "build-bench"
 _STARTS = 3
 
 
@@ -23,7 +21,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build-only", action="store_true", help="compile the program, and stop")
     arguments = parser.parse_args()
-    toolchain = Toolchain(_BUILD / "programs", _BUILD / "packages")
+    toolchain = Toolchain()
     try:
         toolchain.build_transport()
         ucx = packages.locate("libucx-cu13", toolchain.packages) / "libucx/lib"

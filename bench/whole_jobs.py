@@ -21,7 +21,6 @@ from stand_in import RUN, print_heading, print_row
 from toolchain import Toolchain
 
 _BENCH = Path(__file__).resolve().parent
-_BUILD = _BENCH.parent / "build-bench"
 _GIB = 1 << 30
 _THRUST = "thrust"
 # Each job's usual size, and its unit.
@@ -44,7 +43,7 @@ def main() -> int:
     if arguments.room < 1:
         parser.error(f"--room: {arguments.room} is not above zero")
     names = arguments.only or _SIZES
-    toolchain = Toolchain(_BUILD / "programs", _BUILD / "packages")
+    toolchain = Toolchain()
     try:
         if _THRUST in names:
             toolchain.build_sized_sort()
