@@ -320,7 +320,6 @@ enum work {
     WORK_FROM_ARRAY,
     WORK_TO_ARRAY,
     WORK_NODE,
-    WORK_END,
 
     WORK_PER_THREAD = 0x100 /* added where a null stream is the thread's own */
 };

@@ -51,16 +51,21 @@ TEST(plain_free_of_an_unused_ordered_block_follows_its_earlier_user) {
     CHECK_FILLED((void *)next, 4 * MIB, NEW);
 }
 
+static void check_no_wait_for_later_work(CUstream first, size_t bytes) {
+    CUstream second = new_stream();
+    struct gate gate = gate_close(first, GATE_LONG);
+    new_ordered(bytes, second);
+    CHECK_CUDA(cuda.stream_synchronize(second));
+    CHECK(gate_open(gate));
+}
+
 TEST(stream_does_not_wait_for_work_that_came_after_a_free) {
     use_card_of("1GiB");
     keep_pool();
-    CUstream first = new_stream(), second = new_stream();
-    CHECK_CUDA(cuda.free_async(new_ordered(700 * MIB, first), first));
+    CUstream stream = new_stream();
+    CHECK_CUDA(cuda.free_async(new_ordered(700 * MIB, stream), stream));
     CHECK_CUDA(cuda.context_synchronize());
-    struct gate gate = gate_close(first, GATE_LONG);
-    new_ordered(700 * MIB, second);
-    CHECK_CUDA(cuda.stream_synchronize(second));
-    CHECK(gate_open(gate));
+    check_no_wait_for_later_work(stream, 700 * MIB);
 }
 
 TEST(plain_allocation_does_not_wait_for_work_that_came_after_a_free) {
@@ -88,14 +93,6 @@ static void free_beside_a_rival(CUstream stream, size_t bytes) {
         CHECK_CUDA(cuda.free_async(new_ordered(bytes, stream), stream));
     atomic_store(&stop, true);
     CHECK_EQUAL(pthread_join(rival, NULL), 0);
-}
-
-static void check_no_wait_for_later_work(CUstream first, size_t bytes) {
-    CUstream second = new_stream();
-    struct gate gate = gate_close(first, GATE_LONG);
-    new_ordered(bytes, second);
-    CHECK_CUDA(cuda.stream_synchronize(second));
-    CHECK(gate_open(gate));
 }
 
 TEST(stream_does_not_wait_for_work_that_came_after_contended_frees) {
