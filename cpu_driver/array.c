@@ -3,7 +3,8 @@
 #include "capture.h"
 #include "context.h"
 #include "device.h"
-#include "store.h"
+#include "region.h"
+#include "work.h"
 
 /* No extent of any kind of array is larger on a GPU, and three of them multiply without overflow.
  */
@@ -12,7 +13,9 @@ enum { MAX_EXTENT = 1 << 17, MAX_ARRAYS = 1 << 16, CUBE_FACES = 6 };
 struct array {
     struct handle handle;
     CUcontext context;
-    size_t charge;
+    CUDA_ARRAY3D_DESCRIPTOR shape;
+    char *start;
+    uint64_t region_id;
     bool mipmapped;
 };
 
@@ -35,6 +38,10 @@ static size_t channel_bytes(CUarray_format format) {
     default:
         return 0;
     }
+}
+
+static size_t element_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape) {
+    return shape->NumChannels * channel_bytes(shape->Format);
 }
 
 static bool has_valid_extents(const CUDA_ARRAY3D_DESCRIPTOR *shape) {
@@ -85,34 +92,62 @@ static CUresult create(void *result, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsig
     if (!result)
         return CUDA_ERROR_INVALID_VALUE;
     TRY(check_shape(shape));
-    size_t charge = footprint(count_elements(shape, levels) * shape->NumChannels *
-                              channel_bytes(shape->Format));
-    TRY(store_charge(context->device, charge));
+    struct region block = {.bytes = count_elements(shape, levels) * element_bytes(shape),
+                           .kind = REGION_CLASSIC,
+                           .device = context->device,
+                           .context = context_owner(context)};
+    TRY(region_add_on_device(&block, footprint(block.bytes)));
+    struct region *region = region_find(&buffers, block.start, 1);
     struct array *array = handle_open(&arrays);
     if (!array) {
-        device_refund(context->device, charge);
+        region_remove(&buffers, region);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     array->context = context;
-    array->charge = charge;
+    array->shape = *shape;
+    array->start = region->start;
+    array->region_id = region->id;
     array->mipmapped = mipmapped;
     return ANSWER(result, uintptr_t, (uintptr_t)array);
 }
 
+/* The end of its context may have taken the block first. */
 static void close_array(struct array *array) {
-    device_refund(array->context->device, array->charge);
+    struct region *region = region_find(&buffers, array->start, 1);
+    bool has_block = region && region->id == array->region_id;
     handle_close(&arrays, array);
+    if (has_block)
+        region_remove(&buffers, region);
+}
+
+static CUresult find(const void *handle, bool mipmapped, struct array **array) {
+    if (!handle)
+        return CUDA_ERROR_INVALID_HANDLE;
+    *array = handle_find(&arrays, handle);
+    if (!*array || (*array)->mipmapped != mipmapped)
+        return violation(CUDA_ERROR_INVALID_HANDLE, "the array is dead or never existed");
+    return (*array)->context->fault;
 }
 
 static CUresult destroy(const void *handle, bool mipmapped) {
-    if (!handle)
-        return CUDA_ERROR_INVALID_HANDLE;
-    struct array *array = handle_find(&arrays, handle);
-    if (!array || array->mipmapped != mipmapped)
-        return violation(CUDA_ERROR_INVALID_HANDLE, "the array is dead or never existed");
-    TRY(array->context->fault);
+    struct array *array = NULL;
+    TRY(find(handle, mipmapped, &array));
     TRY(capture_refuse_unsafe());
+    work_wait_for_device(array->context->device, false);
+    TRY(find(handle, mipmapped, &array));
     close_array(array);
+    return CUDA_SUCCESS;
+}
+
+CUresult array_locate(CUarray handle, struct array_layout *layout) {
+    struct array *array = NULL;
+    TRY(find(handle, false, &array));
+    const CUDA_ARRAY3D_DESCRIPTOR *shape = &array->shape;
+    *layout = (struct array_layout){.start = (uintptr_t)array->start,
+                                    .element_bytes = element_bytes(shape),
+                                    .row_bytes = shape->Width * element_bytes(shape),
+                                    .rows = extent_at(shape->Height, 0),
+                                    .layers = extent_at(shape->Depth, 0)};
     return CUDA_SUCCESS;
 }
 
@@ -136,6 +171,16 @@ CUresult cu_array_create(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape) {
 CUresult cu_array_create_3d(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
     ENTER(array_create_3d);
     return create(array, shape, 1, false);
+}
+
+CUresult cu_array_describe(CUDA_ARRAY3D_DESCRIPTOR *shape, CUarray handle) {
+    ENTER(array_describe);
+    struct array *array = NULL;
+    TRY(find(handle, false, &array));
+    if (!shape)
+        return CUDA_ERROR_INVALID_VALUE;
+    *shape = array->shape;
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_array_destroy(CUarray array) {

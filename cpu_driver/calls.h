@@ -110,6 +110,7 @@
     CALL(pointer_set_attribute, cuPointerSetAttribute, 6000, "")                                   \
     CALL(array_create, cuArrayCreate, 3020, "_v2")                                                 \
     CALL(array_create_3d, cuArray3DCreate, 3020, "_v2")                                            \
+    CALL(array_describe, cuArray3DGetDescriptor, 3020, "_v2")                                      \
     CALL(array_destroy, cuArrayDestroy, 2000, "")                                                  \
     CALL(mipmap_create, cuMipmappedArrayCreate, 5000, "")                                          \
     CALL(mipmap_destroy, cuMipmappedArrayDestroy, 5000, "")                                        \

@@ -19,14 +19,25 @@ CUresult cu_copy_async(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUs
     return work_copy(target, source, bytes, stream, false);
 }
 
+/* A CUmemcpyAttributes, which older headers lack. */
+struct attributes {
+    unsigned order, hints[5];
+};
+
 CUresult cu_copy_batch(const CUdeviceptr *targets, const CUdeviceptr *sources, const size_t *bytes,
                        size_t count, void *attributes, void *starts, size_t attribute_count,
                        CUstream stream) {
-    (void)attributes, (void)starts, (void)attribute_count;
-    CUresult result = CUDA_SUCCESS;
-    for (size_t i = 0; i < count && !result; i++)
-        result = cu_copy_async(targets[i], sources[i], bytes[i], stream);
-    return result;
+    ENTER(copy_async);
+    const struct attributes *all = attributes;
+    const size_t *firsts = starts;
+    if (!all || !firsts || !attribute_count)
+        return CUDA_ERROR_INVALID_VALUE;
+    for (size_t i = 0, set = 0; i < count; i++) {
+        set += set + 1 < attribute_count && firsts[set + 1] == i;
+        TRY(work_copy_by((struct route){.reading = all[set].order}, targets[i], sources[i],
+                         bytes[i], stream, false));
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult cu_upload(CUdeviceptr target, const void *source, size_t bytes) {
@@ -62,8 +73,8 @@ CUresult cu_copy_peer_async(CUdeviceptr target, CUcontext target_context, CUdevi
     ENTER(copy_peer_async);
     if (!target_context || !source_context)
         return CUDA_ERROR_INVALID_CONTEXT;
-    return work_copy_by((struct route){target_context, source_context}, target, source, bytes,
-                        stream, false);
+    return work_copy_by((struct route){.target = target_context, .source = source_context}, target,
+                        source, bytes, stream, false);
 }
 
 static CUresult set_bytes(CUdeviceptr target, unsigned char value, size_t count, CUstream stream,

@@ -235,11 +235,13 @@ CUresult work_copy_by(struct route route, CUdeviceptr target, CUdeviceptr source
 
     bool upload = on_device(work.target);
     bool download = on_device(work.source);
+    bool staged = work.source_pageable && route.reading == READ_AS_USUAL;
     bool wait = work.target_pageable || (!upload && !download) ||
-                (work.source_pageable && bytes > STAGING_BYTES) ||
+                (staged && bytes > STAGING_BYTES) ||
                 (synchronous && (upload != download || always_waits(work.target, stream) ||
                                  always_waits(work.source, stream)));
-    if (work.source_pageable && !wait) {
+    if ((staged || route.reading == READ_DURING_THE_CALL) && !wait) {
+        work.source_pageable = true;
         work.argument = memcpy(allocate(bytes), work.source, bytes);
         work.source = work.argument;
         work.dispose = free;

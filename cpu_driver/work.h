@@ -12,9 +12,13 @@ CUresult work_prepare(CUstream *stream);
 /* Waits, without the lock, for all that is queued on the device so far. */
 void work_wait_for_device(CUdevice device, bool stall_launches);
 
+/* When a batched copy reads its source: a CUmemcpySrcAccessOrder, which older headers lack. */
+enum reading { READ_AS_USUAL, READ_IN_STREAM_ORDER, READ_DURING_THE_CALL, READ_AT_ANY_TIME };
+
 /* The contexts that a peer copy names. A plain copy has neither, and goes by its stream's. */
 struct route {
     CUcontext target, source;
+    enum reading reading;
 };
 
 /* `synchronous` is for the calls that name no stream. Without SYNC_MEMOPS, even those do not wait

@@ -123,6 +123,24 @@ TEST(witness_reports_capturing_until_the_capture_ends) {
     }
 }
 
+TEST(stream_that_has_been_joined_back_can_be_destroyed_in_the_capture) {
+    use_device(0);
+    void *block = new_block();
+    CUstream stream = begin(), branch = new_stream();
+    follow(branch, stream);
+    fill(block, MIB, 1, branch);
+    follow(stream, branch);
+    CHECK_CUDA(cuda.stream_destroy(branch));
+    CHECK_EQUAL(status_of(stream), CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    CHECK_CUDA(cuda.stream_end_capture(stream, &graph));
+    CHECK_CUDA(cuda.graph_instantiate(&executable, graph, 0));
+    CHECK_CUDA(cuda.graph_launch(executable, stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    CHECK_FILLED(block, MIB, 1);
+}
+
 TEST(witness_follows_an_invalidated_capture_to_its_end) {
     use_device(0);
     CUstream stream = begin();
