@@ -178,3 +178,30 @@ bool device_has_company(void) {
         store_relaxed(&known, count);
     return count > 1;
 }
+
+bool devices_are_peers(int first, int second) {
+    CUdevice one, other;
+    int there = 0, back = 0;
+    return !cuda.device_get(&one, first) && !cuda.device_get(&other, second) &&
+           !cuda.device_can_access_peer(&there, one, other) &&
+           !cuda.device_can_access_peer(&back, other, one) && there && back;
+}
+
+SLOW_PATH static bool find_stranger(int device) {
+    enum { MOST_PEERS = 8 }; /* on PCIe */
+    int count;
+    if (device_count(&count) || count - 1 > MOST_PEERS)
+        return true;
+    for (int other = 0; other < count; other++)
+        if (other != device && !devices_are_peers(device, other))
+            return true;
+    return false;
+}
+
+bool device_has_strangers(int device) {
+    enum { UNASKED, NO, YES };
+    static _Atomic uint8_t answers[MAX_DEVICES];
+    if (UNLIKELY(load_relaxed(&answers[device]) == UNASKED))
+        store_relaxed(&answers[device], device_has_company() && find_stranger(device) ? YES : NO);
+    return load_relaxed(&answers[device]) == YES;
+}

@@ -15,6 +15,11 @@ bool device_has_company(void);
 tenure_status device_handle(int device, CUdevice *handle);
 tenure_status device_describe(int device, tenure_device_info *info);
 
+/* Whether each can be given access to the other's memory. Not if the driver does not say. */
+bool devices_are_peers(int first, int second);
+/* Whether some device is no peer of this one, or there are more than it can have. It is cheap. */
+bool device_has_strangers(int device);
+
 /* The device that has this handle. */
 tenure_status device_of_handle(CUdevice handle, int *device);
 

@@ -3,6 +3,7 @@
 #include "intercept/alloc.h"
 
 #include "backing/transport.h"
+#include "base/options.h"
 #include "growth/source.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
@@ -104,11 +105,24 @@ static CUresult end(struct call *call, CUresult result, uintptr_t address) {
     return result;
 }
 
+SLOW_PATH static bool settings_need_the_pool(void) {
+    return option_value(OPTION_DEVICE_BACKING) != BACKING_AUTO ||
+           option_value(OPTION_SPILL) != SPILL_OFF || option_value(OPTION_CHECK) != CHECK_OFF ||
+           option_value(OPTION_PAUSE_IDLE) != NO_LIMIT;
+}
+
+/* Between devices that are no peers, the driver makes every kind of copy only for its own blocks.
+ * And only the driver knows of all such copies that the free of a block has to wait for. */
+static bool suits_the_machine(const struct call *call) {
+    return LIKELY(!call->servable || !device_has_strangers(call->manner.context->device)) ||
+           settings_need_the_pool();
+}
+
 CUresult hook_alloc(alloc_call *pass_on, const void *caller, CUdeviceptr *block, size_t bytes) {
     if (!block || own_slab_call)
         return pass_on(block, bytes);
     struct call call = call_from(caller, TENURE_DEVICE, bytes);
-    CUresult result = begin(&call, true);
+    CUresult result = begin(&call, suits_the_machine(&call));
     if (call.address)
         *block = call.address;
     if (result || call.address)
@@ -127,7 +141,7 @@ CUresult hook_alloc_pitched(alloc_pitched_call *pass_on, const void *caller, CUd
         (element != 4 && element != 8 && element != 16))
         return pass_on(block, pitch, width, height, element);
     struct call call = call_from(caller, TENURE_DEVICE, bytes);
-    CUresult result = begin(&call, row <= INT32_MAX);
+    CUresult result = begin(&call, row <= INT32_MAX && suits_the_machine(&call));
     if (call.address) {
         *block = call.address;
         *pitch = row;

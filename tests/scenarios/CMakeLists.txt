@@ -54,8 +54,9 @@ tenure_add_runs(several_gpus VARIANT classic DRIVERS cpu ENVIRONMENT ${classic}
                 CASES "^(copies|all_devices|import_for)_")
 tenure_add_runs(several_gpus VARIANT without_fences CASES "_keeps_its_place_" WITHOUT_FENCES)
 
-tenure_add_test(plain_copies LIBRARIES host_support ENVIRONMENT TENURE_TEST_STAND_IN=1)
+set(in_pages TENURE_TEST_STAND_IN=1 TENURE_DEVICE_BACKING=mapped)
+tenure_add_test(plain_copies LIBRARIES host_support ENVIRONMENT ${in_pages})
 tenure_add_runs(plain_copies VARIANT no_peers DRIVERS cpu
-                ENVIRONMENT TENURE_TEST_STAND_IN=1 TENURE_CPU_PEER_GROUP=1)
+                ENVIRONMENT ${in_pages} TENURE_CPU_PEER_GROUP=1)
 
 tenure_add_test(platforms LIBRARIES host_support DRIVERS cpu)
