@@ -79,7 +79,7 @@
     SEEN_ON_STREAM(SEEN, Memcpy3DWithAttributesAsync, WORK_BOX) \
     SEEN(cuMemcpyAtoD_v2, WORK_FROM_ARRAY) SEEN(cuMemcpyAtoD_v2_ptds, WORK_FROM_ARRAY) \
     SEEN(cuMemcpyDtoA_v2, WORK_TO_ARRAY) SEEN(cuMemcpyDtoA_v2_ptds, WORK_TO_ARRAY) \
-    SEEN(cuGraphMemcpyNodeSetParams, WORK_NODE)
+    SEEN(cuGraphMemcpyNodeSetParams, WORK_NODE) SEEN_ON_STREAM(SEEN, MemcpyPeerAsync, WORK_PEER)
 /* clang-format on */
 
 void gated_resolve_all(void);

@@ -61,6 +61,7 @@
     CALL(host_free, cuMemFreeHost, 2000, REQUIRED)                                                 \
     CALL(host_unregister, cuMemHostUnregister, 4000, REQUIRED)                                     \
     CALL(host_register, cuMemHostRegister, 6050, REQUIRED)                                         \
+    CALL(array_describe, cuArray3DGetDescriptor, 3020, OPTIONAL)                                   \
     CALL(default_pool, cuDeviceGetDefaultMemPool, 11020, OPTIONAL)                                 \
     CALL(current_pool, cuDeviceGetMemPool, 11020, OPTIONAL)                                        \
     CALL(pool_attribute, cuMemPoolGetAttribute, 11020, OPTIONAL)                                   \

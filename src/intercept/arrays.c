@@ -1,7 +1,8 @@
 /* The hooks on CUDA arrays, which are passed on and counted. The driver does not tell their sizes,
  * so they count with the bytes of their elements. */
+#include "intercept/arrays.h"
+
 #include "base/map.h"
-#include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/counted.h"
 #include "intercept/library.h"
@@ -24,6 +25,14 @@ static size_t channel_bytes(CUarray_format format) {
     default:
         return 1;
     }
+}
+
+size_t array_element_bytes(CUarray array) {
+    CUDA_ARRAY3D_DESCRIPTOR shape;
+    if (!cuda.array_describe || cuda.array_describe(&shape, array) ||
+        shape.Format > CU_AD_FORMAT_FLOAT)
+        return 0;
+    return shape.NumChannels * channel_bytes(shape.Format);
 }
 
 /* Zero for one that gets its memory from mapped pages, or that cannot exist. */

@@ -5,15 +5,7 @@
 #include "intercept/work.h"
 #include "order/capture.h"
 #include "order/stream.h"
-#include "transfer/crossing.h"
-
-/* What any of the calls copies. */
-struct cargo {
-    CUdeviceptr target, source;
-    size_t bytes;
-    bool to_host, from_host;  /* as the call says itself */
-    const CUDA_MEMCPY3D *box; /* in place of `bytes`, for rows and layers */
-};
+#include "transfer/bridge.h"
 
 /* Whether the copy touches Tenure's pages, and a device other than its stream's. */
 static bool survey(const struct cargo *cargo, CUstream stream, struct crossing *crossing) {
@@ -37,11 +29,10 @@ static bool survey(const struct cargo *cargo, CUstream stream, struct crossing *
            crossing_leaves_device(crossing, crossing->from);
 }
 
-bool copies_open_ends(CUdeviceptr target, CUdeviceptr source, CUstream stream) {
-    struct crossing crossing;
-    return !survey(&(struct cargo){.target = target, .source = source, .bytes = 1}, stream,
-                   &crossing) ||
-           (crossing_open_pages(&crossing) && crossing_is_plain(&crossing));
+bool copies_survey(CUdeviceptr target, CUdeviceptr source, CUstream stream,
+                   struct crossing *crossing) {
+    return survey(&(struct cargo){.target = target, .source = source, .bytes = 1}, stream,
+                  crossing);
 }
 
 /* The driver's structures for copies name these fields alike. `end` is dst or src. */
@@ -54,9 +45,13 @@ bool copies_open_ends(CUdeviceptr target, CUdeviceptr source, CUstream stream) {
     ROWS_AT(copy, dst), ROWS_AT(copy, src), .WidthInBytes = (copy)->WidthInBytes,                  \
                                             .Height = (copy)->Height
 
-static CUresult carry_box(const struct crossing *detour, const CUDA_MEMCPY3D *box) {
-    if (!crossing_joins_devices(detour) && box->dstMemoryType != CU_MEMORYTYPE_ARRAY &&
-        box->srcMemoryType != CU_MEMORYTYPE_ARRAY)
+static bool avoids_the_host(const struct crossing *crossing, const struct cargo *cargo) {
+    return crossing_joins_devices(crossing) || cargo_has_array(cargo);
+}
+
+static CUresult carry_box(const struct crossing *detour, const struct cargo *cargo) {
+    const CUDA_MEMCPY3D *box = cargo->box;
+    if (!avoids_the_host(detour, cargo))
         return cuda.copy_3d_async(box, detour->stream);
     CUDA_MEMCPY3D_PEER between = {ROWS(box),
                                   .dstZ = box->dstZ,
@@ -71,7 +66,7 @@ static CUresult carry_box(const struct crossing *detour, const CUDA_MEMCPY3D *bo
 
 static CUresult carry(const struct crossing *detour, const void *argument) {
     const struct cargo *cargo = argument;
-    return cargo->box ? carry_box(detour, cargo->box)
+    return cargo->box ? carry_box(detour, cargo)
                       : crossing_carry(detour, cargo->target, cargo->source, cargo->bytes);
 }
 
@@ -83,11 +78,11 @@ static bool queue(struct cargo cargo, CUstream stream, CUresult *result) {
     work_note_copy(cargo.target, cargo.source, cargo.bytes, stream);
     if (!survey(&cargo, stream, &crossing) || crossing_is_plain(&crossing))
         return false;
-    if (capture_involves(stream)) {
-        crossing_open_pages(&crossing);
+    crossing.in_capture = capture_involves(stream);
+    if (crossing.in_capture && (crossing_open_pages(&crossing) || !capture_is_active(stream)))
         return false;
-    }
-    *result = crossing_detour(&crossing, carry, &cargo);
+    *result = crossing.in_capture ? bridge_capture(&crossing, &cargo)
+                                  : crossing_detour(&crossing, carry, &cargo);
     return true;
 }
 
@@ -133,7 +128,7 @@ static bool perform(struct cargo cargo, CUresult *result) {
     if (!survey(&cargo, CU_STREAM_LEGACY, &crossing) ||
         capture_involves(crossing.stream = default_stream()))
         return false;
-    bool waits = !crossing_joins_devices(&crossing) || makes_copies_synchronous();
+    bool waits = !avoids_the_host(&crossing, &cargo) || makes_copies_synchronous();
     if ((*result = join_devices(&crossing, BEFORE_THE_COPY, &waits)))
         return true;
     if (!crossing_is_plain(&crossing))
@@ -234,6 +229,10 @@ CUresult hook_copy_2d_async(copy_2d_async_call *pass_on, const CUDA_MEMCPY2D *ro
     CUresult result;
     CUDA_MEMCPY3D box;
     return queue(rows_of(rows, &box), stream, &result) ? result : pass_on(rows, stream);
+}
+
+bool copies_perform_box(const CUDA_MEMCPY3D *box, CUresult *result) {
+    return perform(box_of(box), result);
 }
 
 CUresult hook_copy_3d(copy_3d_call *pass_on, const CUDA_MEMCPY3D *box) {

@@ -3,9 +3,14 @@
 #define TENURE_INTERCEPT_COPIES_H
 
 #include "intercept/attach.h"
+#include "transfer/crossing.h"
 
-/* Opens the pages at both ends to the stream's device, as far as it is a peer. Returns whether the
- * driver can then make the copy with no detour. Zero stands for an end that has no address. */
-bool copies_open_ends(CUdeviceptr target, CUdeviceptr source, CUstream stream);
+/* Whether a copy touches Tenure's pages, and a device other than its stream's. Only then is the
+ * crossing of use. Zero stands for an end that has no address. */
+bool copies_survey(CUdeviceptr target, CUdeviceptr source, CUstream stream,
+                   struct crossing *crossing);
+
+/* Makes the copy as cuMemcpy3D would. False if the driver needs no help with it. */
+bool copies_perform_box(const CUDA_MEMCPY3D *box, CUresult *result);
 
 #endif

@@ -320,6 +320,7 @@ enum work {
     WORK_FROM_ARRAY,
     WORK_TO_ARRAY,
     WORK_NODE,
+    WORK_PEER,
 
     WORK_PER_THREAD = 0x100 /* added where a null stream is the thread's own */
 };

@@ -28,8 +28,7 @@ static CUcontext for_copy(CUcontext named, const CUDA_MEMCPY3D *box) {
         named = or_context_of(named, box->srcDevice);
     if (box && has_device_address(box->dstMemoryType))
         named = or_context_of(named, box->dstDevice);
-    rare_copies_open_for_node(box, named);
-    return named;
+    return rare_copies_open_for_node(box, named);
 }
 
 /* The driver answers in the parameters of other nodes, so only these two kinds go as a copy. */

@@ -142,7 +142,7 @@ static struct sample show_kernel(const struct call *call) {
                 call->stream);
 }
 
-static CUresult call_with(any_call *pass_on, const uintptr_t *w) {
+CUresult work_pass_on(any_call *pass_on, const uintptr_t *w) {
     return pass_on(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12],
                    w[13], w[14], w[15]);
 }
@@ -155,7 +155,7 @@ static CUresult launch(enum work work, bool per_thread, any_call *pass_on, const
     struct sample sample = show_kernel(&call);
     gate_enter();
     struct lap *lap = sample.account ? stopwatch_start(sample, call.stream) : NULL;
-    CUresult result = call_with(pass_on, words);
+    CUresult result = work_pass_on(pass_on, words);
     stopwatch_stop(lap, call.stream, !result);
     gate_end_delay();
     gate_leave();
@@ -167,15 +167,15 @@ CUresult hook_work(unsigned work, any_call *pass_on, const uintptr_t *words) {
     if (kind >= WORK_LAUNCH && kind <= WORK_LAUNCH_CONFIGURED && is_of_interest())
         return launch(kind, work & WORK_PER_THREAD, pass_on, words);
     gate_enter();
-    if (kind >= WORK_FROM_ARRAY)
-        rare_copies_open_for_work(kind, words);
     /* Only some forms of a set name a stream, so none is followed into a capture. */
     if (kind <= WORK_SET_32 && !watch_sees_capture(NULL))
         work_note_copy(words[0], 0, words[2] * kind, NULL);
     CUresult result;
-    if (kind < WORK_RUN || kind > WORK_BOXES_V1 ||
-        !batches_take_apart(kind, work & WORK_PER_THREAD, words, &result))
-        result = call_with(pass_on, words);
+    bool per_thread = work & WORK_PER_THREAD;
+    if (kind < WORK_FIRST_COPY ||
+        !(kind <= WORK_BOXES_V1 ? batches_take_apart(kind, per_thread, pass_on, words, &result)
+                                : rare_copies_make(kind, per_thread, words, &result)))
+        result = work_pass_on(pass_on, words);
     if (kind == WORK_INSTANTIATE && !result)
         graphs_add_executable(*(CUgraphExec *)words[0], (CUgraph)words[1]);
     gate_leave();

@@ -12,4 +12,7 @@ void work_note_copy(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstre
 /* Launches the graph. The thread is inside the gate, and leaves it for a moment. */
 CUresult work_launch_graph(graph_launch_call *pass_on, CUgraphExec graph, CUstream stream);
 
+/* Calls it with all sixteen words. */
+CUresult work_pass_on(any_call *pass_on, const uintptr_t *w);
+
 #endif

@@ -20,6 +20,11 @@ bool capture_is_certain(CUstream stream) {
            (!result && status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
+bool capture_is_active(CUstream stream) {
+    CUstreamCaptureStatus status;
+    return !cuda.stream_is_capturing(stream, &status) && status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
 static CUresult follow_graph(struct timeline *timeline, CUgraph graph) {
     CUuserObject object;
     CUresult result =

@@ -10,6 +10,9 @@ bool capture_involves(CUstream stream);
 /* The same, but an error counts as no, so that a faulted context is not taken to be capturing. */
 bool capture_is_certain(CUstream stream);
 
+/* Whether work on the stream would join a capture that nothing has broken. */
+bool capture_is_active(CUstream stream);
+
 /* The timeline of a capturing stream, whose context is current. */
 tenure_status capture_timeline(CUstream stream, struct context *context,
                                struct timeline **timeline);

@@ -3,7 +3,7 @@
 #include "growth/slab.h"
 #include "order/capture.h"
 #include "serve/free.h"
-#include "transfer/crossing.h"
+#include "transfer/bridge.h"
 #include "transfer/route.h"
 
 #include <string.h>
@@ -67,38 +67,37 @@ static CUresult carry(const struct crossing *detour, const void *argument) {
     const struct parcel *parcel = argument;
     if (crossing_joins_devices(detour))
         return crossing_carry(detour, parcel->to->address, parcel->from->address, parcel->bytes);
-    struct stream stream = {
-        .handle = detour->stream, .is = STREAM_PLAIN, .context = detour->context};
+    struct stream stream = {.handle = detour->stream,
+                            .is = detour->in_capture ? STREAM_CAPTURING : STREAM_PLAIN,
+                            .context = detour->context};
     return route_copy(parcel->to, parcel->from, parcel->bytes, &stream, NULL);
 }
 
-/* Leaves the crossing without a context if a plain copy will do. */
-static tenure_status plan(const struct end *to, const struct end *from, const struct stream *stream,
-                          struct crossing *crossing) {
-    *crossing = (struct crossing){0};
+static CUresult cross(const struct crossing *crossing, struct parcel parcel) {
+    struct cargo cargo = {
+        .target = parcel.to->address, .source = parcel.from->address, .bytes = parcel.bytes};
+    return crossing->in_capture && crossing_joins_devices(crossing)
+               ? bridge_capture(crossing, &cargo)
+               : crossing_detour(crossing, carry, &parcel);
+}
+
+/* False if a plain copy will do. */
+static bool needs_detour(const struct end *to, const struct end *from, const struct stream *stream,
+                         struct crossing *crossing) {
     if (!is_elsewhere(to, stream) && !is_elsewhere(from, stream))
-        return TENURE_OK;
-    struct crossing found = {shore_at(to->address), shore_at(from->address), stream->context,
-                             stream->handle};
-    if (crossing_is_plain(&found))
-        return TENURE_OK;
-    if (stream->is != STREAM_CAPTURING)
-        *crossing = found;
-    else if (!crossing_open_pages(&found))
-        return fail(
-            TENURE_CAPTURING,
-            "cannot capture this copy on device %d, which cannot be given access to the "
-            "other device's memory. Copy outside the capture, or allocate with TENURE_CLASSIC",
-            stream->context->device);
-    return TENURE_OK;
+        return false;
+    *crossing = (struct crossing){shore_at(to->address), shore_at(from->address), stream->context,
+                                  stream->handle, stream->is == STREAM_CAPTURING};
+    return !crossing_is_plain(crossing) && !(crossing->in_capture && crossing_open_pages(crossing));
 }
 
 static tenure_status queue(const struct end *to, const struct end *from, size_t bytes,
                            struct stream *stream, struct stage *stage) {
     struct context_scope scope;
     struct crossing crossing;
-    tenure_status status = plan(to, from, stream, &crossing);
-    if (status || (status = prepare(to, bytes, stream)) || (status = prepare(from, bytes, stream)))
+    bool detours = needs_detour(to, from, stream, &crossing);
+    tenure_status status = prepare(to, bytes, stream);
+    if (status || (status = prepare(from, bytes, stream)))
         return status;
     if (!context_enter(stream->context, &scope))
         return context_fail(stream->context);
@@ -106,9 +105,8 @@ static tenure_status queue(const struct end *to, const struct end *from, size_t 
         context_leave(&scope);
         return refuse_in_capture();
     }
-    CUresult result = crossing.context
-                          ? crossing_detour(&crossing, carry, &(struct parcel){to, from, bytes})
-                          : route_copy(to, from, bytes, stream, stage);
+    CUresult result = detours ? cross(&crossing, (struct parcel){to, from, bytes})
+                              : route_copy(to, from, bytes, stream, stage);
     /* A use that cannot be noted has to be over before the call returns. */
     if (stream->is != STREAM_CAPTURING && (declare(to, stream) || declare(from, stream)) && !result)
         result = cuda.stream_synchronize(stream->handle);

@@ -2,6 +2,7 @@
 
 #include "backing/backing.h"
 #include "growth/peers.h"
+#include "order/watch.h"
 #include "outside/adopt.h"
 
 struct shore shore_in_pages(uintptr_t address) {
@@ -42,8 +43,10 @@ bool crossing_is_plain(const struct crossing *crossing) {
 }
 
 static bool open_pages(const struct crossing *crossing, struct shore shore) {
-    return !shore.in_pages || !crossing_leaves_device(crossing, shore) ||
-           peers_try(shore.device, crossing->context->device);
+    if (!crossing_leaves_device(crossing, shore))
+        return true;
+    return shore.in_pages ? peers_try(shore.device, crossing->context->device)
+                          : devices_are_peers(shore.device, crossing->context->device);
 }
 
 bool crossing_open_pages(const struct crossing *crossing) {
@@ -131,6 +134,8 @@ CUresult crossing_detour(const struct crossing *crossing, crossing_step *step,
     if (result || (result = find_home(crossing, &detour.from, &homes[1])))
         return result;
 
+    for (size_t i = 0; i < COUNT_OF(homes) && crossing->in_capture; i++)
+        watch_before_capturing(homes[i]);
     struct leg legs[1 + COUNT_OF(homes)] = {
         {.context = crossing->context, .stream = crossing->stream}};
     struct leg *last = legs;
@@ -149,6 +154,8 @@ CUresult crossing_detour(const struct crossing *crossing, crossing_step *step,
         CUresult ended = end_leg(last, last - 1);
         result = result ? result : ended;
     }
+    for (size_t i = 0; i < COUNT_OF(homes) && crossing->in_capture; i++)
+        watch_after_capturing(homes[i]);
     return result;
 }
 
@@ -172,7 +179,8 @@ static CUresult carry_stretch(const struct crossing *detour, const void *argumen
 
 CUresult crossing_copy(uintptr_t target, uintptr_t source, size_t bytes, struct context *context,
                        CUstream stream) {
-    struct crossing crossing = {shore_at(target), shore_at(source), context, stream};
+    struct crossing crossing = {
+        .to = shore_at(target), .from = shore_at(source), .context = context, .stream = stream};
     return crossing_is_plain(&crossing) ? cuda.copy_async(target, source, bytes, stream)
                                         : crossing_detour(&crossing, carry_stretch,
                                                           &(struct stretch){target, source, bytes});

@@ -26,6 +26,7 @@ struct crossing {
     struct shore to, from;
     struct context *context; /* of the stream */
     CUstream stream;
+    bool in_capture; /* which the streams of a detour then join */
 };
 
 static inline bool crossing_leaves_device(const struct crossing *crossing, struct shore shore) {
@@ -40,13 +41,13 @@ static inline bool crossing_joins_devices(const struct crossing *crossing) {
 /* Whether a plain copy on the stream will do. */
 bool crossing_is_plain(const struct crossing *crossing);
 
-/* For a capture, which cannot hold a peer call. False if some pages stay closed to the stream. */
+/* For a capture, which cannot hold a peer call. False if an end stays closed to the stream. */
 bool crossing_open_pages(const struct crossing *crossing);
 
 /* Queues the copy on `detour`, whose context is current and whose shores have contexts. */
 typedef CUresult crossing_step(const struct crossing *detour, const void *argument);
 
-/* The stream is not capturing. */
+/* In a capture, the step must make no peer call: see transfer/bridge.h. */
 CUresult crossing_detour(const struct crossing *crossing, crossing_step *step,
                          const void *argument);
 

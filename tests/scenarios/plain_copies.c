@@ -1,4 +1,4 @@
-/* An unchanged program's copies between two devices, with the stand-in in between. */
+/* Plain copies of mapped pages between two devices, with the stand-in in between. */
 #include "host/host.h"
 
 #include <string.h>
@@ -250,20 +250,68 @@ TEST(batch_of_near_and_far_copies_keeps_its_place_in_the_stream) {
     check_on(0, targets[2], NEW);
 }
 
-TEST(batch_that_is_taken_apart_has_read_a_fleeting_source_when_it_returns) {
-    CUdeviceptr target = filled_on(1, 0);
-    if (are_peers())
-        skip("the driver gets the batch whole");
-    use_device(0);
+static void *new_pinned(uint8_t value) {
     void *pinned;
     CHECK_CUDA(cuda.host_alloc(&pinned, BYTES, CU_MEMHOSTALLOC_PORTABLE));
-    CUstream stream = new_stream();
-    gate_close(stream, GATE_BRIEF);
-    queue_batch(&target, &(CUdeviceptr){(uintptr_t)memset(pinned, NEW, BYTES)}, 1, DURING_THE_CALL,
+    return memset(pinned, value, BYTES);
+}
+
+TEST(batch_that_is_taken_apart_reads_fleeting_sources_at_once_and_waits_for_no_work) {
+    CUdeviceptr targets[] = {filled_on(1, 0), filled_on(1, 0), filled_on(0, 0)};
+    if (are_peers())
+        skip("the driver gets the batch whole");
+    CUdeviceptr near = filled_on(0, NEW);
+    void *pinned = new_pinned(NEW);
+    CUstream stream = new_stream(), other = new_stream();
+    struct gate gate = gate_close(stream, GATE_LONG);
+    queue_batch(targets, (CUdeviceptr[]){(uintptr_t)pinned, near, near}, 3, DURING_THE_CALL,
                 stream);
     memset(pinned, OLD, BYTES);
+    fill((void *)near, BYTES, OLD, other);
+    CHECK_CUDA(cuda.stream_synchronize(other));
+    CHECK(gate_open(gate));
     CHECK_CUDA(cuda.stream_synchronize(stream));
+    for (int i = 0; i < 3; i++)
+        check_on(i < 2, targets[i], NEW);
+}
+
+TEST(fleeting_source_is_read_in_time_when_no_memory_can_be_pinned) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    if (are_peers())
+        skip("the driver gets the batch whole");
+    CHECK_OK(tenure_set_option("pinned_limit", "0"));
+    CUstream stream = new_stream();
+    gate_close(stream, GATE_BRIEF);
+    queue_batch(&target, &source, 1, DURING_THE_CALL, stream);
+    fill((void *)source, BYTES, OLD, NULL);
+    CHECK_CUDA(cuda.context_synchronize());
     check_on(1, target, NEW);
+}
+
+static void write_new(void *bytes) {
+    memset(bytes, NEW, BYTES);
+}
+
+TEST(each_copy_of_a_batch_reads_pageable_memory_when_its_attributes_say) {
+    static uint8_t early[BYTES], late[BYTES];
+    CUdeviceptr targets[] = {filled_on(1, 0), filled_on(1, 0), filled_on(1, 0)};
+    if (are_peers())
+        skip("the driver gets the batch whole");
+    CUresult (*copy_batch)(void *, void *, size_t *, size_t, void *, size_t *, size_t, CUstream) =
+        batch_call("cuMemcpyBatchAsync");
+    use_device(0);
+    CUstream stream = new_stream();
+    struct gate gate = gate_close(stream, GATE_BRIEF);
+    CHECK_CUDA(cuda.launch_host_function(stream, write_new, late));
+    void *sources[] = {memset(early, OLD, BYTES), early, late};
+    int attributes[][6] = {{DURING_THE_CALL}, {IN_STREAM_ORDER}};
+    CHECK_CUDA(copy_batch(targets, sources, (size_t[]){BYTES, BYTES, BYTES}, 3, attributes,
+                          (size_t[]){0, 2}, 2, stream));
+    memset(early, 0, BYTES);
+    gate_open(gate);
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    for (int i = 0; i < 3; i++)
+        check_on(1, targets[i], i < 2 ? OLD : NEW);
 }
 
 TEST(batched_boxes_land_where_they_should) {
@@ -308,14 +356,105 @@ TEST(batch_within_a_device_opens_it_to_no_peer) {
     CHECK(!on_cpu_driver() || copy_plainly(target, source, BYTES, new_stream()) != CUDA_SUCCESS);
 }
 
-TEST(copy_between_peers_is_captured) {
+/* ---- Captures ------------------------------------------------------------------------------- */
+
+static void launch_and_wait(CUgraphExec graph, CUstream stream) {
+    CHECK_CUDA(cuda.graph_launch(graph, stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+}
+
+TEST(copy_between_any_two_devices_is_captured_under_either) {
+    for (int turn = 0; turn < 8; turn++) {
+        int to = turn % 2, from = turn / 2 % 2;
+        CUdeviceptr target = filled_on(to, 0), source = filled_on(from, 0);
+        use_device(turn / 4);
+        CUstream stream = new_stream();
+        CHECK_CUDA(cuda.stream_begin_capture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        CHECK_CUDA(cuda.copy_async(target, source, BYTES, stream));
+        CUgraphExec graph = end_capture(stream);
+        check_on(to, target, 0);
+        for (uint8_t value = 1; value < 3; value++) {
+            use_device(from);
+            fill((void *)source, BYTES, value, NULL);
+            CHECK_CUDA(cuda.context_synchronize());
+            launch_and_wait(graph, stream);
+            check_on(to, target, value);
+        }
+    }
+}
+
+TEST(captured_copies_of_rows_and_of_the_host_follow_each_other) {
+    enum { PITCH = 512, LEFT = 16, WIDTH = 100, TOP = 2, HEIGHT = 3 };
+    CUdeviceptr far = filled_on(1, 0), near = filled_on(0, OLD);
+    uint8_t *host = new_pinned(0);
+    for (size_t i = 0; i < BYTES; i++)
+        host[i] = (uint8_t)(i % 251);
+    CUDA_MEMCPY2D rows = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                          .srcDevice = far,
+                          .srcPitch = PITCH / 2,
+                          .srcXInBytes = 1,
+                          .srcY = 1,
+                          .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                          .dstDevice = near,
+                          .dstPitch = PITCH,
+                          .dstXInBytes = LEFT,
+                          .dstY = TOP,
+                          .WidthInBytes = WIDTH,
+                          .Height = HEIGHT};
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_CUDA(cuda.upload_async(far, host, BYTES, stream));
+    CHECK_CUDA(cuda.copy_2d_async(&rows, stream));
+    CHECK_CUDA(cuda.download_async(host, near, BYTES, stream));
+    launch_and_wait(end_capture(stream), stream);
+    for (size_t i = 0; i < BYTES; i++) {
+        size_t x = i % PITCH - LEFT, y = i / PITCH - TOP;
+        CHECK_EQUAL(host[i], x < WIDTH && y < HEIGHT ? ((y + 1) * PITCH / 2 + x + 1) % 251 : OLD);
+    }
+}
+
+/* PyTorch names both devices for pages, where it makes a plain copy of its own allocator's. */
+TEST(peer_call_and_batch_are_captured) {
+    CUdeviceptr first = filled_on(1, 0), second = filled_on(1, 0), source = filled_on(0, NEW);
+    if (are_peers())
+        skip("the driver gets the batch whole");
+    CUcontext far = use_device(1), near = use_device(0);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_CUDA(cuda.copy_peer_async(first, far, source, near, BYTES, stream));
+    queue_batch(&second, &source, 1, IN_STREAM_ORDER, stream);
+    launch_and_wait(end_capture(stream), stream);
+    check_on(1, first, NEW);
+    check_on(1, second, NEW);
+}
+
+TEST(graph_holds_the_pinned_memory_of_its_copy_until_it_ends) {
     CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
-    if (!are_peers())
-        skip("the GPUs have no peer access");
+    if (are_peers())
+        skip("the copy is direct");
     CUstream stream = new_stream();
     begin_capture(stream);
     CHECK_CUDA(cuda.copy_async(target, source, BYTES, stream));
-    CHECK_CUDA(cuda.graph_launch(end_capture(stream), stream));
-    CHECK_CUDA(cuda.stream_synchronize(stream));
-    check_on(1, target, NEW);
+    CUgraphExec graph = end_capture(stream);
+    CHECK_OK(tenure_synchronize(TENURE_STREAM_UNKNOWN));
+    void *later = new_filled_block(BYTES, TENURE_PINNED, 0, OLD);
+    launch_and_wait(graph, stream);
+    CHECK_HOLDS(later, BYTES, OLD);
+    CHECK_OK(tenure_free(later, NULL));
+    CHECK_CUDA(cuda.executable_destroy(graph));
+    CHECK_CUDA(cuda.memory_free(target));
+    CHECK_CUDA(cuda.memory_free(source));
+    check_every_kind_returned();
+}
+
+TEST(captured_copy_with_no_room_for_pinned_memory_leaves_the_capture_whole) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    if (are_peers())
+        skip("the copy is direct");
+    CHECK_OK(tenure_set_option("pinned_limit", "0"));
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_RESULT(cuda.copy_async(target, source, BYTES, stream), CUDA_ERROR_OUT_OF_MEMORY);
+    launch_and_wait(end_capture(stream), stream);
+    check_on(1, target, 0);
 }

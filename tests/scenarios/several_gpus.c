@@ -126,18 +126,21 @@ TEST(free_on_the_unknown_stream_follows_a_copy_from_a_device_that_is_no_peer) {
     CHECK_FILLED(second, POOL, NEW);
 }
 
-TEST(captured_copy_opens_a_peer_and_is_refused_without_one) {
+TEST(captured_copy_reaches_a_peer_and_a_device_that_is_none) {
     simulate_devices("3", "2");
     require_cpu_driver();
     void *stranger = filled_on(2, MIB, 0, 0);
     void *peer = filled_on(1, MIB, 0, 0);
     void *own = filled_on(0, MIB, 0, NEW);
+    void *host = new_filled_block(MIB, TENURE_PINNED, 0, 0);
     CUstream stream = new_stream();
     begin_capture(stream);
     CHECK_OK(tenure_copy(peer, own, MIB, stream));
-    CHECK_REFUSED(tenure_copy(stranger, own, MIB, stream), TENURE_CAPTURING, "TENURE_CLASSIC");
+    CHECK_OK(tenure_copy(stranger, peer, MIB, stream));
+    CHECK_OK(tenure_copy(host, stranger, MIB, stream));
     CHECK_CUDA(cuda.graph_launch(end_capture(stream), stream));
     CHECK_OK(tenure_synchronize(stream));
+    CHECK_HOLDS(host, MIB, NEW);
     check_on(1, peer, MIB, NEW);
 }
 

@@ -211,7 +211,9 @@ TEST(allocation_node_must_fit_the_limit_in_each_form) {
 
 /* ---- Copies between devices ----------------------------------------------------------------- */
 
-#define WORK(kind, ...) hooks()->work(kind, pass_on, (const uintptr_t[16]){__VA_ARGS__})
+static any_call *drivers_call = pass_on;
+
+#define WORK(kind, ...) hooks()->work(kind, drivers_call, (const uintptr_t[16]){__VA_ARGS__})
 
 static bool driver_can_copy(CUdeviceptr target, CUdeviceptr source) {
     copy_async_call *copy = find_behind_stand_in("cuMemcpyAsync");
@@ -262,19 +264,88 @@ TEST(copy_to_an_array_opens_a_peers_pages) {
     check_opens(copy_to_an_array);
 }
 
-enum { NO_ORDER, IN_STREAM_ORDER };
+static void keep_pages_between_strangers(void) {
+    setenv("TENURE_CPU_PEER_GROUP", "1", 1);
+    setenv("TENURE_DEVICE_BACKING", "mapped", 1);
+}
+
+TEST(copy_node_runs_on_the_device_of_its_pages_if_its_own_is_no_peer) {
+    keep_pages_between_strangers();
+    CUdeviceptr far = filled_on(1, 0), near = filled_on(0, 0);
+    CUcontext holder = use_device(1), named = use_device(0);
+    CUdeviceptr host = (uintptr_t)new_pinned(BYTES, 0);
+    CUgraphNodeParams nodes[] = {copy_node(far, host, named), copy_node(host, far, named),
+                                 copy_node(far + KIB, far, named), copy_node(far, near, named)};
+    for (size_t i = 0; i < COUNT_OF(nodes); i++)
+        for (int form = 0; form < NODE_FORMS; form++)
+            CHECK(context_in_form(form, &nodes[i]) == (i < 3 ? holder : named));
+}
+
+enum { NO_ORDER, IN_STREAM_ORDER, DURING_THE_CALL };
 enum { POINTER = 1, ARRAY };
+
+static CUarray new_array_of_floats(size_t width, size_t height) {
+    CUarray array;
+    CHECK_CUDA(
+        cuda.array_create(&array, &(CUDA_ARRAY_DESCRIPTOR){width, height, CU_AD_FORMAT_FLOAT, 1}));
+    return array;
+}
+
+TEST(array_of_one_dimension_is_copied_to_and_from_a_gpu_that_is_no_peer) {
+    keep_pages_between_strangers();
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(1, NEW), other = filled_on(1, OLD);
+    use_device(0);
+    uintptr_t array = (uintptr_t)new_array_of_floats(BYTES / sizeof(float), 0);
+    CHECK_CUDA(WORK(WORK_TO_ARRAY, array, 0, other, BYTES));
+    CHECK_CUDA(WORK(WORK_TO_ARRAY, array, 2 * KIB, source, KIB));
+    CHECK_CUDA(WORK(WORK_FROM_ARRAY, target, array, KIB, 2 * KIB));
+    use_device(1);
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    CHECK_FILLED((void *)target, KIB, OLD);
+    CHECK_FILLED((void *)(target + KIB), KIB, NEW);
+    CHECK_FILLED((void *)(target + 2 * KIB), KIB, 0);
+}
+
+/* Widths, offsets and the lengths of rows count the array's elements. */
+TEST(array_is_copied_in_a_batch_to_and_from_a_gpu_that_is_no_peer) {
+    enum { SIDE = 16, ROW = SIDE * sizeof(float), LEFT = 3, TOP = 2, WIDTH = 5, HEIGHT = 4 };
+    keep_pages_between_strangers();
+    uint8_t bytes[SIDE * ROW];
+    for (unsigned order = IN_STREAM_ORDER; order <= DURING_THE_CALL; order++) {
+        CUdeviceptr target = filled_on(1, OLD), source = filled_on(1, 0);
+        for (size_t i = 0; i < sizeof bytes; i++)
+            bytes[i] = (uint8_t)(i % 251);
+        CHECK_CUDA(cuda.upload(source, bytes, sizeof bytes));
+        use_device(0);
+        uintptr_t array = (uintptr_t)new_array_of_floats(SIDE, SIDE);
+        CUstream stream = new_stream();
+        uint64_t boxes[][14] = {
+            {POINTER, source, 0, 0, 0, ARRAY, array, 0, 0, 0, SIDE, SIDE, 1, order},
+            {ARRAY, array, LEFT, TOP, 0, POINTER, target, SIDE, 0, 0, WIDTH, HEIGHT, 1, order}};
+        for (size_t i = 0; i < COUNT_OF(boxes); i++) {
+            CHECK_CUDA(WORK(WORK_BOXES, 1, (uintptr_t)boxes[i], 0, (uintptr_t)stream));
+            CHECK_CUDA(cuda.stream_synchronize(stream));
+        }
+        CHECK_CUDA(cuda.download(bytes, target, sizeof bytes));
+        for (size_t i = 0; i < sizeof bytes; i++) {
+            bool inside = i % ROW < WIDTH * sizeof(float) && i / ROW < HEIGHT;
+            CHECK_EQUAL(bytes[i],
+                        inside ? (i + (size_t)TOP * ROW + LEFT * sizeof(float)) % 251 : OLD);
+        }
+    }
+}
 
 struct batch {
     CUdeviceptr target, source;
     unsigned order, source_type;
     CUstream stream;
-    size_t failed;
+    size_t failed, start;
+    uintptr_t flags;
 };
 
 /* The parameters are in the order that cuda.h gives each call's. */
 static CUresult copy_batch(unsigned work, struct batch *batch) {
-    size_t bytes = BYTES, start = 0;
+    size_t bytes = BYTES;
     unsigned attributes[6] = {batch->order};
     uint64_t box[] = {
         batch->source_type, batch->source, 0, 0, 0, POINTER, batch->target, 0, 0, 0, BYTES, 1, 1,
@@ -282,7 +353,7 @@ static CUresult copy_batch(unsigned work, struct batch *batch) {
     uintptr_t stream = (uintptr_t)batch->stream, failed = (uintptr_t)&batch->failed;
 #define RUNS                                                                                       \
     (uintptr_t) & batch->target, (uintptr_t)&batch->source, (uintptr_t)&bytes, 1,                  \
-        (uintptr_t)attributes, (uintptr_t)&start, 1
+        (uintptr_t)attributes, (uintptr_t)&batch->start, 1
     switch (work & ~(unsigned)WORK_PER_THREAD) {
     case WORK_RUN:
         return WORK(work, batch->target, batch->source, BYTES, (uintptr_t)attributes, stream);
@@ -291,17 +362,17 @@ static CUresult copy_batch(unsigned work, struct batch *batch) {
     case WORK_RUNS_V1:
         return WORK(work, RUNS, failed, stream);
     case WORK_BOX:
-        return WORK(work, (uintptr_t)box, 0, stream);
+        return WORK(work, (uintptr_t)box, batch->flags, stream);
     case WORK_BOXES:
-        return WORK(work, 1, (uintptr_t)box, 0, stream);
+        return WORK(work, 1, (uintptr_t)box, batch->flags, stream);
     default:
-        return WORK(work, 1, (uintptr_t)box, failed, 0, stream);
+        return WORK(work, 1, (uintptr_t)box, failed, batch->flags, stream);
     }
 }
 
 static struct batch batch_between_strangers(uint8_t value) {
-    setenv("TENURE_CPU_PEER_GROUP", "1", 1);
-    struct batch batch = {filled_on(1, 0), 0, IN_STREAM_ORDER, POINTER, NULL, 7};
+    keep_pages_between_strangers();
+    struct batch batch = {filled_on(1, 0), 0, IN_STREAM_ORDER, POINTER, NULL, 7, 0, 0};
     batch.source = filled_on(0, value);
     batch.stream = new_stream();
     return batch;
@@ -319,18 +390,59 @@ TEST(batch_in_every_form_reaches_a_gpu_that_is_no_peer) {
     }
 }
 
+static unsigned form_given;
+static struct batch batch_given;
+
+/* Checks the one copy that it is given, as the call of that form would read it. */
+static CUresult take_one_copy WORDS {
+    (void)j, (void)k, (void)l, (void)m, (void)n, (void)o, (void)p;
+    const uintptr_t words[] = {a, b, c, d, e, f, g, h, i};
+    static const int stream_at[] = {4, 7, 8, 2, 3, 4};
+    CUstream stream = (CUstream)words[stream_at[form_given - WORK_RUN]];
+    if (form_given == WORK_RUN)
+        CHECK(a == batch_given.target && b == batch_given.source && c == BYTES &&
+              *(unsigned *)d == batch_given.order);
+    else if (form_given < WORK_BOX)
+        CHECK(*(CUdeviceptr *)a == batch_given.target && *(CUdeviceptr *)b == batch_given.source &&
+              *(size_t *)c == BYTES && d == 1 && *(unsigned *)e == batch_given.order &&
+              !*(size_t *)f && g == 1);
+    else
+        CHECK(((uint64_t *)(form_given == WORK_BOX ? a : b))[1] == batch_given.source &&
+              (form_given == WORK_BOX || a == 1));
+    CUcontext context;
+    CHECK_CUDA(cuda.stream_context(stream, &context));
+    return see(context);
+}
+
+TEST(batched_upload_is_made_by_the_same_call_on_the_pages_own_device) {
+    batch_given = batch_between_strangers(NEW);
+    batch_given.source = (uintptr_t)new_pinned(BYTES, 0);
+    drivers_call = take_one_copy;
+    for (form_given = WORK_RUN; form_given <= WORK_BOXES_V1; form_given++) {
+        context_given = NULL;
+        CHECK_CUDA(copy_batch(form_given, &batch_given));
+        CHECK(context_given == use_device(1));
+        use_device(0);
+    }
+}
+
 TEST(batch_that_the_driver_would_refuse_is_left_to_it) {
     struct batch good = batch_between_strangers(NEW), bad;
     for (unsigned work = WORK_RUN; work <= WORK_BOXES_V1; work++) {
         bad = good, bad.order = NO_ORDER;
         CHECK_RESULT(copy_batch(work, &bad), PASSED_ON);
         bad = good, bad.stream = NULL;
-        CHECK_RESULT(copy_batch(work, &bad), PASSED_ON);
+        if (work != WORK_RUN && work != WORK_BOX)
+            CHECK_RESULT(copy_batch(work, &bad), PASSED_ON);
+        bad = good, bad.start = bad.flags = 1;
+        if (work != WORK_RUN)
+            CHECK_RESULT(copy_batch(work, &bad), PASSED_ON);
         CHECK_RESULT(WORK(work, 0), PASSED_ON);
     }
-    bad = good, bad.source_type = ARRAY;
+    bad = good, bad.source_type = ARRAY + 1;
     CHECK_RESULT(copy_batch(WORK_BOXES, &bad), PASSED_ON);
     begin_capture(good.stream);
+    good.order = DURING_THE_CALL;
     CHECK_RESULT(copy_batch(WORK_RUNS, &good), PASSED_ON);
     end_capture(good.stream);
     use_device(1);

@@ -98,21 +98,28 @@ def library_copies() -> str:
 
 
 def stand_in() -> str:
+    """Also with mapped pages, since cuMemAlloc's blocks stay the driver's without peers."""
     machine = Machine(_stand_in.DRIVER_NAME)
-    blocks = []
+    plain = []
     for device in machine.devices:
         machine.enter(device)
-        blocks.append(machine.make("cuMemAlloc_v2", BYTES))
-    if not all(_core.query(each)["block"] for each in blocks):
-        raise CheckError("cuMemAlloc was not served by Tenure")
+        plain.append(machine.make("cuMemAlloc_v2", BYTES))
+    if not all(_core.query(each)["block"] for each in plain):
+        raise CheckError("cuMemAlloc was not seen by Tenure")
+    in_pages = [_allocate(machine, device, 0) for device in machine.devices]
 
     def copy_with(name: str, *stream: int) -> None:
-        _copy_between_all(
-            machine, blocks, lambda to, start: machine.call(name, to, start, BYTES, *stream), name
-        )
+        def copy(target: int, source: int) -> None:
+            machine.call(name, target, source, BYTES, *stream)
+
+        _copy_between_all(machine, plain, copy, name)
+        _copy_between_all(machine, [each.address for each in in_pages], copy, f"{name} of pages")
 
     copy_with("cuMemcpy")
     copy_with("cuMemcpyDtoDAsync_v2", 0)
+    _copy_between_all(
+        machine, [each.address for each in in_pages], machine.copy_by_graph, "a captured copy"
+    )
     peers = sum(machine.accepts_peer(*pair) for pair in machine.pairs)
     copy_with("cuMemcpy")
     return f"{len(machine.pairs)} pairs, and again after enabling peer access for {peers}"

@@ -17,6 +17,7 @@ BYTES = 3 << 20
 COUNT = BYTES // 4
 
 _THREADS = 256
+_NON_BLOCKING = 1
 _ALREADY_ENABLED = 704
 _REFUSALS = (217, 711)  # no path, and too many peers
 
@@ -120,6 +121,19 @@ class Machine:
         self.enter(device)
         self.call("cuMemcpyDtoH_v2", words.ctypes.data, address, BYTES)
         return words
+
+    def copy_by_graph(self, target: int, source: int) -> None:
+        """Captures the copy in the current context, and runs the graph."""
+        stream, graph = self.make("cuStreamCreate", _NON_BLOCKING), ctypes.c_uint64()
+        self.call("cuStreamBeginCapture_v2", stream, 0)
+        self.call("cuMemcpyAsync", target, source, BYTES, stream)
+        self.call("cuStreamEndCapture", stream, ctypes.addressof(graph))
+        executable = self.make("cuGraphInstantiateWithFlags", graph.value, 0)
+        self.call("cuGraphLaunch", executable, stream)
+        self.call("cuStreamSynchronize", stream)
+        self.call("cuGraphExecDestroy", executable)
+        self.call("cuGraphDestroy", graph.value)
+        self.call("cuStreamDestroy_v2", stream)
 
     def fill_by_kernel(self, device: int, address: int, value: int) -> None:
         self.enter(device)
