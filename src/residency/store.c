@@ -2,6 +2,7 @@
 
 #include "backing/backing.h"
 #include "backing/host_mapping.h"
+#include "base/thread.h"
 
 #include <stdlib.h>
 
@@ -10,20 +11,6 @@ static struct piece {
     size_t bytes;
     struct piece *next;
 } * pieces;
-
-tenure_status store_add(int device, size_t bytes, uintptr_t *address) {
-    struct piece *piece = malloc(sizeof *piece);
-    if (!piece)
-        return fail_bookkeeping();
-    tenure_status status = host_map(bytes, true, device_node(device), address);
-    if (status) {
-        free(piece);
-        return status;
-    }
-    *piece = (struct piece){*address, bytes, pieces};
-    pieces = piece;
-    return TENURE_OK;
-}
 
 void store_empty(void) {
     for (struct piece *piece; (piece = pieces); free(piece)) {
@@ -113,4 +100,44 @@ tenure_status store_await_copies(tenure_status status) {
     if (result)
         cuda.context_synchronize();
     return status ? status : driver_check(result, "cuStreamSynchronize");
+}
+
+/* ---- Growth --------------------------------------------------------------------------------- */
+
+struct growth {
+    struct piece *piece;
+    int node;
+    tenure_status status;
+    struct saved_error error;
+};
+
+static void *map_piece(void *argument) {
+    struct growth *growth = argument;
+    struct piece *piece = growth->piece;
+    if ((growth->status = host_map(piece->bytes, true, growth->node, &piece->address)))
+        growth->error = error_save();
+    return NULL;
+}
+
+/* Faulting a piece in takes longer than filling one, so the copy that is waiting runs meanwhile. */
+tenure_status store_add(int device, size_t bytes, uintptr_t *address) {
+    struct growth growth = {.piece = malloc(sizeof *growth.piece), .node = device_node(device)};
+    if (!growth.piece)
+        return fail_bookkeeping();
+    *growth.piece = (struct piece){.bytes = bytes, .next = pieces};
+    pthread_t helper;
+    tenure_status copied = TENURE_OK;
+    if (copies.bytes && !thread_start(&helper, map_piece, &growth)) {
+        copied = start_waiting_copy();
+        pthread_join(helper, NULL);
+    } else {
+        map_piece(&growth);
+    }
+    if (growth.status) {
+        free(growth.piece);
+        return fail(growth.status, "%s", growth.error.text);
+    }
+    pieces = growth.piece;
+    *address = pieces->address;
+    return copied;
 }

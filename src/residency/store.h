@@ -9,7 +9,7 @@
 #include "backing/stage.h"
 #include "driver/context.h"
 
-/* Adds a piece near the device. */
+/* Adds a piece near the device. It may run a copy that is queued, and fail for that. */
 tenure_status store_add(int device, size_t bytes, uintptr_t *address);
 
 /* Gives all pieces back. */
