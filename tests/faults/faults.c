@@ -33,6 +33,7 @@ TEST(sharing_survives_every_fault) {
 
 /* The name is what lets ThreadSanitizer have it. */
 TEST(transfers_survive_every_fault_on_any_thread) {
+    CHECK_EQUAL(setenv("TENURE_CPU_PEER_GROUP", "1", 1), 0);
     sweep(transfers);
 }
 

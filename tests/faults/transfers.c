@@ -54,6 +54,41 @@ static void a_captured_source(void) {
     stream = first;
 }
 
+/* The copy goes in two halves. The rows of allocations sweep the making of its pinned slab. */
+static void a_capture_between_strangers(void) {
+    use_device(1);
+    target = others[1] = new_block(bytes = BLOCK, TENURE_DEVICE, NULL);
+    others[2] = new_block(BLOCK, TENURE_PINNED, NULL);
+    int are_peers = 1;
+    CHECK(!cuda.device_can_access_peer(&are_peers, 0, 1) && !are_peers);
+    a_capture();
+    source = others[0];
+    stream = first;
+}
+
+/* A detour that fails may leave its stream in the capture, so the repeat begins another. */
+static tenure_status copy_in_a_whole_capture(void) {
+    static bool is_repeat;
+    if (is_repeat) {
+        CUgraph graph;
+        if (!cuda.stream_end_capture(first, &graph))
+            CHECK_CUDA(cuda.graph_destroy(graph));
+        begin_capture(first);
+        fill(others[0], BLOCK, NEW, first);
+    }
+    is_repeat = true;
+    return copy();
+}
+
+static void launch_and_check_arrived(void) {
+    CUgraphExec graph = end_capture(first);
+    CHECK_CUDA(cuda.graph_launch(graph, first));
+    CHECK_CUDA(cuda.stream_synchronize(first));
+    CHECK_CUDA(cuda.executable_destroy(graph));
+    CHECK_HOLDS(target, bytes, NEW);
+    free_all();
+}
+
 /* Only some bytes are set, because touching every page would be most of a try's time. */
 static void a_large_pageable_source(void) {
     static char pageable[STAGED];
@@ -114,6 +149,8 @@ const struct operation transfers[] = {
     OPERATION("tenure_copy", two_devices_and_no_context, copy, check_arrived, TAKES_A_DETOUR),
     OPERATION("tenure_copy", a_download_under_another_device, copy, check_arrived, TAKES_A_DETOUR),
     OPERATION("tenure_copy", a_captured_source, copy, end_graph_and_free_all, 0),
+    OPERATION("tenure_copy", a_capture_between_strangers, copy_in_a_whole_capture,
+              launch_and_check_arrived, FREES_IN_A_CAPTURE),
     OPERATION("tenure_copy", a_large_pageable_source, copy, check_arrived, 0),
     OPERATION("tenure_copy", a_large_pageable_target, copy, check_arrived, 0),
     OPERATION("tenure_pipeline_create tenure_pipeline_next tenure_pipeline_finish "
