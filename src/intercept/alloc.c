@@ -94,15 +94,19 @@ static CUresult begin(struct call *call, bool can_be_served) {
     }
     return pledge_open(&call->pledge, call->kind, context->device, call->bytes)
                ? CUDA_SUCCESS
-               : CUDA_ERROR_OUT_OF_MEMORY;
+               : counted_outcome(call->manner, call->kind, context->device, call->bytes,
+                                 CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 static CUresult end(struct call *call, CUresult result, uintptr_t address) {
     struct context *context = call->manner.context;
-    if (!result && address && context)
-        counted_add_block(call->manner, call->kind, context->device, address, call->bytes);
+    if (!context)
+        return result;
+    if (!result && address)
+        counted_add_block(call->manner, call->kind, context->device, address, call->bytes,
+                          &call->pledge);
     pledge_close(&call->pledge);
-    return result;
+    return counted_outcome(call->manner, call->kind, context->device, call->bytes, result);
 }
 
 SLOW_PATH static bool settings_need_the_pool(void) {
@@ -151,7 +155,8 @@ CUresult hook_alloc_pitched(alloc_pitched_call *pass_on, const void *caller, CUd
     do
         result = pass_on(block, pitch, width, height, element);
     while (pledge_retry(&call.pledge, result));
-    call.bytes = result ? 0 : *pitch * height;
+    if (!result)
+        call.bytes = *pitch * height;
     return end(&call, result, result ? 0 : *block);
 }
 

@@ -64,15 +64,19 @@ static bool begin(struct creation *creation, const void *caller, size_t bytes) {
 
 static CUresult end(struct creation *creation, CUresult result, const void *array) {
     struct context *context = creation->manner.context;
-    if (array && context) {
+    if (!context)
+        return result;
+    if (array) {
         counted_lock();
         uint64_t *counted_at = map_add(&arrays, (uintptr_t)array);
         if (counted_at)
-            *counted_at = counted_add(creation->manner, context->device, creation->pledge.bytes);
+            *counted_at = counted_add(creation->manner, context->device, creation->pledge.bytes,
+                                      &creation->pledge);
         counted_unlock();
     }
     pledge_close(&creation->pledge);
-    return result;
+    return counted_outcome(creation->manner, TENURE_DEVICE, context->device, creation->pledge.bytes,
+                           result);
 }
 
 CUresult hook_array_create(array_create_call *pass_on, const void *caller, CUarray *array,
@@ -84,7 +88,7 @@ CUresult hook_array_create(array_create_call *pass_on, const void *caller, CUarr
     struct creation creation;
     CUresult result;
     if (!begin(&creation, caller, bytes_of(&volume, 1)))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return end(&creation, CUDA_ERROR_OUT_OF_MEMORY, NULL);
     do
         result = pass_on(array, shape);
     while (pledge_retry(&creation.pledge, result));
@@ -96,7 +100,7 @@ CUresult hook_volume_create(volume_create_call *pass_on, const void *caller, CUa
     struct creation creation;
     CUresult result;
     if (!begin(&creation, caller, bytes_of(shape, 1)))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return end(&creation, CUDA_ERROR_OUT_OF_MEMORY, NULL);
     do
         result = pass_on(array, shape);
     while (pledge_retry(&creation.pledge, result));
@@ -109,7 +113,7 @@ CUresult hook_mipmap_create(mipmap_create_call *pass_on, const void *caller,
     struct creation creation;
     CUresult result;
     if (!begin(&creation, caller, bytes_of(shape, (unsigned)larger(levels, 1))))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return end(&creation, CUDA_ERROR_OUT_OF_MEMORY, NULL);
     do
         result = pass_on(array, shape, levels);
     while (pledge_retry(&creation.pledge, result));

@@ -18,12 +18,29 @@ void counted_unlock(void) {
     lock_release(&records_lock);
 }
 
-static bool add(struct manner manner, struct adoption adoption, uintptr_t address, size_t bytes) {
+static struct request request_of(struct manner manner, int device, size_t bytes) {
     const struct client *client = client_for(manner);
     struct request request = request_for(bytes);
-    request.address = address;
+    request.device = device;
     request.owner = client ? client->owner : 0;
-    return client && adopt_block(&adoption, &request) == TENURE_OK;
+    return request;
+}
+
+/* Whoever asks for room under the limit holds the growth lock, and so never sees the bytes both
+ * pledged and counted. Making way may wait for a context's end, and so comes first. */
+static bool add(struct adoption adoption, struct request *request, struct pledge *pledge) {
+    if (!request->owner || adopt_make_way(request) != TENURE_OK)
+        return false;
+    struct lock *growth = pledge && pledge->pledged ? &pledge->account->growth : NULL;
+    adoption.untraced = true; /* that takes too long for the lock */
+    if (growth)
+        lock_acquire(growth);
+    bool added = adopt_block(&adoption, request) == TENURE_OK;
+    if (growth) {
+        pledge_close(pledge);
+        lock_release(growth);
+    }
+    return added;
 }
 
 static void release_on_device(void *address, bool alive) {
@@ -37,24 +54,43 @@ static void release_on_host(void *address, bool alive) {
 }
 
 void counted_add_block(struct manner manner, tenure_kind kind, int device, uintptr_t address,
-                       size_t bytes) {
-    add(manner,
-        (struct adoption){.kind = kind,
-                          .device = device,
-                          .context = manner.context,
-                          .home = manner.context,
-                          .release = kind == TENURE_PINNED ? release_on_host : release_on_device,
-                          .argument = (void *)address,
-                          .foreign = true},
-        address, bytes);
+                       size_t bytes, struct pledge *pledge) {
+    struct request request = request_of(manner, device, bytes);
+    request.address = address;
+    struct adoption adoption = {.kind = kind,
+                                .device = device,
+                                .context = manner.context,
+                                .home = manner.context,
+                                .release =
+                                    kind == TENURE_PINNED ? release_on_host : release_on_device,
+                                .argument = (void *)address,
+                                .foreign = true};
+    if (add(adoption, &request, pledge))
+        observe_outcome(TENURE_OK, kind, TENURE_STREAM_UNKNOWN, &request);
 }
 
-uintptr_t counted_add(struct manner manner, int device, size_t bytes) {
+uintptr_t counted_add(struct manner manner, int device, size_t bytes, struct pledge *pledge) {
     if (!bytes || bytes > BLOCK_MAX_BYTES)
         return 0;
-    uintptr_t address = atomic_fetch_add(&next_made_up, round_up(bytes, BLOCK_GRAIN));
-    struct adoption adoption = {.kind = TENURE_DEVICE, .device = device};
-    return add(manner, adoption, address, bytes) ? address : 0;
+    struct request request = request_of(manner, device, bytes);
+    request.address = atomic_fetch_add(&next_made_up, round_up(bytes, BLOCK_GRAIN));
+    if (!add((struct adoption){.kind = TENURE_DEVICE, .device = device}, &request, pledge))
+        return 0;
+    if (trace_is_on())
+        trace_allocation(account_at(account_number(TENURE_DEVICE, device)), TENURE_STREAM_UNKNOWN,
+                         &request, true);
+    return request.address;
+}
+
+CUresult counted_outcome(struct manner manner, tenure_kind kind, int device, size_t bytes,
+                         CUresult result) {
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || device == NO_DEVICE || !bytes || !trace_is_on())
+        return result;
+    struct saved_error before = error_save();
+    struct request request = request_of(manner, device, bytes);
+    observe_outcome(TENURE_OUT_OF_MEMORY, kind, TENURE_STREAM_UNKNOWN, &request);
+    error_set("%s", before.text);
+    return result;
 }
 
 bool counted_remove(uintptr_t address) {

@@ -97,7 +97,7 @@ void free_begin_passing_on(const struct known *known, uintptr_t address) {
 CUresult free_end_passing_on(const struct known *known, uintptr_t address, CUresult result) {
     if (result && known->is == PASSED_ON && known->start == address)
         counted_add_block(known->client->manner, known->account->kind, known->account->device,
-                          address, known->bytes);
+                          address, known->bytes, NULL);
     if (result == CUDA_ERROR_INVALID_VALUE && address)
         observe_wrong_free(address, known->start == address);
     return result;

@@ -98,8 +98,8 @@ SLOW_PATH static bool read_all(int trimmed) {
         grown |= (uint64_t)(bytes > each->bytes) << each->device;
         shrunk |= bytes < each->bytes;
         counted_remove(each->address);
-        each->address =
-            counted_add((struct manner){.library = the_driver}, each->device, each->bytes = bytes);
+        each->address = counted_add((struct manner){.library = the_driver}, each->device,
+                                    each->bytes = bytes, NULL);
     }
     driver_unrelax(mode);
     counted_unlock();

@@ -2,6 +2,7 @@
  * rules. */
 #include "intercept/alloc.h"
 #include "intercept/attach.h"
+#include "intercept/counted.h"
 #include "intercept/default_pool.h"
 #include "intercept/free.h"
 #include "intercept/gauge.h"
@@ -104,14 +105,21 @@ static bool open_pledge(struct pledge *pledge, struct source source, size_t byte
     struct account *account = limited_account(TENURE_DEVICE, source.device);
     bool limited = account && pool_limit(account) != NO_LIMIT;
     size_t spare = for_graph || !limited ? 0 : gauge_spare_bytes(source.pool);
-    return pledge_open(pledge, TENURE_DEVICE, source.device, excess(bytes, spare)) ||
-           (gauges_trim(source.device) && pledge_open(pledge, TENURE_DEVICE, source.device, bytes));
+    return pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, excess(bytes, spare)) ||
+           (gauges_trim(source.device) &&
+            pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, bytes));
 }
 
-static CUresult close_pledge(struct pledge *pledge, CUresult result) {
+static CUresult outcome(const void *caller, struct source source, size_t bytes, CUresult result) {
+    if (result != CUDA_ERROR_OUT_OF_MEMORY)
+        return result;
+    struct manner manner = {.library = library_of(caller, EXACTLY), .ordered = true};
+    return counted_outcome(manner, TENURE_DEVICE, source.device, bytes, result);
+}
+
+static void close_pledge(struct pledge *pledge) {
     gauges_read();
     pledge_close(pledge);
-    return result;
 }
 
 SLOW_PATH static CUresult alloc_after_a_look(alloc_async_call *pass_on, const void *caller,
@@ -124,11 +132,12 @@ SLOW_PATH static CUresult alloc_after_a_look(alloc_async_call *pass_on, const vo
         serve(caller, block, bytes, NO_DEVICE, stream, &result))
         return result;
     if (!open_pledge(&pledge, source, bytes, stream))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return outcome(caller, source, bytes, CUDA_ERROR_OUT_OF_MEMORY);
     do
         result = pass_on(block, bytes, stream);
     while (pledge_retry(&pledge, result));
-    return close_pledge(&pledge, result);
+    close_pledge(&pledge);
+    return outcome(caller, source, bytes, result);
 }
 
 FAST_PATH CUresult hook_alloc_async(alloc_async_call *pass_on, const void *caller,
@@ -153,11 +162,12 @@ CUresult hook_alloc_from_pool(alloc_from_pool_call *pass_on, const void *caller,
                serve(caller, block, bytes, source.device, stream, &result)))
         return result;
     if (!open_pledge(&pledge, source, bytes, stream))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return outcome(caller, source, bytes, CUDA_ERROR_OUT_OF_MEMORY);
     do
         result = pass_on(block, bytes, pool, stream);
     while (pledge_retry(&pledge, result));
-    return close_pledge(&pledge, result);
+    close_pledge(&pledge);
+    return outcome(caller, source, bytes, result);
 }
 
 static CUresult free_in_order(uintptr_t address, uint64_t generation, CUstream stream) {

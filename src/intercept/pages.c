@@ -47,13 +47,12 @@ static void drop(struct own_page *page) {
     free(page);
 }
 
-static void add_page(CUmemGenericAllocationHandle handle, const char *library, int device,
-                     size_t bytes) {
+static void add_page(CUmemGenericAllocationHandle handle, struct manner manner, int device,
+                     struct pledge *pledge) {
     struct own_page *page = malloc(sizeof *page);
     counted_lock();
     if (enter(&pages, handle, page))
-        *page = (struct own_page){
-            handle, counted_add((struct manner){.library = library}, device, bytes), 1};
+        *page = (struct own_page){handle, counted_add(manner, device, pledge->bytes, pledge), 1};
     counted_unlock();
 }
 
@@ -66,16 +65,17 @@ CUresult hook_page_create(page_create_call *pass_on, const void *caller,
     struct pledge pledge;
     if (device_count(&count) || device < 0 || device >= count)
         return pass_on(handle, bytes, properties, flags);
+    struct manner manner = {.library = library_of(caller, EXACTLY)};
     if (!pledge_open(&pledge, TENURE_DEVICE, device, bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return counted_outcome(manner, TENURE_DEVICE, device, bytes, CUDA_ERROR_OUT_OF_MEMORY);
     CUresult result;
     do
         result = pass_on(handle, bytes, properties, flags);
     while (pledge_retry(&pledge, result));
     if (!result)
-        add_page(*handle, library_of(caller, EXACTLY), device, bytes);
+        add_page(*handle, manner, device, &pledge);
     pledge_close(&pledge);
-    return result;
+    return counted_outcome(manner, TENURE_DEVICE, device, bytes, result);
 }
 
 CUresult hook_page_release(page_release_call *pass_on, CUmemGenericAllocationHandle handle) {

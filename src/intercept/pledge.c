@@ -2,6 +2,7 @@
 
 #include "driver/gate.h"
 #include "growth/source.h"
+#include "intercept/gauge.h"
 #include "intercept/surplus.h"
 #include "order/watch.h"
 #include "residency/neighbours.h"
@@ -35,7 +36,7 @@ static size_t try_pledge(struct pledge *pledge, size_t *idle) {
     return missing;
 }
 
-bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes) {
+bool pledge_open_beside_pools(struct pledge *pledge, tenure_kind kind, int device, size_t bytes) {
     if (kind == TENURE_DEVICE)
         gate_pass();
     *pledge = (struct pledge){.account = limited_account(kind, device), .bytes = bytes};
@@ -55,6 +56,12 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
         }
     }
     return !missing;
+}
+
+bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes) {
+    return pledge_open_beside_pools(pledge, kind, device, bytes) ||
+           (kind == TENURE_DEVICE && gauges_trim(device) &&
+            pledge_open_beside_pools(pledge, kind, device, bytes));
 }
 
 /* A graph or a context does not say how much it needs. */
@@ -89,4 +96,5 @@ void pledge_close(struct pledge *pledge) {
     lock_acquire(&pledge->account->lock);
     account_lower(pledge->account, COUNT_PLEDGED, pledge->pledged);
     lock_release(&pledge->account->lock);
+    pledge->pledged = 0;
 }

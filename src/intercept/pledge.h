@@ -23,12 +23,15 @@ struct pledge {
 /* An account whose limit is known, or NULL. */
 struct account *limited_account(tenure_kind kind, int device);
 
-/* Sets the bytes aside under the limit, or fails. */
+/* These set the bytes aside under the limit, or fail. The first leaves the idle memory of the
+ * driver's own pools alone. */
+bool pledge_open_beside_pools(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
 bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
 
 /* If the driver has run out of memory, gives it some more and says whether to try again. */
 bool pledge_retry(struct pledge *pledge, CUresult result);
 
+/* It does nothing the second time. */
 void pledge_close(struct pledge *pledge);
 
 #endif
