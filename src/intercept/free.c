@@ -88,16 +88,19 @@ CUresult free_after_device(const struct known *block, uintptr_t address) {
     return CUDA_SUCCESS;
 }
 
-/* The count goes first, since the driver may hand the address to another thread at once. */
-void free_begin_passing_on(const struct known *known, uintptr_t address) {
-    if (known->is == PASSED_ON && known->start == address)
-        counted_remove(address);
+/* The count goes first, since the driver may hand the address to another thread at once. But the
+ * memory stays on the card while the driver waits for the device, and so keeps its room. */
+struct pledge free_begin_passing_on(const struct known *known, uintptr_t address) {
+    bool counted = known->is == PASSED_ON && known->start == address && counted_remove(address);
+    return counted ? pledge_for_taken(known->account, known->bytes) : (struct pledge){0};
 }
 
-CUresult free_end_passing_on(const struct known *known, uintptr_t address, CUresult result) {
+CUresult free_end_passing_on(const struct known *known, uintptr_t address, struct pledge *pledge,
+                             CUresult result) {
     if (result && known->is == PASSED_ON && known->start == address)
         counted_add_block(known->client->manner, known->account->kind, known->account->device,
-                          address, known->bytes, NULL);
+                          address, known->bytes, pledge);
+    pledge_close(pledge);
     if (result == CUDA_ERROR_INVALID_VALUE && address)
         observe_wrong_free(address, known->start == address);
     return result;
@@ -121,8 +124,8 @@ CUresult hook_free(free_call *pass_on, CUdeviceptr block) {
     struct known known = known_at(block);
     if (!is_the_drivers(&known))
         return free_or_refuse(&known, block, false);
-    free_begin_passing_on(&known, block);
-    return free_end_passing_on(&known, block, pass_on(block));
+    struct pledge pledge = free_begin_passing_on(&known, block);
+    return free_end_passing_on(&known, block, &pledge, pass_on(block));
 }
 
 CUresult hook_free_host(free_host_call *pass_on, void *block) {
@@ -130,6 +133,6 @@ CUresult hook_free_host(free_host_call *pass_on, void *block) {
     struct known known = known_at(address);
     if (!is_the_drivers(&known))
         return free_or_refuse(&known, address, true);
-    free_begin_passing_on(&known, address);
-    return free_end_passing_on(&known, address, pass_on(block));
+    struct pledge pledge = free_begin_passing_on(&known, address);
+    return free_end_passing_on(&known, address, &pledge, pass_on(block));
 }

@@ -3,6 +3,7 @@
  * A set or a copy that names no context runs in that of its memory. Mapped pages have none, so the
  * driver is given the block's. */
 #include "intercept/attach.h"
+#include "intercept/counted.h"
 #include "intercept/gauge.h"
 #include "intercept/known.h"
 #include "intercept/pledge.h"
@@ -52,8 +53,11 @@ static bool admits(const CUmemPoolProps *properties, size_t bytes) {
     struct pledge pledge;
     if (device == NO_DEVICE)
         return true;
-    if (!pledge_open(&pledge, TENURE_DEVICE, device, bytes))
+    if (!pledge_open(&pledge, TENURE_DEVICE, device, bytes)) {
+        counted_outcome((struct manner){.library = the_driver}, TENURE_DEVICE, device, bytes,
+                        CUDA_ERROR_OUT_OF_MEMORY);
         return false;
+    }
     pledge_close(&pledge);
     gauge_add(NULL, device);
     return true;

@@ -184,8 +184,8 @@ SLOW_PATH static CUresult free_after_a_look(free_async_call *pass_on, CUdevicept
         return pass_on(block, stream);
     struct known known = known_at(block);
     if (known.is == THE_DRIVERS || known.is == PASSED_ON) {
-        free_begin_passing_on(&known, block);
-        return free_end_passing_on(&known, block, pass_on(block, stream));
+        struct pledge pledge = free_begin_passing_on(&known, block);
+        return free_end_passing_on(&known, block, &pledge, pass_on(block, stream));
     }
     bool whole = known.is == IN_THE_HEAP || (known.is != IN_NO_BLOCK && known.start == block);
     if (whole && known.is != IMPORTED && known.account->kind == TENURE_DEVICE)

@@ -64,6 +64,13 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
             pledge_open_beside_pools(pledge, kind, device, bytes));
 }
 
+struct pledge pledge_for_taken(struct account *account, size_t bytes) {
+    lock_acquire(&account->lock);
+    account_raise(account, COUNT_PLEDGED, bytes);
+    lock_release(&account->lock);
+    return (struct pledge){.account = account, .bytes = bytes, .pledged = bytes};
+}
+
 /* A graph or a context does not say how much it needs. */
 static bool spill_for(struct pledge *pledge) {
     unsigned earlier = pledge->spills++;

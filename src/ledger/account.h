@@ -51,7 +51,7 @@ enum count {
     COUNT_WAITING, /* freed, and not yet usable */
     COUNT_ADOPTED, /* live, and in no pool */
     COUNT_LOST,    /* reserved, but gone with its context or another process's */
-    COUNT_PLEDGED, /* about to be taken by a call that the stand-in passes on */
+    COUNT_PLEDGED, /* being taken or freed by a call that the stand-in passes on */
     COUNT_SPILLED, /* reserved, and on the host */
     COUNT_KINDS
 };

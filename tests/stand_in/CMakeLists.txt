@@ -24,6 +24,7 @@ tenure_add_test(unmodelled SOURCES adder.c DRIVERS cpu LIBRARIES stand_in_suppor
 target_include_directories(test_unmodelled PRIVATE "${PROJECT_SOURCE_DIR}/src")
 tenure_add_test(odd_calls DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_test(strangers DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
+target_include_directories(test_strangers PRIVATE "${PROJECT_SOURCE_DIR}/src")
 tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
 

@@ -1,5 +1,5 @@
 /* An unchanged program on a machine whose GPUs are not all peers. */
-#include "stand_in/unchanged.h"
+#include "stand_in/core_hooks.h"
 
 #include <glob.h>
 #include <pthread.h>
@@ -209,6 +209,19 @@ TEST(what_the_driver_has_no_room_for_is_in_the_trace) {
     check_failures_are_traced("none", 512 * MIB, 256 * MIB);
 }
 
+TEST(graph_node_that_the_limit_refuses_is_in_the_trace) {
+    use_stranger_under("64MiB");
+    FILE *trace = begin_trace();
+    CUDA_MEM_ALLOC_NODE_PARAMS node = {.poolProps = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                                     .location.type = CU_MEM_LOCATION_TYPE_DEVICE},
+                                       .bytesize = 128 * MIB};
+    CHECK_RESULT(hooks()->graph_add_allocation(NULL, NULL, NULL, NULL, 0, &node),
+                 CUDA_ERROR_OUT_OF_MEMORY);
+    struct record last = {0};
+    CHECK(count_records(trace, FAILURE, 0, &last) == 1 && last.b == 64 * MIB);
+    CHECK(fclose(trace) == 0);
+}
+
 TEST(memory_of_other_processes_is_in_the_trace) {
     use_stranger_under("none");
     FILE *trace = begin_trace();
@@ -236,4 +249,26 @@ TEST(threads_that_fit_the_limit_together_are_never_refused) {
     CHECK(pthread_create(&other, NULL, take_half_of_the_limit, NULL) == 0);
     take_half_of_the_limit(NULL);
     CHECK(pthread_join(other, NULL) == 0);
+}
+
+static void *take_most_of_the_limit(void *result) {
+    use_device(0);
+    *(CUresult *)result = take_and_return(PAGE, 48 * MIB);
+    return NULL;
+}
+
+static void take_on_another_thread(void *result) {
+    pthread_t other;
+    CHECK(pthread_create(&other, NULL, take_most_of_the_limit, result) == 0);
+    CHECK(pthread_join(other, NULL) == 0);
+}
+
+TEST(block_keeps_its_room_under_the_limit_until_the_driver_has_freed_it) {
+    use_stranger_under("64MiB");
+    CUdeviceptr block = new_plain(48 * MIB);
+    CUresult meanwhile = CUDA_SUCCESS;
+    CHECK_CUDA(cpu.pause("cuMemFree", 1, TENURE_CPU_BEFORE, take_on_another_thread, &meanwhile));
+    CHECK_CUDA(cuda.memory_free(block));
+    CHECK_RESULT(meanwhile, CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_CUDA(take_and_return(PAGE, 48 * MIB));
 }

@@ -1,6 +1,6 @@
 /* The hooks on calls that the CPU driver lacks. The tests call them as the stand-in does, and give
  * them a function of their own in the driver's place. */
-#include "intercept/hooks.h"
+#include "stand_in/core_hooks.h"
 #include "stand_in/spill_job.h"
 
 #include <dlfcn.h>
@@ -10,15 +10,6 @@
 #include <unistd.h>
 
 #define BYTES (64 * KIB)
-
-static const struct hooks *hooks(void) {
-    attach_call *attach =
-        dlsym(dlopen("libtenure.so.0", RTLD_NOW | RTLD_NOLOAD), "tenure_attach_stand_in");
-    CHECK(attach);
-    const struct hooks *all = attach(HOOKS_LAYOUT, driver_behind_stand_in());
-    CHECK(all);
-    return all;
-}
 
 static CUdeviceptr filled_on(int device, uint8_t value) {
     use_device(device);
