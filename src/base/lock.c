@@ -15,6 +15,11 @@ enum { SPIN_ROUNDS = 8, YIELD_ROUNDS = 24, SLEEP_NANOSECONDS = 100000 };
  * soon. All others do now and then, in case a woken thread never returns from a signal handler. */
 enum { FIRST_SLEEP_NANOSECONDS = 200000, LONG_SLEEP_NANOSECONDS = 200000000 };
 
+/* Threads that do little but allocate large blocks would pass an account's cache lines around for
+ * each one, which takes far longer than the work. So a thread that keeps finding that lock taken,
+ * each time right after the last, steps aside for a moment and lets another have a run. */
+enum { CLASHES_IN_CROWD = 3, CLASH_GAP_NANOSECONDS = 1500, ASIDE_NANOSECONDS = 50000 };
+
 static _Atomic(struct lock *) ranks[LOCK_RANKS];
 
 void lock_init(struct lock *lock, enum lock_rank rank) {
@@ -47,7 +52,7 @@ void back_off(unsigned *round) {
 
 /* A release wakes one sleeper and clears `contended`. That thread sets it again, also if it gets
  * the lock, and so passes the turn on to the next. */
-SLOW_PATH void lock_contend(struct lock *lock) {
+static void wait_for_turn(struct lock *lock) {
     for (unsigned round = 0; round < SPIN_ROUNDS;) {
         back_off(&round);
         if (!load_relaxed(&lock->holder) && lock_seize(lock))
@@ -60,6 +65,23 @@ SLOW_PATH void lock_contend(struct lock *lock) {
         long nanoseconds = announced ? LONG_SLEEP_NANOSECONDS : FIRST_SLEEP_NANOSECONDS;
         thread_sleep_on(&lock->contended, 1, &(struct timespec){.tv_nsec = nanoseconds});
     }
+}
+
+static void wait_for_account(struct lock *lock) {
+    static _Thread_local uint64_t last_clash;
+    static _Thread_local unsigned clashes;
+    clashes = clock_nanoseconds() - last_clash < CLASH_GAP_NANOSECONDS ? clashes + 1 : 0;
+    if (clashes == CLASHES_IN_CROWD) {
+        _Atomic uint32_t never_woken = 0;
+        thread_sleep_on(&never_woken, 0, &(struct timespec){.tv_nsec = ASIDE_NANOSECONDS});
+        clashes = 0;
+    }
+    wait_for_turn(lock);
+    last_clash = clock_nanoseconds();
+}
+
+SLOW_PATH void lock_contend(struct lock *lock) {
+    (lock->rank == LOCK_ACCOUNT ? wait_for_account : wait_for_turn)(lock);
 }
 
 __attribute__((cold)) SLOW_PATH void lock_wake_one(struct lock *lock) {
@@ -97,6 +119,12 @@ uint64_t clock_milliseconds(void) {
     struct timespec now = {0};
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+uint64_t clock_nanoseconds(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 bool locks_come_free(enum lock_rank first) {

@@ -163,5 +163,7 @@ void back_off(unsigned *round);
 
 /* A steady clock that is cheap to read, and accurate to a few milliseconds. */
 uint64_t clock_milliseconds(void);
+/* The same clock, exact and dearer. */
+uint64_t clock_nanoseconds(void);
 
 #endif

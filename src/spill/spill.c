@@ -14,7 +14,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* Pages move only once the work that is queued has ended. If it does not, it may be waiting for the
  * launch that is held back. Then nothing moves for a while, which doubles with each such time. */
@@ -114,12 +113,6 @@ static void rest(void) {
     rests_until = clock_milliseconds() + ((uint64_t)FIRST_REST_MILLISECONDS << doublings);
 }
 
-static double nanoseconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
-}
-
 /* A copy of the plan that outlasts the lock. Its `leaving` is to be freed. */
 static struct exchange copy_of(struct plan plan) {
     size_t count = plan.leaving_count + plan.coming_count;
@@ -158,9 +151,9 @@ static size_t carry_out(struct pool *pool, struct exchange exchange) {
     struct saved_error before = error_save();
     tenure_status status = pause_hold(PATIENCE_MILLISECONDS);
     if (!status) {
-        double start = nanoseconds_now();
+        uint64_t start = clock_nanoseconds();
         status = pause_is_on() ? TENURE_OK : exchange_pages(pool, &exchange);
-        double taken = nanoseconds_now() - start;
+        double taken = (double)(clock_nanoseconds() - start);
         (exchange.stranded ? pause_stranded : pause_let_go)();
         learn_from(pool, &exchange, taken);
     }
