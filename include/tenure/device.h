@@ -30,13 +30,14 @@ TNR_INLINE void tenure_heap_free(tenure_heap heap, void *block);
 
 /* ---- The rest is not public ----------------------------------------------------------------- */
 
-/* Reserves one slot for each lane that has a want, with one leader for all that want the same.
- * The lanes stay together, and none holds anything from one round to the next that another waits
- * for. So it does not matter in which order a warp's branches are scheduled. */
+/* Reserves one slot for each lane that has a want, with one leader for as many that want the same
+ * as a slab can hold. The lanes stay together, and none holds anything from one round to the next
+ * that another waits for. So it does not matter in which order a warp's branches are scheduled. */
 TNR_INLINE struct tnr_grant tnr_reserve_together(tenure_heap heap, struct tnr_want want) {
     tnr_u32 lanes = tnr_lanes();
     tnr_u32 lane = tnr_lane();
-    tnr_u32 peers = tnr_match(lanes, (tnr_u64)heap + want.kind + (want.span > 1 ? lane : 0));
+    tnr_u32 peers = tnr_match(lanes, (tnr_u64)heap + want.kind);
+    peers &= tnr_match(lanes, tnr_bit_count(peers & ((1U << lane) - 1)) / tnr_slots(want.kind));
     struct tnr_grant mine = TNR_NOTHING;
     int waiting = 1;
     TNR_FOR (tnr_u32 round = 0, unserved = lanes; unserved; round++) {
@@ -87,6 +88,7 @@ TNR_INLINE void *tenure_heap_alloc(tenure_heap heap, unsigned long long bytes) {
             return 0;
         tnr_u64 segment = tnr_recall(&heap->chart.segments[grant.id / TNR_SEGMENT_SLABS]);
         tnr_u32 watched = tnr_is_watched(segment);
+        tnr_forget(want.kind);
         tnr_u32 slab = grant.id % TNR_SEGMENT_SLABS;
         tnr_u32 slots = tnr_slots(want.kind);
         tnr_u32 slot = tnr_take_slot(tnr_words_of(segment, slab), slots, grant.first);

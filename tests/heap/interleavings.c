@@ -181,6 +181,21 @@ TEST(lanes_ask_for_no_more_than_they_see) {
     CHECK(stop.word);
 }
 
+TEST(slab_that_got_room_is_refilled_first_unless_it_has_emptied) {
+    enum { FULL_SLABS = 2 * TNR_ROW_SLABS, SURVIVORS = TNR_ROW_SLABS + 40, HALF = 32 * KIB };
+    heap = use_heap(2 * FULL_SLABS * TNR_SLAB_BYTES);
+    for (unsigned slab = 0; slab < FULL_SLABS; slab++)
+        allocate(2, HALF);
+    for (unsigned slab = TNR_ROW_SLABS; slab <= SURVIVORS; slab++) {
+        tenure_heap_free(heap, slab_at(0, slab));
+        if (slab != SURVIVORS)
+            tenure_heap_free(heap, (char *)slab_at(0, slab) + HALF);
+    }
+    CHECK(tenure_heap_alloc(heap, HALF) == slab_at(0, SURVIVORS));
+    CHECK_EQUAL(books(0)->reopened[tnr_kind_for(HALF)][1], 0);
+    CHECK_EQUAL(books(0)->reopened_rows[tnr_kind_for(HALF)], 0);
+}
+
 static void take_the_runs_second_slab(void) {
     CHECK(tnr_open(&books(0)->states[1], tnr_state(TNR_CLASSES - 1, 1, 1)));
     check_told_to_come_again();

@@ -99,6 +99,28 @@ TEST(survivors_slabs_fill_up_before_empty_ones) {
     CHECK(granted(slabs) >= 24);
 }
 
+/* A heap this size gives large slots several cursors. The lanes need several slabs at once. */
+TEST(crowd_is_counted_to_the_byte) {
+    tenure_heap heap = use_heap(128 * MIB);
+    struct job jobs[] = {new_job(heap, 500, 1, 4 * KIB), new_job(heap, 500, 17 * KIB, 21 * KIB),
+                         new_job(heap, 50, 30 * KIB, 200 * KIB)};
+    size_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+        run(jobs[i], ALLOCATE);
+        CHECK_EQUAL(granted(jobs[i]), jobs[i].count);
+        check_disjoint(jobs[i]);
+        for (unsigned thread = 0; thread < jobs[i].count; thread++) {
+            size_t asked = bytes_of(jobs[i], thread);
+            size_t slot = tnr_slot_bytes(tnr_kind_for(asked));
+            bytes += (asked + slot - 1) / slot * slot;
+        }
+        CHECK_EQUAL(kernel_stats().live_bytes, bytes);
+    }
+    for (size_t i = 0; i < COUNT_OF(jobs); i++)
+        run(jobs[i], VERIFY | FREE);
+    check_heap_is_empty(heap);
+}
+
 TEST(crowd_churns_through_all_sizes) {
     tenure_heap heap = use_heap(scaled(8 * MIB, 4 * GIB));
     struct job small = new_job(heap, scaled(200, 1 << 20), 1, 4096);

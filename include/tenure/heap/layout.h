@@ -28,6 +28,8 @@ enum {
     TNR_GROUP_SLABS = 32, /* searched together; a segment is whole groups */
     TNR_SEGMENT_GROUPS = 64,
     TNR_SEGMENT_SLABS = TNR_SEGMENT_GROUPS * TNR_GROUP_SLABS, /* at most: 128 MiB */
+    TNR_ROW_SLABS = 64, /* those whose bits share a word of `reopened` */
+    TNR_SEGMENT_ROWS = TNR_SEGMENT_SLABS / TNR_ROW_SLABS,
     TNR_SEGMENTS = 1024,
     TNR_TALLIES = 128, /* about one for each multiprocessor */
     TNR_STRIPES = 512,
@@ -45,6 +47,7 @@ enum {
  */
 enum {
     TNR_EVEN_CLASSES = 8,
+    TNR_CLASS_OF_2_KIB = 40,
     TNR_CLASS_OF_4_KIB = 48,
     TNR_CLASSES = 64,
     TNR_HEAD = TNR_CLASSES,
@@ -137,12 +140,15 @@ struct tnr_books {
     tnr_u32 margin[61];
 
     /* Kernels write these. */
-    tnr_u64 changes;   /* rises whenever a slab gets room that it did not have */
-    tnr_u64 busy;      /* how often a run was begun (high half), and how many are under way */
-    tnr_u64 delivered; /* the `deliveries` that all slabs have caught up with */
-    tnr_u64 spacing[13];
-    tnr_u64 reopened[TNR_CLASSES]; /* a hint: groups in which a full slab has got room */
-    tnr_u64 barren[TNR_CLASSES];   /* when a search last found nothing; see tnr_verdict */
+    tnr_u64 changes;     /* rises whenever a slab gets room that it did not have */
+    tnr_u64 busy;        /* how often a run was begun (high half), and how many are under way */
+    tnr_u64 spacing[30]; /* every refill reads the next word, and frees keep changing those above */
+    tnr_u64 delivered;   /* the `deliveries` that all slabs have caught up with */
+    tnr_u64 more_spacing[15];
+    /* Hints: a bit for each slab that was full and has got room, and for each row that has one. */
+    tnr_u64 reopened[TNR_CLASSES][TNR_SEGMENT_ROWS];
+    tnr_u64 reopened_rows[TNR_CLASSES];
+    tnr_u64 barren[TNR_CLASSES]; /* when a search last found nothing; see tnr_verdict */
     tnr_u64 states[TNR_SEGMENT_SLABS];
     tnr_u64
         collected[TNR_SEGMENT_SLABS]; /* the serial that a slab's slot words have caught up with */
@@ -233,7 +239,9 @@ struct tnr_report {
 struct tnr_hints {
     tnr_u64 used_slabs; /* outside planted segments */
     tnr_u64 padding[15];
-    tnr_u64 rovers[TNR_CLASSES]; /* the segment to look in for mail and reopened slabs */
+    /* The segment to look in for mail and reopened slabs. Most refills read and write one, so each
+     * multiprocessor has its own. */
+    tnr_u64 rovers[TNR_TALLIES][TNR_CLASSES];
     tnr_u64 cursors[TNR_STRIPES][TNR_CLASSES]; /* the slab that is being filled */
 };
 

@@ -15,7 +15,8 @@
 #error "Tenure's heap needs compute capability 7.0 or later"
 #endif
 
-/* Unrolling costs registers, so only loops of independent loads get any. */
+/* Unrolling costs registers, so only loops of independent loads get any. It costs fewer if the loop
+ * steps a pointer than if it indexes one. */
 #define TNR_FOR _Pragma("unroll 1") for
 #define TNR_FOR_UNROLLED _Pragma("unroll 4") for
 

@@ -16,7 +16,7 @@
 enum {
     /* A stripe keeps a partly filled slab of each class, so it needs 64 MiB to be a small share. */
     TNR_STRIPE_GROUPS = 32,
-    /* Lanes that fill slabs this fast use few classes, and can afford more stripes. */
+    /* So many lanes with one class leave few for others, and can afford more stripes. */
     TNR_CROWD = 16,
     TNR_CROWD_STRIPES = TNR_STRIPES / TNR_TALLIES,
     TNR_LOOKS = 4,
@@ -40,7 +40,7 @@ TNR_INLINE tnr_u64 tnr_segment_with(struct tenure_heap_root *heap, tnr_u32 id, t
 }
 
 TNR_INLINE tnr_u64 *tnr_rover(struct tenure_heap_root *heap, struct tnr_want want) {
-    return &heap->hints.rovers[want.kind % TNR_CLASSES];
+    return &heap->hints.rovers[tnr_processor() % TNR_TALLIES][want.kind % TNR_CLASSES];
 }
 
 /* A bit for each slab of a group. */
@@ -52,8 +52,9 @@ struct tnr_survey {
 TNR_INLINE struct tnr_survey tnr_survey(struct tnr_books *books, tnr_u32 group, tnr_u32 kind) {
     struct tnr_survey survey = {0, 0, 0};
     tnr_u32 slots = tnr_slots(kind);
-    TNR_FOR_UNROLLED (int i = 0; i < TNR_GROUP_SLABS; i++) {
-        tnr_u64 state = tnr_load(books->states + group * TNR_GROUP_SLABS + i);
+    const tnr_u64 *next = books->states + group * TNR_GROUP_SLABS;
+    TNR_FOR_UNROLLED (int i = 0; i < TNR_GROUP_SLABS; i++, next++) {
+        tnr_u64 state = tnr_load(next);
         survey.empty |= (tnr_u32)!tnr_count(state) << i;
         survey.roomy |= (tnr_u32)(tnr_kind(state) == kind && tnr_count(state) < slots) << i;
         survey.overshot |= (tnr_u32)(tnr_kind(state) == kind && tnr_count(state) > slots) << i;
@@ -69,17 +70,19 @@ TNR_INLINE struct tnr_grant tnr_take_reopened(struct tenure_heap_root *heap, tnr
                                               tnr_u32 number, struct tnr_want want) {
     TNR_FOR (tnr_u32 look = 0; segment && tnr_slots(want.kind) > 1 && look < TNR_LOOKS; look++) {
         struct tnr_books *books = tnr_books_of(segment);
-        tnr_u64 groups = tnr_load(&books->reopened[want.kind]);
-        if (!groups)
+        tnr_u64 rows = tnr_load(&books->reopened_rows[want.kind]);
+        if (!rows)
             break;
-        tnr_u32 group = tnr_pick_bit(groups, tnr_random() % TNR_SEGMENT_GROUPS);
-        tnr_u32 roomy = tnr_survey(books, group, want.kind).roomy;
-        if (tnr_bit_count(roomy) <= 1)
-            tnr_and(&books->reopened[want.kind], ~(1ULL << group));
-        if (!roomy)
+        tnr_u32 row = tnr_pick_bit(rows, tnr_random() % TNR_SEGMENT_ROWS);
+        tnr_u64 slabs = tnr_load(&books->reopened[want.kind][row]);
+        if (!(slabs & (slabs - 1)))
+            tnr_and(&books->reopened_rows[want.kind], ~(1ULL << row));
+        if (!slabs)
             continue;
-        tnr_u32 slab =
-            group * TNR_GROUP_SLABS + tnr_pick_bit(roomy, tnr_random() % TNR_GROUP_SLABS);
+        /* The slab leaves the hints, since the lanes either fill it or make it their cursor's. */
+        tnr_u32 place = tnr_pick_bit(slabs, tnr_random() % TNR_ROW_SLABS);
+        tnr_and(&books->reopened[want.kind][row], ~(1ULL << place));
+        tnr_u32 slab = row * TNR_ROW_SLABS + place;
         struct tnr_grant grant =
             tnr_reserve(heap, segment, number * TNR_SEGMENT_SLABS + slab, want);
         if (grant.count)
@@ -261,14 +264,16 @@ TNR_INLINE struct tnr_grant tnr_refill(struct tenure_heap_root *heap, struct tnr
         return tnr_grant_of(0, TNR_COME_AGAIN, 0);
 
     tnr_u32 number = (tnr_u32)tnr_load(tnr_rover(heap, want));
-    number = number < tnr_load32(&heap->chart.segment_count) ? number : 0;
-    tnr_u64 segment = tnr_load_acquire(&heap->chart.segments[number]);
-    segment = segment & TNR_CLOSED ? 0 : segment;
+    number = number < tnr_recall32(&heap->chart.segment_count) ? number : 0;
+    tnr_u64 segment = tnr_segment_with(heap, number * TNR_SEGMENT_SLABS, 1);
     if (segment && tnr_has_mail(tnr_books_of(segment)))
         tnr_collect(heap, segment);
+    tnr_forget(want.kind);
     struct tnr_grant grant = tnr_take_reopened(heap, segment, number, want);
+    tnr_forget(want.kind);
     if (!grant.count)
         grant = tnr_take_empty(heap, want);
+    tnr_forget(want.kind);
     if (!grant.count)
         grant = tnr_sweep(heap, want);
     if (shared)
@@ -278,10 +283,13 @@ TNR_INLINE struct tnr_grant tnr_refill(struct tenure_heap_root *heap, struct tnr
     return grant;
 }
 
+/* A cursor's refills happen one after another, and its warps wait for each. So a stripe has several
+ * cursors where slabs fill fast: for a crowd, and unless the heap is small, for large slots. */
 TNR_INLINE tnr_u64 *tnr_cursor(struct tenure_heap_root *heap, struct tnr_want want) {
     tnr_u32 stripes = tnr_recall32(&heap->chart.group_count) / TNR_STRIPE_GROUPS;
     tnr_u32 stripe = stripes > 1 ? tnr_processor() % tnr_min(stripes, TNR_TALLIES) : 0;
-    tnr_u32 part = want.count >= TNR_CROWD ? tnr_warp() % TNR_CROWD_STRIPES : 0;
+    int fills_fast = want.count >= TNR_CROWD || (want.kind > TNR_CLASS_OF_2_KIB && stripes > 1);
+    tnr_u32 part = fills_fast ? tnr_warp() % TNR_CROWD_STRIPES : 0;
     return &heap->hints.cursors[stripe * TNR_CROWD_STRIPES + part][want.kind % TNR_CLASSES];
 }
 

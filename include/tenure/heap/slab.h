@@ -57,12 +57,18 @@ TNR_INLINE tnr_u64 tnr_release(struct tenure_heap_root *heap, tnr_u64 segment, t
     tnr_u64 old = tnr_add_release(&books->states[slab], 0ULL - count);
     tnr_u32 left = tnr_count(old) - count;
     tnr_u32 slots = tnr_slots(tnr_kind(old));
-    if (!left)
+    tnr_u32 row = slab / TNR_ROW_SLABS;
+    tnr_u64 bit = 1ULL << slab % TNR_ROW_SLABS;
+    if (!left) {
         tnr_count_used(heap, segment, -1);
-    else if (left < slots && tnr_count(old) >= slots)
-        tnr_or(&books->reopened[tnr_kind(old)], 1ULL << slab / TNR_GROUP_SLABS);
-    else
+        if (count < slots) /* else it was full, or part of a run, and has no bit to clear */
+            tnr_and(&books->reopened[tnr_kind(old)][row], ~bit);
+    } else if (left < slots && tnr_count(old) >= slots) {
+        tnr_or(&books->reopened[tnr_kind(old)][row], bit);
+        tnr_or(&books->reopened_rows[tnr_kind(old)], 1ULL << row);
+    } else {
         return old;
+    }
     tnr_add_release(&books->changes, 1);
     return old;
 }
@@ -156,12 +162,12 @@ TNR_INLINE void tnr_collect_slab(struct tenure_heap_root *heap, tnr_u64 segment,
         const tnr_u64 *words = tnr_words_of(segment, slab) + first;
         const tnr_u32 *posted = tnr_posted_of(segment, slab) + first;
         tnr_u32 due = 0;
-        TNR_FOR_UNROLLED (int i = 0; i < 32; i++)
-            due |= (tnr_u32)(tnr_in_the_mail(tnr_load(words + i), tnr_load32(posted + i)) != 0)
-                   << i;
+        TNR_FOR_UNROLLED (int i = 0; i < 32; i++, words++, posted++)
+            due |= (tnr_u32)(tnr_in_the_mail(tnr_load(words), tnr_load32(posted)) != 0) << i;
         TNR_FOR (; due; due &= due - 1)
             freed += tnr_collect_word(heap, segment, slab, first + tnr_lowest_bit(due));
     }
+    tnr_forget(slab);
     if (freed)
         tnr_release_blocks(heap, segment, slab, freed);
     tnr_swap_release(&books->collected[slab], serial);
