@@ -86,12 +86,16 @@ def _pairs(results: Results) -> str:
 
 
 def _mixed(results: Results) -> str:
+    columns = {
+        "alone_ns": "ns a pair on one thread",
+        "threads_cold": "million pairs/s on 8 threads, at first",
+        "threads": "after a second",
+    }
     rows = [
-        [a.title, *(_number(results.get("mixed", a.name, n)) for n in ("alone_ns", "threads"))]
-        for a in ALLOCATORS
+        [a.title, *(_number(results.get("mixed", a.name, n)) for n in columns)] for a in ALLOCATORS
     ]
     title = "Sizes mixed from 256 B to 64 MiB, on own streams; Tenure with an owner"
-    return _table(title, ["", "ns a pair on one thread", "million pairs/s on 8 threads"], rows)
+    return _table(title, ["", *columns.values()], rows)
 
 
 def _warm(results: Results) -> str:

@@ -33,7 +33,7 @@ struct Block {
 };
 
 // A step replaces the oldest block. Sizes are spread evenly over the octaves.
-class Mix {
+class alignas(128) Mix {
   public:
     Mix(Allocator &allocator, CUstream stream, size_t largest_bytes, Random random)
         : allocator_(allocator), stream_(stream) {

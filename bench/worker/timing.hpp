@@ -48,7 +48,8 @@ template <int batch = 1024, class Step> double nanoseconds_per_step(Step step) {
 
 // Each thread calls make_step(index) and repeats the step that it returns. The threads never pause
 // between windows, so every window sees them all contending.
-template <class MakeStep> double million_steps_per_second(MakeStep make_step) {
+template <class MakeStep>
+double million_steps_per_second(MakeStep make_step, std::chrono::milliseconds settling = {}) {
     constexpr std::chrono::milliseconds window{20};
     constexpr int batch = 16; // small, as a contended step takes tens of microseconds
 
@@ -90,6 +91,7 @@ template <class MakeStep> double million_steps_per_second(MakeStep make_step) {
     for (int index = 0; index < thread_count; index++)
         threads.push_back(std::async(std::launch::async, repeat, index));
     wait_for_all();
+    std::this_thread::sleep_for(settling);
 
     double rate = median_after_warm_up([&] {
         auto start = Clock::now();
