@@ -9,9 +9,6 @@
 /* A page that is in use must look dearer than one that is not. It is a share of an exchange. */
 #define LEAST_COST (1.0 / 32)
 
-/* With fewer bytes on the host, a kernel's loss is lost in the noise. */
-#define LEAST_SAMPLED (2 * MIB)
-
 #define FULL_EXCHANGE (512 * MIB)
 
 enum { FIRST_SAMPLES = 2, LAUNCHES_PER_SAMPLE = 32 };
@@ -56,7 +53,7 @@ bool costs_want_sample(struct costs *costs, struct kernel kernel, uint64_t host_
     struct cost *cost = open_cost(costs, kernel);
     if (!host_bytes)
         return cost->base_samples < FIRST_SAMPLES;
-    return host_bytes >= LEAST_SAMPLED &&
+    return host_bytes >= COSTS_LEAST_SAMPLED &&
            (cost->slow_samples < FIRST_SAMPLES || ++cost->launches % LAUNCHES_PER_SAMPLE == 0);
 }
 

@@ -9,6 +9,14 @@
 
 enum { COSTS_KERNELS = 1 << 13 };
 
+/* With fewer bytes on the host, a kernel's loss is lost in the noise of one timing. */
+#define COSTS_LEAST_SAMPLED (2 * MIB)
+
+/* Yet each of a kernel's blocks may read all of an operand that small, as with the vector of a
+ * product, and the GPU caches nothing of the host's. On an H100 that cost PyTorch's launches about
+ * so many nanoseconds each. */
+#define COSTS_SMALL_OPERAND 1e5
+
 struct costs {
     double exchange; /* nanoseconds for a byte to come to the card while another leaves */
     struct cost {

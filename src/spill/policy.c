@@ -37,6 +37,7 @@ struct guessed_page {
     uint32_t next; /* how many launches come before its next use */
     double worth;  /* what being on the card saves it in a turn */
     double soon;   /* the same up to the horizon */
+    double small;  /* what its small operands would lose up to the horizon */
     double rank;
 };
 
@@ -133,6 +134,7 @@ struct touch {
     uint64_t offset;
     struct guessed_page *page;
     double bytes;
+    double small; /* what it would lose on the host for being a small operand */
 };
 
 static bool next_touch_in(const struct policy *policy, const struct named *named,
@@ -144,6 +146,7 @@ static bool next_touch_in(const struct policy *policy, const struct named *named
             smaller(start + policy->page_bytes - address, named->bytes - touch->offset);
         touch->offset += bytes;
         touch->bytes = (double)bytes * named->times;
+        touch->small = named->bytes < COSTS_LEAST_SAMPLED ? COSTS_SMALL_OPERAND * named->times : 0;
         if ((touch->page = page_at(policy, start)))
             return true;
     }
@@ -185,10 +188,11 @@ void policy_add_launch(struct policy *policy, struct kernel kernel, const struct
     history_add(&policy->history, kernel, named, count);
     double price = costs_of_byte(&policy->costs, kernel), named_bytes = 0;
     FOR_EACH_TOUCH (touch, policy, history_launch(&policy->history, 0)) {
-        touch.page->heat += capped(policy, price * touch.bytes) * policy->unit;
+        touch.page->heat += (capped(policy, price * touch.bytes) + touch.small) * policy->unit;
         double loss = touch.page->side == ON_HOST ? price * touch.bytes : 0;
         policy->debt +=
             loss + touch.page->turn > 2 * one_exchange(policy) ? loss : loss / LOSSES_PER_PLAN;
+        policy->debt += touch.page->side == ON_HOST ? touch.small / LOSSES_PER_PLAN : 0;
         named_bytes += touch.bytes;
     }
     fade(policy, named_bytes);
@@ -222,7 +226,7 @@ static double next_random(struct policy *policy) {
 static void look_ahead(const struct survey *survey, uint32_t launches) {
     struct policy *policy = survey->policy;
     for (size_t i = 0; i < policy->count; i++) {
-        policy->pages[i].soon = 0;
+        policy->pages[i].soon = policy->pages[i].small = 0;
         policy->pages[i].next = NEVER;
     }
     for (uint32_t ahead = 0; ahead < launches && policy->history.launch_count; ahead++) {
@@ -232,6 +236,7 @@ static void look_ahead(const struct survey *survey, uint32_t launches) {
         FOR_EACH_TOUCH (touch, policy, launch) {
             policy->touches++;
             touch.page->soon += price * touch.bytes;
+            touch.page->small += touch.small;
             touch.page->next = (uint32_t)smaller(touch.page->next, ahead);
         }
     }
@@ -244,7 +249,8 @@ static struct survey begin_survey(struct policy *policy) {
     look_ahead(&survey, (uint32_t)larger(survey.period, 1));
     for (struct guessed_page *page = policy->pages; page < policy->pages + policy->count; page++) {
         page->turn = page->soon;
-        page->worth = survey.is_steady ? capped(policy, page->soon) : page->heat / policy->unit;
+        page->worth =
+            survey.is_steady ? capped(policy, page->soon) + page->small : page->heat / policy->unit;
         if (page->side == ON_CARD && !page->fixed)
             policy->cards[survey.card_count++] = page;
         else if (page->side == ON_HOST && !page->fixed)

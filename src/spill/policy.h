@@ -7,6 +7,8 @@
  *   - for good, if it costs more in each turn of the loop than a page on the card would
  *   - for a while, if it will cost more than two exchanges before the displaced page is needed
  *
+ * What small operands lose is not timed but assumed, and so counts only toward the first reason.
+ *
  * The coming launches are taken to be those of one period ago. Where there is no loop, a page is
  * judged by what it has cost of late. */
 #ifndef TENURE_SPILL_POLICY_H

@@ -174,6 +174,17 @@ TEST(weights_that_are_read_once_stay_where_they_are) {
     check_floors(build_weights, generate, 0.51);
 }
 
+static void build_weights_and_vectors(struct job *job) {
+    fill_list(job, job->weights, LAYERS, 600 * MIB);
+    fill_list(job, job->temporaries, 2, 8 * KIB);
+    new_buffer(job, PAGE - 16 * KIB);
+}
+
+TEST(page_of_small_operands_comes_to_the_card) {
+    CHECK(run(build_weights_and_vectors, generate, 1.1, false).floors > 0.55);
+    check_floors(build_weights_and_vectors, generate, 0.51);
+}
+
 static void build_two_models(struct job *job) {
     build_weights(job);
     fill_list(job, job->gradients, LAYERS, 600 * MIB);

@@ -56,6 +56,14 @@ static void carry_out(struct simulator *simulator, struct plan plan) {
     simulator->batches++;
 }
 
+static bool has_small_operand_on_host(const struct policy *policy, const struct named *named,
+                                      size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (named[i].bytes < COSTS_LEAST_SAMPLED && policy_bytes_on_host(policy, &named[i], 1))
+            return true;
+    return false;
+}
+
 void simulator_launch(struct simulator *simulator, struct kernel kernel, const struct named *named,
                       size_t count, double price) {
     struct policy *policy = simulator->policy;
@@ -64,6 +72,8 @@ void simulator_launch(struct simulator *simulator, struct kernel kernel, const s
         carry_out(simulator, policy_plan(policy));
     uint64_t host_bytes = policy_bytes_on_host(policy, named, count);
     double lost = price * (double)host_bytes, base = 0;
+    if (has_small_operand_on_host(policy, named, count))
+        lost += COSTS_SMALL_OPERAND;
     simulator->nanoseconds += lost;
     for (size_t i = 0; i < count; i++)
         base += ON_THE_CARD * (double)named[i].bytes;
