@@ -93,7 +93,7 @@ CUresult counted_outcome(struct manner manner, tenure_kind kind, int device, siz
     return result;
 }
 
-bool counted_remove(uintptr_t address) {
+bool counted_trade(uintptr_t address, struct pledge *pledge) {
     struct range *range;
     const struct block *block = address ? ledger_lock_block_beneath(address, &range) : NULL;
     if (!block)
@@ -102,8 +102,16 @@ bool counted_remove(uintptr_t address) {
     bool counted = adopt_holds(range) && !range->imported && owner_is_stand_ins(block->owner);
     if (counted)
         adopt_keep_memory(range);
+    if (counted && pledge) {
+        adopt_write_off(range);
+        *pledge = pledge_for_taken(range->account, range->bytes);
+    }
     lock_release(&range->account->lock);
     if (counted)
         observe_free_after_wait(address, generation);
     return counted;
+}
+
+bool counted_remove(uintptr_t address) {
+    return counted_trade(address, NULL);
 }

@@ -28,5 +28,7 @@ CUresult counted_outcome(struct manner manner, tenure_kind kind, int device, siz
 /* Ends the count of either sort, and says whether there was one: its context's end may have come
  * first. */
 bool counted_remove(uintptr_t address);
+/* The same, and if there was one, a pledge takes its place in one step. */
+bool counted_trade(uintptr_t address, struct pledge *pledge);
 
 #endif

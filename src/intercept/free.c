@@ -91,15 +91,17 @@ CUresult free_after_device(const struct known *block, uintptr_t address) {
 /* The count goes first, since the driver may hand the address to another thread at once. But the
  * memory stays on the card while the driver waits for the device, and so keeps its room. */
 struct pledge free_begin_passing_on(const struct known *known, uintptr_t address) {
-    bool counted = known->is == PASSED_ON && known->start == address && counted_remove(address);
-    return counted ? pledge_for_taken(known->account, known->bytes) : (struct pledge){0};
+    struct pledge pledge = {0};
+    if (known->is == PASSED_ON && known->start == address)
+        counted_trade(address, &pledge);
+    return pledge;
 }
 
 CUresult free_end_passing_on(const struct known *known, uintptr_t address, struct pledge *pledge,
                              CUresult result) {
     if (result && known->is == PASSED_ON && known->start == address)
         counted_add_block(known->client->manner, known->account->kind, known->account->device,
-                          address, known->bytes, pledge);
+                          address, known->bytes, NULL);
     pledge_close(pledge);
     if (result == CUDA_ERROR_INVALID_VALUE && address)
         observe_wrong_free(address, known->start == address);

@@ -65,9 +65,7 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
 }
 
 struct pledge pledge_for_taken(struct account *account, size_t bytes) {
-    lock_acquire(&account->lock);
     account_raise(account, COUNT_PLEDGED, bytes);
-    lock_release(&account->lock);
     return (struct pledge){.account = account, .bytes = bytes, .pledged = bytes};
 }
 

@@ -28,7 +28,8 @@ struct account *limited_account(tenure_kind kind, int device);
 bool pledge_open_beside_pools(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
 bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
 
-/* For bytes that are on the card already, and so cannot be refused. */
+/* For bytes that are on the card already, and so cannot be refused. For this one the caller holds
+ * the account's lock. */
 struct pledge pledge_for_taken(struct account *account, size_t bytes);
 
 /* If the driver has run out of memory, gives it some more and says whether to try again. */

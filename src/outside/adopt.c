@@ -275,6 +275,11 @@ void adopt_keep_memory(struct range *range) {
     adopted_of(range)->release = NULL;
 }
 
+void adopt_write_off(struct range *range) {
+    if (!adopted_of(range)->lost)
+        lose(adopted_of(range));
+}
+
 static tenure_status refuse_overlap(const struct request *request) {
     return fail(TENURE_INVALID_ARGUMENT, "cannot adopt %s at %p: Tenure holds some of it already",
                 SIZE_TEXT(request->bytes), (void *)request->address);

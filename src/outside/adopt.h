@@ -40,6 +40,9 @@ bool adopt_holds(const struct range *range);
 void *adopt_argument_of(struct range *range);
 void adopt_keep_memory(struct range *range);
 
+/* Its bytes stop counting toward the limit. The account's lock is held. */
+void adopt_write_off(struct range *range);
+
 /* Keeps a live block of a dead context until it is freed. The caller holds the account's lock, and
  * has taken the block's slab out of the ledger. */
 void adopt_orphan(struct account *account, struct block *block, struct context *context);
