@@ -17,9 +17,7 @@ static bool follow_context(fence_id *fences, struct context *context) {
 /* A stream that cannot be opened may still be capturing, and no fence on its context would cover
  * the launches of that graph. */
 static bool is_in_live_capture(CUstream handle) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    return handle != TENURE_STREAM_UNKNOWN && !cuda.stream_is_capturing(handle, &status) &&
-           status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return handle != TENURE_STREAM_UNKNOWN && capture_is_active(handle);
 }
 
 static bool was_born_in(const struct origin *origin, const struct stream *capturing) {
