@@ -9,6 +9,7 @@
 #include "order/capture.h"
 #include "order/watch.h"
 #include "spill/graphs.h"
+#include "spill/parameters.h"
 #include "spill/spill.h"
 
 /* A kernel's shape is its number of blocks, above the logarithm of the bytes that it names. */
@@ -99,21 +100,6 @@ static struct call read_call(enum work work, const uintptr_t *words) {
         (void **)words[ITS_EXTRA]};
 }
 
-/* The runtime passes a CUkernel where the call takes a CUfunction. The answers are not kept, since
- * a handle may pass to a function with fewer parameters. */
-static void scan_arguments(struct operands *operands, const struct call *call) {
-    size_t offset, bytes;
-    if (!cuda.function_parameter || !cuda.kernel_parameter)
-        return;
-    bool is_function = !cuda.function_parameter(call->function, 0, &offset, &bytes);
-    for (size_t i = 0;
-         !(is_function ? cuda.function_parameter(call->function, i, &offset, &bytes)
-                       : cuda.kernel_parameter((CUkernel)call->function, i, &offset, &bytes)) &&
-         call->arguments[i];
-         i++)
-        operands_scan(operands, call->arguments[i], bytes);
-}
-
 /* The size should be a size_t, but NVIDIA's samples have long passed an int. */
 static void scan_buffer(struct operands *operands, void **extra) {
     const void *buffer = NULL;
@@ -133,7 +119,7 @@ static struct sample show_kernel(const struct call *call) {
     struct operands operands = {0};
     gate_enter();
     if (call->function && call->arguments)
-        scan_arguments(&operands, call);
+        parameters_scan(&operands, call->function, call->arguments);
     else if (call->function && call->extra)
         scan_buffer(&operands, call->extra);
     gate_leave();

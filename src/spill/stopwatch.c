@@ -69,9 +69,12 @@ static enum reading read_lap(struct lap *lap) {
     if (!context_enter(lap->context, &scope))
         return context_is_dead(lap->context) ? USELESS : NOT_YET;
     float milliseconds = 0;
-    CUresult result = lap->state == STOPPED
-                          ? cuda.event_elapsed(&milliseconds, lap->start, lap->end)
-                          : CUDA_ERROR_INVALID_HANDLE;
+    CUstreamCaptureMode mode = driver_relax();
+    CUresult result =
+        lap->state == STOPPED ? cuda.event_query(lap->end) : CUDA_ERROR_INVALID_HANDLE;
+    if (!result)
+        result = cuda.event_elapsed(&milliseconds, lap->start, lap->end);
+    driver_unrelax(mode);
     if (result != CUDA_ERROR_NOT_READY && lap->start)
         cuda.event_destroy(lap->start);
     if (result != CUDA_ERROR_NOT_READY && lap->end)

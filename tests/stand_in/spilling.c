@@ -64,6 +64,49 @@ TEST(only_the_excess_is_spilled) {
     CHECK(counts().spill_nanoseconds);
 }
 
+static uint64_t questions_about_parameters(void) {
+    return cpu.calls("cuFuncGetParamInfo") + cpu.calls("cuKernelGetParamInfo");
+}
+
+TEST(known_kernel_costs_one_question_a_launch) {
+    if (!on_cpu_driver())
+        skip("only the CPU driver counts calls");
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    sum_add(&sums[0], STREAMING, IN_ARGUMENTS, NULL);
+    uint64_t before = questions_about_parameters();
+    sum_add(&sums[1], STREAMING, IN_ARGUMENTS, NULL);
+    CHECK_EQUAL(questions_about_parameters() - before, 1);
+    check_sums(sums, 4);
+}
+
+static void do_nothing(const uint64_t *arguments) {
+    (void)arguments;
+}
+
+static uint64_t take_no_time(const uint64_t *arguments) {
+    (void)arguments;
+    return 0;
+}
+
+TEST(handle_that_passes_to_a_kernel_with_fewer_parameters_has_no_more_read) {
+    if (!on_cpu_driver())
+        skip("only the CPU driver lets a test choose a handle");
+    spill_beyond_the_limit("learn");
+    struct sum sums[4];
+    new_sums(sums, 4);
+    static struct tenure_cpu_kernel kernel = {.run = do_nothing, .nanoseconds = take_no_time};
+    void *arguments[] = {&sums[0].block, &sums[1].block, &sums[2].block};
+    for (kernel.parameter_count = 3; kernel.parameter_count; kernel.parameter_count--) {
+        CHECK_CUDA(
+            cuda.launch_kernel((CUfunction)&kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL));
+        CHECK_CUDA(cuda.context_synchronize());
+        arguments[kernel.parameter_count - 1] = (void *)8; /* where nothing is mapped */
+    }
+    check_sums(sums, 4);
+}
+
 TEST(one_block_can_be_larger_than_the_card) {
     ask_for_spilling("random");
     use_card_of("128MiB");
