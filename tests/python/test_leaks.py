@@ -132,6 +132,18 @@ def test_one_pass_through_many_layers_is_no_leak(save: Save, until: str) -> None
     assert {"one pass" in each["no_leak_because"] for each in found["growing"]} == {True}
 
 
+@pytest.mark.parametrize("calls", [1, 20])
+def test_keys_and_values_are_a_leak_only_if_kept_from_call_to_call(save: Save, calls: int) -> None:
+    trace = Writer()
+    for _ in range(calls):
+        for _ in range(32 if calls == 1 else 4):
+            for activation in forward(trace, (1,), layers=1)[2:]:
+                trace.free(activation)
+        trace.briefly(MIB, 1, HEAD, owner="torch")
+    found = facts(save(exited(trace)))
+    assert (len(found["growing"]), len(found["leaks"])) == (2, 0 if calls == 1 else 2)
+
+
 @pytest.mark.parametrize(("kept", "stacks"), [("outputs", 1), ("graphs", 11)])
 def test_a_loop_that_only_calls_its_model_can_leak(save: Save, kept: str, stacks: int) -> None:
     trace = Writer()
@@ -166,7 +178,7 @@ def test_weights_that_many_stacks_make_in_turn_are_no_leak(save: Save) -> None:
 
 @pytest.mark.parametrize("status", [0, 1])
 @pytest.mark.parametrize(
-    ("frames", "is_leak"),
+    ("frames", "is_data"),
     [
         ((1, library("torch/nn/modules/module.py", 2, "Module._apply")), False),
         ((1, 2, library("torch/nn/modules/linear.py", 2, "Linear.__init__")), False),
@@ -175,13 +187,14 @@ def test_weights_that_many_stacks_make_in_turn_are_no_leak(save: Save) -> None:
     ],
     ids=["moved", "built", "on a thread", "arrays"],
 )
-def test_a_program_that_only_loads_a_model_has_no_leak(
-    save: Save, frames: tuple[Frame, ...], is_leak: bool, status: int
+def test_a_program_that_only_loads_has_no_leak(
+    save: Save, frames: tuple[Frame, ...], is_data: bool, status: int
 ) -> None:
     trace = Writer()
     for _ in range(300):
         trace.allocate(MIB, *frames, owner="torch")
-    assert run(save(exited(trace, status)))[0] == is_leak
+    code, text = run(save(exited(trace, status)))
+    assert (code, "only loads data" in text, "built or loaded" in text) == (0, is_data, not is_data)
 
 
 def test_in_python_only_what_the_script_took_by_hand_is_never_freed(save: Save) -> None:

@@ -181,7 +181,9 @@ def test_a_line_that_keeps_growing_is_found(save, temporaries, ending, monkeypat
         trace.free(block)
     found = facts(save(trace if ending == "cut" else trace.end()))
     assert [row["at"]["line"] for row in found["growing"]] == [5]
-    assert lines(found["leaks"]) == ([] if ending == "freed before exit" else [(5, 200)])
+    only_loads = ending == "freed after exit" and not temporaries
+    is_leak = ending != "freed before exit" and not only_loads
+    assert lines(found["leaks"]) == [(5, 200)] * is_leak
 
 
 @pytest.mark.parametrize("owner", ["cuBLAS", "XLA", "libtorch", "CUDA driver"])
@@ -209,7 +211,7 @@ def test_start_up_and_sawtooths_are_not_growth(save, shape):
     if shape == "warm-up":
         steps(trace, 200, lambda step: step < 100 and trace.allocate(10, 5))
     elif shape.startswith("weights"):
-        steps(trace, 300, lambda _: trace.allocate(10, 5), temporaries=1)
+        steps(trace, 300, lambda _: trace.allocate(MIB, 5), temporaries=1)
         steps(trace, 5) if shape == "weights" else trace.clock(5)
     else:
         steps(trace, 200, sawtooth)

@@ -59,6 +59,13 @@ class Call(NamedTuple):
     stack: int
 
 
+class Statement(NamedTuple):
+    """The user's part of a stack, and the library's function that it calls, if any."""
+
+    stack: int
+    callee: str
+
+
 class Origin(NamedTuple):
     heap: Heap
     only_counted: bool
@@ -99,6 +106,7 @@ class Definitions:
         self._first_alike = [0]
         self._passes = [0]
         self._tunes = [False]
+        self._statements = [Statement(0, "")]
 
     def add(self, type: int, flags: int, a: int, b: int, c: int, d: int) -> None:
         if type == TEXT:
@@ -168,6 +176,9 @@ class Definitions:
         like name the passes through a model. Zero if it has neither."""
         return self._passes[stack]
 
+    def statement_of(self, stack: int) -> Statement:
+        return self._statements[stack]
+
     def is_tuning(self, stack: int) -> bool:
         return self._tunes[stack]
 
@@ -201,6 +212,12 @@ class Definitions:
                 within = BACKWARD_PASS + 1 + first_caller
             self._passes.append(within)
             self._tunes.append(self._tunes[caller] or tuners[frame])
+            statement = self._statements[caller]
+            if not self.frames[frame].in_library:
+                statement = Statement(self._first_alike[stack], "")
+            elif not statement.callee:
+                statement = Statement(statement.stack, self.frames[frame].place.function)
+            self._statements.append(statement)
 
     def _add_text(self, used: int, content: bytes) -> None:
         if used > TEXT_BYTES:

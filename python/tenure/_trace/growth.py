@@ -6,6 +6,7 @@ floor. A *turn* is one allocation of the process, by any stack but a compiler's:
 can take more of them than all of a short job's steps.
 """
 
+import functools
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -13,11 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tenure._trace.definitions import BACKWARD_PASS
+from tenure._trace.owners import has_an_owner
 from tenure._trace.process import BLOCKS, BYTES, Process
 from tenure._trace.records import Column, run_starts, stable_order
+from tenure._trace.work import Work
 
 REPLACED = "larger blocks took the place of smaller ones"
 LOADING = "it is a model being built or loaded"
+FILLING = "its loop only loads data"
 ONE_PASS = "it is one pass through a model's layers"
 
 _WINDOWS = 16
@@ -28,9 +32,9 @@ _FEWEST_ALLOCATIONS = 16
 # A loop that makes weights keeps most of what it allocates, whereas a leak is a small part of each
 # step. The line between them is one allocation in so many.
 _BUSY_GAP = 16
-# A stack has stopped once it has missed this many of its longest gaps, or rested for longer than
-# it grew.
+# A stack has stopped once it has missed this many of its longest gaps.
 _MISSED_GAPS = 4
+# It has rested once it has made nothing for longer than it grew, and than this.
 _SHORTEST_REST_MICROSECONDS = 1_000_000
 # A layer keeps at least so many results for the backward pass, and no model is deeper than this.
 _FEWEST_STACKS_OF_A_LAYER = 8
@@ -62,15 +66,31 @@ def growing_sites(process: Process) -> dict[int, Trend]:
     untaken = process.allocations[~takes_turns[: len(process.allocations)]].sum()
     if (total_turns := process.turns_before_exit - int(untaken)) < _FEWEST_ALLOCATIONS:
         return {}
-    history = _read_history(process, takes_turns, total_turns)
+    history = _read_history(process, takes_turns, range(total_turns))
+    trends = _trends(process, history)
+    # A dataset's items can outnumber all that its job allocates, and leave that too few windows.
+    rest = range(history.turns_of_loading(), total_turns)
+    if _FEWEST_ALLOCATIONS <= len(rest) <= total_turns // 2:
+        del history
+        trends = _trends(process, _read_history(process, takes_turns, rest)) | trends
+    return trends
+
+
+def _trends(process: Process, history: "_History") -> dict[int, Trend]:
     floors = history.floors()
     rises = _rises(floors) & (history.allocations >= _FEWEST_ALLOCATIONS)
     rising = np.flatnonzero(rises.any(axis=0))
+    if not len(rising):
+        return {}
+    # Of all rising sites, since a model's weights come from many stacks.
     kept_blocks = int(history.live[BLOCKS, rising].sum())
-    sites = [
-        it for it in rising.tolist() if not history.was_start_up(it, kept_blocks, process.exited)
-    ]
+    work = Work(process, history.made, history.live, rises[BLOCKS], history.pass_of > 0)
 
+    def was_start_up(site: int) -> bool:
+        keeps_much = history.span(site) < _BUSY_GAP * kept_blocks and not work.dwarfs(site)
+        return keeps_much and bool(history.stopped[site] or _has_rested(process, history, site))
+
+    sites = [site for site in rising.tolist() if not was_start_up(site)]
     in_one_pass = _in_one_pass(process, history, sites)
     # A trace that was held to a limit has lost the short-lived blocks that show the steps.
     step_turns = 0.0 if process.left_out_turns else history.turns_in_a_step()
@@ -86,6 +106,8 @@ def growing_sites(process: Process) -> dict[int, Trend]:
             excuse = LOADING
         elif not rises[BLOCKS, site]:
             excuse = REPLACED
+        elif not work.goes_with(site) and has_an_owner(process, process.first_origins[site]):
+            excuse = FILLING
         trends[site] = Trend(
             bytes=int(history.live[BYTES, site]),
             blocks=int(history.live[BLOCKS, site]),
@@ -94,6 +116,18 @@ def growing_sites(process: Process) -> dict[int, Trend]:
             excuse=excuse,
         )
     return trends
+
+
+def _has_rested(process: Process, history: "_History", site: int) -> bool:
+    """A C program's steps need not allocate, so its loading and its leak can be the same calls.
+    If it never got to free them, only time tells them apart. Nothing else is judged by the clock.
+    """
+    first, last = history.times(site)
+    return (
+        not process.ended_well
+        and process.last_seen - last > max(last - first, _SHORTEST_REST_MICROSECONDS)
+        and not has_an_owner(process, process.first_origins[site])
+    )
 
 
 def _is_a_loader(process: Process, site: int) -> bool:
@@ -121,6 +155,7 @@ def _in_one_pass(process: Process, history: "_History", sites: list[int]) -> set
 
     A training loop shows by leaving its forward and backward calls and entering them again. A loop
     that only calls its model does not, but it keeps few results, and the program ends well.
+    One call can keep few too, its keys and values, but then the model's head runs only after them.
     """
     growing_in: dict[int, list[int]] = defaultdict(list)
     for site in sites:
@@ -131,14 +166,19 @@ def _in_one_pass(process: Process, history: "_History", sites: list[int]) -> set
             return False
         if number == BACKWARD_PASS:
             return True
-        like_layers = len(own) >= _FEWEST_STACKS_OF_A_LAYER or not process.ended_well
+        like_layers = (
+            len(own) >= _FEWEST_STACKS_OF_A_LAYER
+            or not process.ended_well
+            or history.ends_once(number, own)
+        )
         return like_layers and history.live[BLOCKS, own].max() <= _MOST_LAYERS
 
     return {site for number, own in growing_in.items() if is_one_pass(number, own) for site in own}
 
 
-def _read_history(process: Process, takes_turns: Column, total_turns: int) -> "_History":
-    history = _History(process, total_turns)
+def _read_history(process: Process, takes_turns: Column, judged: range) -> "_History":
+    """All that comes before the judged turns counts towards the first of them."""
+    history = _History(process, len(judged))
     done = 0
     for records in process.reread():
         at, signs = records.block_changes()
@@ -149,8 +189,8 @@ def _read_history(process: Process, takes_turns: Column, total_turns: int) -> "_
         if process.left_out_turns:
             left_out = np.cumsum(records.left_out_turns())
             turns, done = turns + left_out[at], done + int(left_out[-1])
-        count = np.searchsorted(turns, total_turns)
-        at, signs, turns = at[:count], signs[:count], turns[:count]
+        count = np.searchsorted(turns, judged.stop)
+        at, signs, turns = at[:count], signs[:count], np.maximum(turns[:count] - judged.start, 0)
         if count:
             sites = process.site_of[records.c[at]]
             history.add(sites, records.a[at], signs, turns, records.time[at])
@@ -162,6 +202,7 @@ class _History:
         sites = len(process.sites)
         self.allocations = np.zeros(sites, np.int64)
         self.live = np.zeros((2, sites), np.int64)
+        self.made = np.zeros((2, _WINDOWS, sites))  # floats, since the bytes can pass 64 bits
         self.pass_of = np.array([process.definitions.pass_of(it.stack) for it in process.sites])
         self.entries = np.zeros(self.pass_of.max() + 1, np.int64)  # into each pass
         # A library's own thread works in the middle of a pass, and does not end it.
@@ -201,6 +242,8 @@ class _History:
             lowest = self._lowest[row].ravel()
             lowest[cells] = np.minimum(lowest[cells], np.minimum.reduceat(live, cell_starts))
             self._changes[row].ravel()[cells] += np.add.reduceat(changes, cell_starts)
+            made = np.add.reduceat(np.maximum(changes, 0), cell_starts, dtype=float)
+            self.made[row].ravel()[cells] += made
             self.live[row, sites[starts]] = live[starts + lengths - 1]
 
     def _add_allocations(self, sites: Column, turns: Column, times: Column) -> None:
@@ -228,12 +271,27 @@ class _History:
     def span(self, site: int) -> int:
         return int(self._last[0, site] - self._first[0, site])
 
-    def was_start_up(self, site: int, kept_blocks: int, exited: int) -> bool:
-        """`kept_blocks` is of all rising sites, since a model's weights come from many stacks."""
-        first_time, (last_turn, last_time) = int(self._first[1, site]), self._last[:, site].tolist()
-        stopped = self._total_turns - 1 - last_turn > _MISSED_GAPS * self._longest_gap[site]
-        rested = exited - last_time > max(last_time - first_time, _SHORTEST_REST_MICROSECONDS)
-        return bool(self.span(site) < _BUSY_GAP * kept_blocks and (stopped or rested))
+    def times(self, site: int) -> tuple[int, int]:
+        """Of its first and its last allocation."""
+        return int(self._first[1, site]), int(self._last[1, site])
+
+    @functools.cached_property
+    def stopped(self) -> Column:
+        """A mask of the sites."""
+        stopped: Column = self._total_turns - 1 - self._last[0] > _MISSED_GAPS * self._longest_gap
+        return stopped
+
+    def turns_of_loading(self) -> int:
+        """The longest start of the run that filled sites which have since stopped."""
+        filled = np.flatnonzero(self.stopped & (self.live[BLOCKS] >= _FEWEST_ALLOCATIONS))
+        order = filled[np.argsort(self._last[0, filled])]
+        ends = self._last[0, order] + 1
+        return int(ends[ends < _BUSY_GAP * np.cumsum(self.live[BLOCKS, order])].max(initial=0))
+
+    def ends_once(self, number: int, sites: list[int]) -> bool:
+        """Whether that pass went on, after those sites, to others that have hardly recurred."""
+        later = (self.pass_of == number) & (self._first[0] > self._last[0, sites].max())
+        return bool((later & (self.allocations > 0) & (self.allocations < _FEWEST_RISES)).any())
 
     def turns_in_a_step(self) -> float:
         """The longest period that several of the recurring sites share, or zero.

@@ -3,25 +3,20 @@
 The fields of the dataclasses are keys of the report's JSON.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tenure._stand_in.libraries import CLOSED_LIBRARIES
 from tenure._trace.growth import Trend, growing_sites
 from tenure._trace.holdings import Share, StackHolding, by_stack, shares
 from tenure._trace.main_function import freed_by_return
+from tenure._trace.owners import is_the_programs_to_free
 from tenure._trace.process import Line, Process
 from tenure._trace.records import LIVE_BLOCKS, LIVE_BYTES, Kind
 
 NEVER_FREED, KEPT_GROWING = "never freed", "kept growing"
 _LET_GO = "it was freed before the exit"
 _NOT_OURS = "its owner frees it out of Tenure's sight"
-# The files through which a script calls the driver itself: ctypes, cffi and cuda.bindings.
-_BINDINGS = re.compile(
-    r"libffi|_ctypes\.|_cffi_backend\.|(cy)?(driver|runtime)(_ptds)?\.(cpython|abi3)"
-)
 
 
 @dataclass
@@ -116,19 +111,9 @@ def _never_freed(index: int, process: Process) -> Iterator[Share]:
     if not process.ended_well:
         return
     for share in shares(index, process, process.at_end):
-        if _can_leak(share.line) and _was_the_programs_to_free(process, share):
+        if _can_leak(share.line) and is_the_programs_to_free(process, share.origin):
             yield share
     for level, value in process.levels.items():
         if level.kind == Kind.KERNEL and level.which == LIVE_BYTES and value:
             blocks = process.levels.get(level._replace(which=LIVE_BLOCKS), 0)
             yield Share(index, 0, Line(level.heap, None, "", False), "", value, blocks)
-
-
-def _was_the_programs_to_free(process: Process, share: Share) -> bool:
-    """In Python a block belongs to an object, which the interpreter need not free as it ends.
-    Only what the script itself takes from the driver, or from Tenure's C API, has no such owner."""
-    if not process.has_runtime:
-        return share.line.library not in CLOSED_LIBRARIES
-    stack, library = process.stack_of(share.origin), share.line.library
-    by_hand = not library or _BINDINGS.match(library)
-    return bool(by_hand and stack and not stack[-1].in_library)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -99,6 +100,7 @@ class Process:
         self.definitions = Definitions()
         self.snapshot = file.snapshot if isinstance(file, SnapshotFile) else None
         self.ending = SNAPSHOT if self.snapshot else RUNNING if file.is_being_written else CUT_SHORT
+        self.opened = time.time_ns() // 1000
         self.exit_status: int | None = None
         self.left_out_turns = 0  # allocations that were dropped to keep the trace within its limit
         self.left_out_until = 0  # the time before which they were made
@@ -141,6 +143,11 @@ class Process:
     @property
     def ended_well(self) -> bool:
         return self.ending == WHOLE and not self.exit_status
+
+    @property
+    def last_seen(self) -> int:
+        """The latest time at which the program is known to have been at its own work."""
+        return self.opened if self.ending == RUNNING else self.exited
 
     @property
     def has_runtime(self) -> bool:
