@@ -1,4 +1,5 @@
 /* The line of JSON that a process appends to its summary file at exit. It makes no driver call. */
+#include "base/load.h"
 #include "base/options.h"
 #include "control/counts.h"
 #include "ledger/account.h"
@@ -17,8 +18,7 @@ static void append(const char *path, const char *text, size_t length) {
         close(file);
 }
 
-/* A library's destructor runs after the program's own exit handlers, and so sees their frees. */
-__attribute__((destructor)) static void write_summary(void) {
+AT_THE_END(write_summary) {
     if (!accounts_are_our_own() || !option_value(OPTION_SUMMARY_FILE) ||
         !locks_come_free(FIRST_INNER_LOCK))
         return;

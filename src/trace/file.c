@@ -1,6 +1,7 @@
 #include "trace/file.h"
 
 #include "base/error.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -216,10 +217,13 @@ static void add_last(struct record record) {
 void file_add(struct record record) {
     if (!file.window.slots)
         return;
-    if (LIKELY((file.used + 1) * sizeof(struct slot) < file.window.bytes))
+    if (LIKELY((file.used + 1) * sizeof(struct slot) < file.window.bytes)) {
         store(record);
-    else
-        add_last(record);
+        return;
+    }
+    int cancel_state = thread_put_off_cancelling();
+    add_last(record);
+    thread_restore_cancelling(cancel_state);
 }
 
 void file_prefetch(void) {

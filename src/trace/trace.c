@@ -1,6 +1,7 @@
 #include "trace/trace.h"
 
 #include "base/options.h"
+#include "base/thread.h"
 #include "trace/file.h"
 #include "trace/holders.h"
 #include "trace/misuses.h"
@@ -16,7 +17,6 @@
 _Atomic bool trace_is_wanted = true;
 _Thread_local unsigned trace_calls_under_way;
 static _Atomic bool on;
-static _Atomic int exit_status;
 
 /* Under the trace's lock. */
 static bool begun, exit_is_marked;
@@ -36,27 +36,11 @@ static bool read_options(void) {
     }
 }
 
-static void note_exit_status(int status, void *unused) {
-    (void)unused;
-    store_relaxed(&exit_status, status);
-}
-
-/* Exit handlers run in reverse, and the loader's own, which ends the trace, is registered before
- * main(). So the status is known by then, unless the first allocation is a library's constructor's.
- */
-static void watch_the_exit(void) {
-    static _Atomic bool watching;
-    if (!atomic_exchange(&watching, true))
-        on_exit(note_exit_status, NULL);
-}
-
 bool trace_is_on(void) {
     if (load_acquire(&on) || !trace_may_be_on() || options_are_bad())
         return load_acquire(&on);
     if (option_value(OPTION_CHECK) || option_value(OPTION_TRACE_FILE))
         sites_load_unwinder();
-    if (option_value(OPTION_TRACE_FILE))
-        watch_the_exit();
     lock_acquire(&trace_lock);
     store_release(&on, read_options());
     store_relaxed(&trace_is_wanted, load_relaxed(&on));
@@ -100,14 +84,8 @@ static uint32_t define_command(void) {
     return sites_text(command);
 }
 
-/* The file is made for the first event, so that a launcher leaves none. */
-static void enter(void) {
-    lock_acquire(&trace_lock);
-    if (LIKELY(begun))
-        return;
-    begun = true;
-    if (!option_value(OPTION_TRACE_FILE))
-        return;
+SLOW_PATH static void begin_file(void) {
+    int cancel_state = thread_put_off_cancelling();
     uint64_t limit = option_value(OPTION_TRACE_LIMIT);
     option_fix(OPTION_TRACE_LIMIT, limit);
     file_create(option_text(OPTION_TRACE_FILE), find_rank(), limit);
@@ -116,6 +94,17 @@ static void enter(void) {
     process_record = (struct record){RECORD_PROCESS, 0,       (uint64_t)getpid(),
                                      driver,         command, sites_text(find_rank())};
     file_add(process_record);
+    thread_restore_cancelling(cancel_state);
+}
+
+/* The file is made for the first event, so that a launcher leaves none. */
+static void enter(void) {
+    lock_acquire(&trace_lock);
+    if (LIKELY(begun))
+        return;
+    begun = true;
+    if (option_value(OPTION_TRACE_FILE))
+        begin_file();
 }
 
 static void leave(void) {
@@ -145,14 +134,14 @@ static bool has_begun(void) {
     return answer;
 }
 
-__attribute__((destructor)) static void end_trace(void) {
+AT_THE_END(end_trace) {
     if (!load_acquire(&on) || trace_calls_under_way || !option_value(OPTION_TRACE_FILE) ||
         !locks_come_free(FIRST_INNER_LOCK) || !has_begun())
         return;
     sites_look_up();
     trace_reserved_bytes();
     enter();
-    file_end(load_relaxed(&exit_status));
+    file_end(status);
     leave();
 }
 

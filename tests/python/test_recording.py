@@ -4,10 +4,12 @@ import json
 import os
 import signal
 import subprocess
+from collections.abc import Callable
 from importlib import metadata
+from pathlib import Path
 
 import pytest
-from support import DATA, PATIENCE, PROGRAMS, compile_c, environment, recorded, tenure
+from support import DATA, PATIENCE, PROGRAMS, compile_c, compile_library, environment, recorded, tenure
 
 from tenure._trace.file import VERSION
 
@@ -114,6 +116,20 @@ def test_running_out_names_the_lines_that_hold_most(script, tmp_path):
     assert (first[:7], "script.py:3 " in first) == ("4.0 MiB", True)
     assert (second[:7], "script.py:2 " in second) == ("1.0 MiB", True)
     assert [each["at"]["line"] for each in found["failures"]] == [4]
+
+
+def test_a_block_that_a_plugins_destructor_frees_is_no_leak(
+    script: Callable[..., tuple[str, Path]], tmp_path: Path
+) -> None:
+    plugin = compile_library(PROGRAMS / "tidy_plugin.c", tmp_path, name="plugin.so")
+    program = script(
+        "from ctypes import *",
+        "core, it = CDLL(tenure.get_library()), c_void_p()",
+        "assert core.tenure_alloc(byref(it), c_size_t(8), 2, None) == 0",
+        f"CDLL({str(plugin)!r}).free_at_exit(core.tenure_free, it)",
+    )
+    found = record(tmp_path, *program)[1]
+    assert (found["leaks"], found["heaps"][0]["freed_bytes"]) == ([], 8)
 
 
 def test_a_recorded_trace_replays(script, tmp_path):

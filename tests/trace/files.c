@@ -244,6 +244,36 @@ static void mark_and_trim(void) {
     CHECK_OK(tenure_trim());
 }
 
+/* A failure, and the replacement of the file at its limit, make calls that can cancel. */
+static void *work_though_cancelled(void *finished) {
+    void *block;
+    pthread_cancel(pthread_self());
+    CHECK_STATUS(tenure_alloc(&block, GIB, TENURE_HOST, NULL), TENURE_OUT_OF_MEMORY);
+    make_pairs(5 * MANY_PAIRS);
+    *(bool *)finished = true;
+    pthread_testcancel();
+    return NULL;
+}
+
+static void cancel_a_thread(void) {
+    pthread_t thread;
+    void *result;
+    bool finished = false;
+    CHECK_OK(tenure_set_option("trace_limit", "1MiB"));
+    CHECK_OK(tenure_set_option("host_limit", "8MiB"));
+    one_pair();
+    CHECK_EQUAL(pthread_create(&thread, NULL, work_though_cancelled, &finished), 0);
+    CHECK_EQUAL(pthread_join(thread, &result), 0);
+    CHECK(finished && result == PTHREAD_CANCELED);
+}
+
+TEST(thread_is_not_cancelled_inside_the_recorder) {
+    enter_folder();
+    record(cancel_a_thread);
+    CHECK_EQUAL(take("trace").last.type, END);
+    leave_folder();
+}
+
 TEST(program_that_allocates_nothing_leaves_no_file) {
     enter_folder();
     record(mark_and_trim);
