@@ -58,13 +58,14 @@ static void prefetch_code(words frame, size_t most) {
 }
 
 /* Code can be freed, and other code take its address, so its file and name count too. */
-static size_t walk(uint64_t *frames, size_t most) {
+static size_t walk(uint64_t *restrict frames, size_t most) {
     size_t count = 0;
     words first = first_frame();
     prefetch_code(first, most);
-    for (words frame = skip_to_code(first); frame && count < most;
-         frame = skip_to_code((words)frame[at.caller])) {
+    for (words frame = first; frame && count < most; frame = (words)frame[at.caller]) {
         words code = (words)code_of(frame);
+        if (!code)
+            continue;
         frames[count++] = frame[at.instruction] + code[at.file] * UINT64_C(0x9e3779b97f4a7c15) +
                           code[at.function] * UINT64_C(0xd6e8feb86659fd93);
     }

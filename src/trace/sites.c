@@ -180,10 +180,19 @@ static uint32_t push(uint32_t caller, uint32_t place) {
     return number;
 }
 
+/* Each step of a hash waits for the last, so the even and the odd frames have one each. */
+static uint64_t key_of_frames(const uint64_t *frames, size_t count) {
+    uint64_t even = key_for(WHOLE_STACK);
+    uint64_t odd = sites_mix(even, count);
+    for (size_t depth = 0; depth + 1 < count; depth += 2) {
+        even = sites_mix(even, frames[depth]);
+        odd = sites_mix(odd, frames[depth + 1]);
+    }
+    return sites_mix(count % 2 ? sites_mix(even, frames[count - 1]) : even, odd);
+}
+
 static uint32_t stack_of(const uint64_t *frames, size_t count, bool interpreted) {
-    uint64_t key = key_for(WHOLE_STACK);
-    for (size_t depth = 0; depth < count; depth++)
-        key = sites_mix(key, frames[depth]);
+    uint64_t key = key_of_frames(frames, count);
     uint32_t stack;
     if (recall(key, &stack))
         return stack;
