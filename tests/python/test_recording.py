@@ -9,7 +9,16 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from support import DATA, PATIENCE, PROGRAMS, compile_c, compile_library, environment, recorded, tenure
+from support import (
+    DATA,
+    PATIENCE,
+    PROGRAMS,
+    compile_c,
+    compile_library,
+    environment,
+    recorded,
+    tenure,
+)
 
 from tenure._trace.file import VERSION
 
