@@ -160,7 +160,8 @@ tenure_status tenure_record_use(const void *address, tenure_stream stream);
  * or changes the source. For Tenure's blocks outside device memory, the copy is a declared use. */
 tenure_status tenure_copy(void *target, const void *source, size_t bytes, tenure_stream stream);
 
-/* Lets kernels on device `peer` reach Tenure's blocks on `device`, present and future.
+/* Lets kernels on device `peer` reach Tenure's blocks on `device`, present and future. Where the
+ * device has `classic_tenants`, their blocks are left to the driver's own call for peer access.
  *
  * Given TENURE_ALL_DEVICES as the peer, `device` and every device on which Tenure has or later gets
  * memory are opened to each other. A pair that cannot be opened is then no error. */
@@ -594,6 +595,7 @@ typedef struct tenure_device_info {
     uint64_t peers;      /* bit N is set if device N can be given access to this one */
     int32_t compute_major;
     int32_t compute_minor;
+    uint64_t classic_tenants; /* tenants get classic blocks, since some GPU cannot reach pages */
 } tenure_device_info;
 
 /* These start the driver, but create no context. */

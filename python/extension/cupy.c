@@ -32,7 +32,6 @@ static tenure_stream latest_handle;
 
 /* The device that prepare() was last called for. */
 static _Thread_local long prepared_device = -1;
-static _Thread_local uint32_t prepared_flags; /* that its blocks are allocated with */
 
 static struct tail *tail_of(PyObject *memory) {
     return (struct tail *)((char *)memory + cupy.tail_offset);
@@ -96,7 +95,6 @@ static int prepare(PyObject *device, long number_of_device) {
         return 0;
     PyObject *result = PyObject_CallFunctionObjArgs(cupy.prepare, device, NULL);
     prepared_device = result ? number_of_device : -1;
-    prepared_flags = result ? (uint32_t)PyLong_AsUnsignedLongMask(result) : 0;
     Py_XDECREF(result);
     return result ? 0 : -1;
 }
@@ -125,7 +123,7 @@ static int hold(struct tail *tail, PyObject *size, PyObject *device) {
     PyObject *pointer = stream ? PyObject_GetAttr(stream, cupy.ptr_name) : NULL;
     tenure_stream handle = pointer ? PyLong_AsVoidPtr(pointer) : NULL;
     PyObject *life = PyErr_Occurred() ? NULL : life_of(stream, handle);
-    tenure_alloc_options options = {.flags = TENURE_ON_DEVICE | TENURE_AS_TENANT | prepared_flags,
+    tenure_alloc_options options = {.flags = TENURE_ON_DEVICE | TENURE_AS_TENANT,
                                     .device = tail->device,
                                     .alignment = cupy.alignment,
                                     .owner = cupy.owner};

@@ -26,10 +26,11 @@ static PyObject *device_info(PyObject *Py_UNUSED(module), PyObject *arguments) {
     WITHOUT_GIL(status = tenure_get_device_info(device, &info));
     if (status != TENURE_OK)
         return error_raise(status);
-    return Py_BuildValue("{sN sK sK sK si si}", "name", core_text(info.name), "total_bytes",
+    return Py_BuildValue("{sN sK sK sK si si sN}", "name", core_text(info.name), "total_bytes",
                          (number)info.total_bytes, "page_bytes", (number)info.page_bytes, "peers",
                          (number)info.peers, "compute_major", info.compute_major, "compute_minor",
-                         info.compute_minor);
+                         info.compute_minor, "classic_tenants",
+                         PyBool_FromLong(info.classic_tenants != 0));
 }
 
 static PyObject *option_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {

@@ -98,6 +98,7 @@ class DeviceInfo(TypedDict):
     peers: int
     compute_major: int
     compute_minor: int
+    classic_tenants: bool
 
 class Option(TypedDict):
     name: str
@@ -195,7 +196,7 @@ def cupy_allocators(
     base_memory: type,
     memory_pointer: type,
     pool: object,
-    prepare: Callable[[int], int],
+    prepare: Callable[[int], None],
     watch: Callable[[object], list[bool] | None],
     reword: Callable[[MemoryError, int, int], Exception],
     owner: int,

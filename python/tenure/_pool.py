@@ -24,9 +24,6 @@ KINDS: dict[Kind, int] = {
 LIBRARY_ALIGNMENT = 512
 NO_LIMIT = 2**64 - 1
 
-# That a device can have on PCIe.
-_MOST_PEERS = 8
-
 # How long to wait for a collection that is going on elsewhere. It may be further up this stack.
 _COLLECTION_PATIENCE_SECONDS = 0.5
 
@@ -131,37 +128,10 @@ def opens_devices() -> bool:
     return bool(_devices_in_use)
 
 
-def flags_for_plain_copies(device: int) -> int:
-    """For the blocks of a library that copies between devices with the driver's plain call.
-
-    That refuses mapped pages without peer access. So where some device may not get it, the blocks
-    are classic, from the first one on. This also puts the device in use.
-    """
+def has_classic_tenants(device: int) -> bool:
+    """Puts the device in use first, since the answer depends on what the driver says to that."""
     use_device(device)
-    reached = _has_paths_to_all(device) and all(
-        _opens(device, other) and _opens(other, device) for other in tuple(_devices_in_use)
-    )
-    return 0 if reached else _core.CLASSIC
-
-
-@functools.cache
-def _has_paths_to_all(device: int) -> bool:
-    others = set(range(_core.driver_info()["device_count"])) - {device}
-    return len(others) <= _MOST_PEERS and all(
-        _core.device_info(device)["peers"] >> other
-        & _core.device_info(other)["peers"] >> device
-        & 1
-        for other in others
-    )
-
-
-@functools.cache
-def _opens(device: int, peer: int) -> bool:
-    try:
-        _core.enable_peer_access(device, peer)
-    except _core.Error:
-        return False
-    return True
+    return _core.device_info(device)["classic_tenants"]
 
 
 @functools.cache

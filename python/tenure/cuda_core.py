@@ -1,11 +1,12 @@
 """A memory resource for cuda.core: `device.memory_resource = MemoryResource(device.device_id)`."""
 
+import functools
 from typing import Any, Literal
 
 from cuda import core
 
 from tenure import _core
-from tenure._pool import LIBRARY_ALIGNMENT, OWNERS, flags_for_plain_copies, kind_number, use_device
+from tenure._pool import LIBRARY_ALIGNMENT, OWNERS, has_classic_tenants, kind_number, use_device
 from tenure._stream import handle_of
 
 __all__ = ["MemoryResource"]
@@ -26,7 +27,7 @@ class MemoryResource(core.MemoryResource):  # type: ignore[misc]
         self._blocks: dict[int, _core.Block] = {}
 
     def allocate(self, size: int, *, stream: Any) -> Any:
-        flags = flags_for_plain_copies(self._device) if self._kind == _core.DEVICE else 0
+        flags = _flags_for(self._device) if self._kind == _core.DEVICE else 0
         place = (0, 0) if self._kind == _core.MANAGED else (_core.ON_DEVICE | flags, self._device)
         alignment = LIBRARY_ALIGNMENT if self._kind == _core.DEVICE else 0
         block = _core.allocate(self._kind, size, _handle(stream), _OWNER, alignment, *place)
@@ -58,6 +59,12 @@ class MemoryResource(core.MemoryResource):  # type: ignore[misc]
     @property
     def device_id(self) -> int:
         return -1 if self._kind == _core.PINNED else self._device
+
+
+@functools.cache
+def _flags_for(device: int) -> int:
+    """Its blocks are no tenant's, but it copies between devices with the same plain call."""
+    return _core.CLASSIC if has_classic_tenants(device) else 0
 
 
 def _handle(stream: Any) -> int:

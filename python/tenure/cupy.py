@@ -28,7 +28,6 @@ from tenure._pool import (
     NO_LIMIT,
     OWNERS,
     cache_emptiers,
-    flags_for_plain_copies,
     use_device,
 )
 
@@ -57,11 +56,10 @@ def _follow_limit(device: int) -> None:
     _core.tenant_set_limit(_OWNER, device, _POOL.get_limit() or NO_LIMIT)
 
 
-def _prepare(device: int) -> int:
-    """Called when a thread's device is not that of its last allocation. Returns further flags."""
+def _prepare(device: int) -> None:
+    """Called when a thread's device is not that of its last allocation."""
     _use(device)
     _follow_limit(device)
-    return flags_for_plain_copies(device)
 
 
 def _watch(stream: Any) -> list[bool] | None:

@@ -126,9 +126,11 @@ class MemoryManager:
         if not extent:
             return driver.GetIpcHandleMixin.get_ipc_handle(self, memory)
         # A slice's size is that of its elements, which may have gaps, so all that follows goes too.
-        handle = _handle_with(driver, ipc.export_handle(address, sum(extent) - address))
+        # Slices of a classic block cannot be open together, so there all share the block's handle.
+        start = extent[0] if _pool.has_classic_tenants(self._device) else address
+        handle = _handle_with(driver, ipc.export_handle(start, sum(extent) - start))
         identity = self.context.device.get_device_identity()
-        return self._classes.Handle(memory, handle, memory.size, identity)
+        return self._classes.Handle(memory, handle, memory.size, identity, address - start)
 
     def get_memory_info(self) -> Any:
         free, total = self._driver.driver.cuMemGetInfo()
@@ -216,27 +218,28 @@ def _extend(driver: ModuleType) -> SimpleNamespace:
             return _rebuild_handle, (driver.__name__, *fields)
 
     class Importer(numba._CudaIpcImpl):  # type: ignore[misc]
-        _block: _core.Block | None = None
+        _opened: ipc.Import | None = None
 
         def open(self, context: Any) -> Any:
             handle = _bytes_of(self.handle)
             if not ipc.is_ours(handle) or self.base is not None:
                 return super().open(context)
-            self._block = ipc.import_handle(handle, _OWNER, int(context.device.id))
-            if self.offset + self.size > self._block.nbytes:
+            self._opened = ipc.import_handle(handle, _OWNER, int(context.device.id))
+            block = self._opened.block
+            if self.offset + self.size > block.nbytes:
                 raise ValueError(
-                    f"the handle is for {self._block.nbytes} bytes, not {self.offset + self.size}"
+                    f"the handle is for {block.nbytes} bytes, not {self.offset + self.size}"
                 )
-            pointer = Pointer(weakref.proxy(context), self._block)
+            pointer = Pointer(weakref.proxy(context), block)
+            pointer.opened = self._opened  # it may outlive the handle
             return pointer.view(self.offset, self.offset + self.size)
 
         def close(self) -> None:
-            if self._block is None:
+            opened, self._opened = self._opened, None
+            if opened:
+                opened.close()
+            else:
                 super().close()
-                return
-            self._block.free()
-            self._block = None
-            _core.synchronize(_core.STREAM_UNKNOWN)
 
     def device_extents(memory: Any) -> tuple[int, int]:
         """The driver would give the page or slab, and a memset of that would wipe other blocks."""

@@ -53,6 +53,14 @@ class DeviceAllocation(driver.PointerHolderBase):  # type: ignore[misc]
 
 
 class _Import(DeviceAllocation):
+    def __init__(self, opened: ipc.Import) -> None:
+        super().__init__(opened.block)
+        self._opened: ipc.Import | None = opened
+
+    def free(self) -> None:
+        super().free()
+        self._opened = None
+
     def close(self) -> None:
         self.free()
         _core.synchronize(_core.STREAM_UNKNOWN)

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "control/server.h"
 #include "driver/device.h"
+#include "growth/source.h"
 #include "ledger/account.h"
 #include "order/deferred.h"
 #include "order/watch.h"
@@ -107,6 +108,7 @@ tenure_status tenure_get_device_info(int device, tenure_device_info *info) {
     tenure_status status = sized_check(info, tenure_device_info);
     if (status || (status = device_describe(device, &found)))
         return status;
+    found.classic_tenants = source_has_classic_tenants(device);
     sized_write(info, &found);
     return TENURE_OK;
 }

@@ -8,6 +8,8 @@ static struct {
     struct borrowed_pages *borrowed;
 } devices[MAX_DEVICES];
 
+static _Atomic uint64_t in_refusals;
+
 /* Guards the lists of borrowed pages, and is held while those are opened. */
 STATIC_LOCK(borrowed_lock, LOCK_BORROWED)
 
@@ -21,6 +23,10 @@ bool access_is_open(int device, int peer) {
 
 bool access_was_refused(int device, int peer) {
     return atomic_load(&devices[device].refused) >> peer & 1;
+}
+
+bool access_has_met_refusal(int device) {
+    return atomic_load(&in_refusals) >> device & 1;
 }
 
 void access_begin(int device, int peer) {
@@ -49,6 +55,7 @@ CUresult access_absorb_refusal(int device, int peer, CUresult result) {
     if (!is_refusal(result))
         return result;
     atomic_fetch_or(&devices[device].refused, UINT64_C(1) << peer);
+    atomic_fetch_or(&in_refusals, UINT64_C(1) << device | UINT64_C(1) << peer);
     return CUDA_SUCCESS;
 }
 

@@ -26,6 +26,8 @@ struct backing {
     bool exportable;       /* its pages can be passed to another process */
     bool rdma_offered;     /* the device says that network cards can be given its pages */
     bool stays_pinned;     /* its slabs do, when the context that asked for them dies */
+    bool only_for_tenants; /* whose own calls open its slabs to peers, so Tenure makes none */
+    bool passes_limit;     /* its memory counts toward the account's limit, but is never refused */
     size_t granule;        /* every page's or slab's size is a multiple; a power of two */
     bool decompresses;     /* the device has an engine for it, which pages have to ask for */
     size_t largest_page;   /* that is worth making, or the largest slab worth sharing */
@@ -108,6 +110,9 @@ static inline uint64_t device_reach(int device) {
  * some memory, as it does a ninth peer on PCIe. */
 bool access_is_open(int device, int peer);
 bool access_was_refused(int device, int peer);
+
+/* Whether the device has ever been on either side of such a refusal. */
+bool access_has_met_refusal(int device);
 
 /* The steps of adding a peer. After the first, new memory is opened to it. The second says that the
  * old has been too, and the third undoes the first. */

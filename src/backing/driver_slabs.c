@@ -37,8 +37,7 @@ tenure_status classic_slabs_share(struct context *context) {
 
 static tenure_status create_classic(const struct backing *backing, struct context *context,
                                     size_t bytes, uintptr_t *address) {
-    (void)backing;
-    tenure_status status = classic_slabs_share(context);
+    tenure_status status = backing->only_for_tenants ? TENURE_OK : classic_slabs_share(context);
     if (status)
         return status;
     CUdeviceptr base = 0;

@@ -10,6 +10,7 @@ struct attempt {
     struct request *request;
     struct request sought; /* the same, or as much more as a run that is due takes */
     struct pool *pool;
+    struct pool *common_pool; /* of a tenant's request: where anyone else's would go */
     struct lease *lease;      /* that the block returns to, if it is a tenant's */
     struct lease *for_graphs; /* that goes with it, if its plots may serve the request */
     size_t admitted;          /* see tenant_admit() */

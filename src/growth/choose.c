@@ -77,6 +77,10 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
         status = choose_pinned_flavour(request, &flavour);
     if (status || (status = source_open(account, flavour, device, &backing)))
         return status;
+    if (kind == TENURE_DEVICE && request->as_tenant && backing->pages &&
+        source_has_classic_tenants(device) &&
+        (status = source_open(account, FLAVOUR_FOR_TENANTS, device, &backing)))
+        return status;
     if (may_be_sent && backing->pages)
         transport_note_pages();
     if (!backing->slabs)

@@ -51,7 +51,7 @@ static size_t backing_free_bytes(const struct attempt *attempt) {
 /* The caller holds the account's lock. */
 static size_t allowance(const struct pool *pool) {
     return smaller(
-        pool_allowance(pool->account),
+        pool->backing->passes_limit ? NO_LIMIT : pool_allowance(pool->account),
         excess(pool->backing->capacity + pool->account->counts[COUNT_SPILLED], pool->reserved));
 }
 
@@ -327,13 +327,13 @@ static tenure_status reopen(struct pool *pool) {
     struct context *context = load_acquire(&pool->context);
     if (pool_maps_pages(pool))
         return pages_reopen(pool);
-    return context ? classic_slabs_share(context) : TENURE_OK;
+    return context && !pool->backing->only_for_tenants ? classic_slabs_share(context) : TENURE_OK;
 }
 
-static bool uses_slabs(const struct account *account, const struct backing *usual) {
+static bool has_slabs_to_open(const struct account *account, const struct backing *usual) {
     bool any = usual->slabs;
     for (const struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
-        any |= !pool_maps_pages(pool);
+        any |= !pool_maps_pages(pool) && !pool->backing->only_for_tenants;
     return any;
 }
 
@@ -379,7 +379,7 @@ tenure_status grow_add_peer(int device, int peer) {
     tenure_status status = account_open(TENURE_DEVICE, device, &account);
     if (status || (status = source_open(account, 0, device, &usual)))
         return status;
-    bool slabs = uses_slabs(account, usual);
+    bool slabs = has_slabs_to_open(account, usual);
     if (!slabs && access_is_open(device, peer))
         return TENURE_OK;
     if (slabs && (status = prepare_peer(peer)))

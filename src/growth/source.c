@@ -2,6 +2,7 @@
 
 #include "backing/host_frames.h"
 #include "base/options.h"
+#include "order/watch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +18,20 @@ void (*source_was_added)(const struct account *account);
 
 STATIC_LOCK(sources_lock, LOCK_SOURCES)
 static _Atomic(struct source *) sources_of[ACCOUNT_COUNT];
+
+/* Spilling and pausing move pages, which they can do only with the stand-in. */
+SLOW_PATH static bool settings_need_pages(void) {
+    uint64_t choice = option_value(OPTION_DEVICE_BACKING);
+    if (choice != BACKING_AUTO)
+        return choice == BACKING_MAPPED;
+    return watch_is_on() &&
+           (option_value(OPTION_SPILL) != SPILL_OFF || option_value(OPTION_PAUSE_IDLE) != NO_LIMIT);
+}
+
+bool source_has_classic_tenants(int device) {
+    return UNLIKELY(device_has_strangers(device) || access_has_met_refusal(device)) &&
+           !settings_need_pages();
+}
 
 static tenure_status choose_for_device(int device, const tenure_device_info *info,
                                        struct backing *backing) {
@@ -62,7 +77,7 @@ static tenure_status choose(tenure_kind kind, int device, struct source *source)
                                : TENURE_OK;
     if (status)
         return status;
-    if (source->flavour == TENURE_CLASSIC)
+    if (source->flavour == TENURE_CLASSIC || source->flavour == FLAVOUR_FOR_TENANTS)
         classic_slabs_init(backing, device, &info);
     else if (source->flavour == TENURE_WRITE_COMBINED)
         write_combined_slabs_init(backing);
@@ -76,6 +91,8 @@ static tenure_status choose(tenure_kind kind, int device, struct source *source)
         pinned_slabs_init(backing, source->node, source->flavour == TENURE_HUGE_PAGES);
     else
         host_pages_init(backing);
+    backing->only_for_tenants = source->flavour == FLAVOUR_FOR_TENANTS;
+    backing->passes_limit = source->flavour == FLAVOUR_STAGING;
     if (!status && kind == TENURE_DEVICE && !source->flavour)
         offer_spilling(backing, device);
     return status;

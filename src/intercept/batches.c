@@ -224,19 +224,6 @@ static bool describe(const struct box *box, CUDA_MEMCPY3D *solid) {
     return element != 0;
 }
 
-/* With no pinned memory to read a fleeting source into, the call has to wait for the stream. */
-static CUresult queue_between_devices(const struct crossing *crossing, const struct cargo *cargo,
-                                      bool reads_now) {
-    CUstream stream = crossing->stream;
-    CUresult result = reads_now ? bridge_read_now(crossing, cargo) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result != CUDA_ERROR_OUT_OF_MEMORY)
-        return result;
-    result = cargo->box ? hook_copy_3d_async(cuda.copy_3d_async, cargo->box, stream)
-                        : hook_copy_async(cuda.copy_async, cargo->target, cargo->source,
-                                          cargo->bytes, stream);
-    return !result && reads_now ? cuda.stream_synchronize(stream) : result;
-}
-
 static CUresult queue(const struct copy *copy, bool in_capture) {
     struct crossing crossing;
     if (!copies_survey(copy->target, copy->source, copy->batch->stream, &crossing) ||
@@ -248,7 +235,11 @@ static CUresult queue(const struct copy *copy, bool in_capture) {
                           .box = copy->box ? &solid : NULL};
     if ((copy->box && !describe(copy->box, &solid)) || !bridge_is_needed(&crossing, &cargo))
         return crossing_detour(&crossing, call_on_detour, copy);
-    return queue_between_devices(&crossing, &cargo, copy->order == READ_DURING_THE_CALL);
+    if (copy->order == READ_DURING_THE_CALL)
+        return bridge_read_now(&crossing, &cargo);
+    return cargo.box ? hook_copy_3d_async(cuda.copy_3d_async, cargo.box, crossing.stream)
+                     : hook_copy_async(cuda.copy_async, cargo.target, cargo.source, cargo.bytes,
+                                       crossing.stream);
 }
 
 bool batches_take_apart(enum work work, bool per_thread, any_call *pass_on, const uintptr_t *words,

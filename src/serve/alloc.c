@@ -70,10 +70,20 @@ static tenure_status join_capture(struct attempt *attempt) {
     return TENURE_OK;
 }
 
+static tenure_status choose_common_pool(struct attempt *attempt) {
+    attempt->common_pool = attempt->pool;
+    if (LIKELY(!attempt->pool->backing->only_for_tenants))
+        return TENURE_OK;
+    struct request plain = *attempt->request;
+    plain.as_tenant = false;
+    plain.unsent = true;
+    return pool_choose(TENURE_DEVICE, &plain, attempt->context, &attempt->common_pool);
+}
+
 static tenure_status join_tenant(struct attempt *attempt) {
     struct tenant *tenant;
     tenure_status status = tenant_open(attempt->pool->account, attempt->request->owner, &tenant);
-    if (status ||
+    if (status || (status = choose_common_pool(attempt)) ||
         (status = lease_open(tenant, &attempt->stream, attempt->request->bytes, &attempt->lease)))
         return status;
     if (!attempt_is_capturing(attempt)) {
@@ -94,7 +104,8 @@ static struct lane *show_lane(const struct attempt *attempt) {
         return own;
     lane_show(own, request->size <= SMALL_BYTES);
     /* A free finds the account through the stream's own timeline. */
-    struct lane *plain = own->tenant ? lane_for(pool, attempt->stream.timeline) : NULL;
+    struct lane *plain =
+        own->tenant ? lane_for(attempt->common_pool, attempt->stream.timeline) : NULL;
     if (plain)
         lane_show(plain, request->size <= SMALL_BYTES);
     return own;
@@ -137,8 +148,8 @@ static tenure_status grow_or_press(struct attempt *attempt) {
 
 static tenure_status serve(struct attempt *attempt) {
     struct pool *pool = attempt->pool;
-    uint64_t most = smaller(round_down(pool_limit(pool->account), pool->backing->granule),
-                            pool->backing->capacity);
+    uint64_t limit = pool->backing->passes_limit ? NO_LIMIT : pool_limit(pool->account);
+    uint64_t most = smaller(round_down(limit, pool->backing->granule), pool->backing->capacity);
     if (attempt->request->size > most + (pool->backing->spills ? host_total_bytes(NO_SWAP) : 0))
         return out_of_memory_too_large(attempt);
     tenure_status status = attempt->lease ? pressure_admit(attempt) : TENURE_OK;

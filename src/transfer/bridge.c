@@ -1,5 +1,7 @@
 #include "transfer/bridge.h"
 
+#include "base/options.h"
+#include "growth/source.h"
 #include "observe/observe.h"
 
 static CUresult carry_plainly(const struct crossing *detour, const void *argument) {
@@ -59,6 +61,22 @@ static CUresult download_now(struct crossing half, struct cargo cargo, uintptr_t
     return result;
 }
 
+static tenure_status pin_in(uint32_t flavour, size_t bytes, CUstream stream,
+                            struct request *request) {
+    *request = request_for(bytes);
+    request->optional = true;
+    request->flavour = flavour;
+    return observe_alloc(TENURE_PINNED, stream, request);
+}
+
+/* It waits for nothing, and passes the limit only if the usual pool has no room under that. */
+static tenure_status pin(size_t bytes, CUstream stream, struct request *request) {
+    tenure_status status = pin_in(0, bytes, stream, request);
+    return status == TENURE_OUT_OF_MEMORY && option_value(OPTION_PINNED_LIMIT) != NO_LIMIT
+               ? pin_in(FLAVOUR_STAGING, bytes, stream, request)
+               : status;
+}
+
 typedef CUresult first_half(struct crossing half, struct cargo cargo, uintptr_t pinned);
 
 /* The block is freed on the stream, so it lasts until the second half has run, or the graph ends.
@@ -72,9 +90,8 @@ static CUresult cross(const struct crossing *crossing, const struct cargo *cargo
         return CUDA_ERROR_INVALID_VALUE;
     if (!bytes)
         return CUDA_SUCCESS;
-    struct request request = request_for(bytes);
-    request.optional = true;
-    tenure_status status = observe_alloc(TENURE_PINNED, crossing->stream, &request);
+    struct request request;
+    tenure_status status = pin(bytes, crossing->stream, &request);
     if (status)
         return status == TENURE_OUT_OF_MEMORY ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
     CUresult result = first(*crossing, *cargo, request.address);

@@ -30,7 +30,8 @@ static inline bool bridge_is_needed(const struct crossing *crossing, const struc
            (crossing_joins_devices(crossing) && crossing->to.device != crossing->from.device);
 }
 
-/* Each of these gives CUDA_ERROR_OUT_OF_MEMORY, with nothing queued, if no memory can be pinned. */
+/* Each of these gives CUDA_ERROR_OUT_OF_MEMORY, with nothing queued, if the host can pin no more.
+ * `pinned_limit` does not refuse them. */
 
 /* Any copy, for a crossing in a capture. The graph holds the pinned block, if it takes one. */
 CUresult bridge_capture(const struct crossing *crossing, const struct cargo *cargo);

@@ -1,7 +1,9 @@
 """Several devices under the Python package, and the command that checks them."""
 
 import importlib
+import multiprocessing
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -67,26 +69,6 @@ def test_a_tenant_with_no_python_adapter_is_opened_to_the_libraries(driver):
 
 
 @on_the_cpu_driver
-@pytest.mark.parametrize(
-    ("variables", "classic"),
-    [
-        ({"TENURE_CPU_DEVICES": "1"}, [False]),
-        ({"TENURE_CPU_DEVICES": "9"}, [False] * 9),
-        ({"TENURE_CPU_DEVICES": "10"}, [True] * 10),
-        ({"TENURE_CPU_PEER_GROUP": "1"}, [True, True]),
-        ({"TENURE_CPU_MAX_PEERS": "0"}, [False, True]),
-    ],
-)
-def test_plain_copies_get_classic_blocks_only_where_they_need_them(driver, variables, classic):
-    os.environ.update(variables, TENURE_CPU_MEMORY="1GiB")
-    blocks = []
-    for device, expected in enumerate(classic):
-        assert _pool.flags_for_plain_copies(device) == (_core.CLASSIC if expected else 0)
-        blocks.append(tenure.Buffer(BYTES, device=device))
-    assert [each.device for each in blocks] == list(range(len(classic)))
-
-
-@on_the_cpu_driver
 def test_a_handle_is_refused_for_a_device_that_cannot_reach_it(driver):
     os.environ["TENURE_CPU_PEER_GROUP"] = "1"
     buffer = tenure.Buffer(BYTES, device=0)
@@ -108,6 +90,25 @@ def test_numba_copies_between_devices(driver, peer_group):
             target = cuda.device_array_like(source)
             target.copy_to_device(source, stream=stream)
             assert np.array_equal(target.copy_to_host(stream=stream), pattern(seed))
+
+
+def read_overlapping_handles(messages):
+    first, second = map(pickle.loads, messages)
+    with second as later:
+        with first as earlier:
+            values = earlier.copy_to_host().tolist()
+        values += later.copy_to_host().tolist()
+    return values, tenure.stats().live_bytes
+
+
+@on_the_cpu_driver
+def test_numba_opens_two_slices_of_a_classic_array_at_once(driver):
+    os.environ["TENURE_CPU_PEER_GROUP"] = "1"
+    tenure.install()
+    array = pytest.importorskip("numba.cuda").to_device(np.arange(10))
+    messages = [pickle.dumps(each.get_ipc_handle()) for each in (array[1:4], array[3:5])]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(read_overlapping_handles, [messages]) == ([1, 2, 3, 3, 4], 0)
 
 
 @on_the_cpu_driver

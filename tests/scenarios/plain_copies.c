@@ -214,13 +214,17 @@ static void *batch_call(const char *name) {
     return call;
 }
 
-static void queue_batch(CUdeviceptr *targets, CUdeviceptr *sources, size_t count, int order,
-                        CUstream stream) {
+static CUresult try_batch(CUdeviceptr *targets, CUdeviceptr *sources, size_t count, int order,
+                          CUstream stream) {
     CUresult (*copy_batch)(void *, void *, size_t *, size_t, void *, size_t *, size_t, CUstream) =
         batch_call("cuMemcpyBatchAsync");
     size_t sizes[] = {BYTES, BYTES, BYTES};
-    CHECK_CUDA(
-        copy_batch(targets, sources, sizes, count, (int[6]){order}, &(size_t){0}, 1, stream));
+    return copy_batch(targets, sources, sizes, count, (int[6]){order}, &(size_t){0}, 1, stream);
+}
+
+static void queue_batch(CUdeviceptr *targets, CUdeviceptr *sources, size_t count, int order,
+                        CUstream stream) {
+    CHECK_CUDA(try_batch(targets, sources, count, order, stream));
 }
 
 static void copy_in_batch(CUdeviceptr target, CUdeviceptr source, CUstream stream) {
@@ -275,17 +279,37 @@ TEST(batch_that_is_taken_apart_reads_fleeting_sources_at_once_and_waits_for_no_w
         check_on(i < 2, targets[i], NEW);
 }
 
-TEST(fleeting_source_is_read_in_time_when_no_memory_can_be_pinned) {
+TEST(fleeting_source_is_read_with_no_wait_whatever_the_pinned_limit) {
     CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
     if (are_peers())
         skip("the driver gets the batch whole");
     CHECK_OK(tenure_set_option("pinned_limit", "0"));
-    CUstream stream = new_stream();
-    gate_close(stream, GATE_BRIEF);
+    CUstream stream = new_stream(), other = new_stream();
+    struct gate gate = gate_close(stream, GATE_LONG);
     queue_batch(&target, &source, 1, DURING_THE_CALL, stream);
-    fill((void *)source, BYTES, OLD, NULL);
-    CHECK_CUDA(cuda.context_synchronize());
+    fill((void *)source, BYTES, OLD, other);
+    CHECK_CUDA(cuda.stream_synchronize(other));
+    CHECK(gate_open(gate));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
     check_on(1, target, NEW);
+}
+
+static void let_nothing_be_pinned(void) {
+    require_cpu_driver();
+    CHECK_CUDA(cpu.fail("cuMemHostRegister", 1, CUDA_ERROR_OUT_OF_MEMORY, true));
+}
+
+TEST(fleeting_source_is_refused_with_no_wait_when_the_host_can_pin_nothing) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    if (are_peers())
+        skip("the driver gets the batch whole");
+    let_nothing_be_pinned();
+    CUstream stream = new_stream();
+    struct gate gate = gate_close(stream, GATE_LONG);
+    CHECK_RESULT(try_batch(&target, &source, 1, DURING_THE_CALL, stream), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK(gate_open(gate));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    check_on(1, target, 0);
 }
 
 static void write_new(void *bytes) {
@@ -447,11 +471,28 @@ TEST(graph_holds_the_pinned_memory_of_its_copy_until_it_ends) {
     check_every_kind_returned();
 }
 
+TEST(captured_copy_may_pass_the_pinned_limit_but_leaves_the_program_no_more) {
+    CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
+    if (are_peers())
+        skip("the copy is direct");
+    CHECK_OK(tenure_set_option("pinned_limit", "2MiB"));
+    new_block(2 * MIB, TENURE_PINNED, NULL);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_CUDA(cuda.copy_async(target, source, BYTES, stream));
+    CUgraphExec graph = end_capture(stream);
+    launch_and_wait(graph, stream);
+    check_on(1, target, NEW);
+    CHECK_CUDA(cuda.executable_destroy(graph));
+    void *more;
+    CHECK_STATUS(tenure_alloc(&more, BYTES, TENURE_PINNED, NULL), TENURE_OUT_OF_MEMORY);
+}
+
 TEST(captured_copy_with_no_room_for_pinned_memory_leaves_the_capture_whole) {
     CUdeviceptr target = filled_on(1, 0), source = filled_on(0, NEW);
     if (are_peers())
         skip("the copy is direct");
-    CHECK_OK(tenure_set_option("pinned_limit", "0"));
+    let_nothing_be_pinned();
     CUstream stream = new_stream();
     begin_capture(stream);
     CHECK_RESULT(cuda.copy_async(target, source, BYTES, stream), CUDA_ERROR_OUT_OF_MEMORY);

@@ -10,6 +10,12 @@ foreach(program differential stress)
 endforeach()
 tenure_add_runs(doors VARIANT classic DRIVERS cpu ENVIRONMENT ${classic} CASES "grows|trim_waits")
 
+tenure_add_test(no_peers DRIVERS cpu LIBRARIES host_support)
+tenure_add_runs(no_peers VARIANT stand_in DRIVERS cpu ENVIRONMENT TENURE_TEST_STAND_IN=1)
+tenure_add_runs(differential VARIANT no_peers DRIVERS cpu ENVIRONMENT TENURE_CPU_PEER_GROUP=1)
+tenure_add_runs(reuse VARIANT no_peers DRIVERS cpu ENVIRONMENT TENURE_CPU_PEER_GROUP=1
+                CASES "handle")
+
 tenure_add_program(captures LIBRARIES host_support)
 tenure_add_runs(captures VARIANT promised ARGUMENT promised)
 foreach(stream plain per_thread)

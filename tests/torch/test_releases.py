@@ -70,7 +70,9 @@ def test_no_added_method_is_overlooked():
     assert added - overridden == RIGHT_BY_DEFAULT
 
 
-@pytest.mark.parametrize(("name", "release"), [("host_pools", "newest"), ("history", "oldest")])
+@pytest.mark.parametrize(
+    ("name", "release"), [("host_pools", "newest"), ("history", "oldest"), ("imports", "oldest")]
+)
 def test_a_part_runs_against_pytorchs_own_code(tmp_path, name, release):
     compiler = [word for word in compiler_for(release) if word not in ("-shared", "-O2")]
     (runtime,) = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/lib/libcudart.so.*")

@@ -1,6 +1,7 @@
 /* PyTorch's CUDA allocator, on Tenure. torch_build.py compiles this against the PyTorch in use. */
 #include "forwarding.hpp"
 #include "history.hpp"
+#include "imports.hpp"
 #include "pinned.hpp"
 #include "tensors.hpp"
 
@@ -328,7 +329,7 @@ class Allocator final : public Forwarding {
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
         if (handle.rfind(std::string(legacy_header) + "tenure", 0) != 0)
             return stock_->getIpcDevPtr(std::move(handle));
-        return {import_for_current_device(handle.c_str() + legacy_header.size()), close_import};
+        return imports_.open(handle.c_str() + legacy_header.size(), close_import);
     }
 
     void enablePeerAccess(Device device, Device holder) override {
@@ -336,13 +337,21 @@ class Allocator final : public Forwarding {
         check(tenure_enable_peer_access(holder, device));
     }
 
-    /* Mapped pages need the peer call where the devices cannot reach each other. */
+    /* Mapped pages need the peer call where the devices cannot reach each other. A capture cannot
+     * hold that call. It gets PyTorch's own, which copies classic blocks, and with the stand-in
+     * pages too. */
     cudaError_t memcpyAsync(void *target, int target_device, const void *source, int source_device,
                             size_t bytes, cudaStream_t stream, bool peers) override {
-        return peers || target_device == source_device
-                   ? cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, stream)
-                   : cudaMemcpyPeerAsync(target, target_device, source, source_device, bytes,
-                                         stream);
+        if (peers || target_device == source_device)
+            return cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, stream);
+        cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+        if (cudaError_t error = cudaStreamIsCapturing(stream, &capture))
+            return error;
+        return capture == cudaStreamCaptureStatusNone
+                   ? cudaMemcpyPeerAsync(target, target_device, source, source_device, bytes,
+                                         stream)
+                   : stock_->memcpyAsync(target, target_device, source, source_device, bytes,
+                                         stream, peers);
     }
 
   private:
@@ -493,6 +502,7 @@ class Allocator final : public Forwarding {
     c10::DeleterFnPtr stock_deleter_;
     Tensors tensors_;
     History history_;
+    Imports imports_;
     PrivatePools pools_;
     std::atomic<bool> stock_has_freed_{false};
     std::atomic<bool> follows_fraction_[C10_COMPILE_TIME_MAX_GPUS] = {};

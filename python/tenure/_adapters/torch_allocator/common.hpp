@@ -92,16 +92,4 @@ inline tenure_alloc_options options_for(int device, size_t alignment) {
     return options;
 }
 
-/* PyTorch labels a received tensor with its sender's device number, and makes that device current.
- * Here the number may mean another GPU than the one that has the memory. */
-inline void *import_for_current_device(const char *token) {
-    tenure_alloc_options options = {};
-    options.size = sizeof options;
-    options.flags = TENURE_ON_DEVICE;
-    options.device = c10::cuda::current_device();
-    void *block;
-    check(tenure_import(&block, nullptr, token, &options));
-    return block;
-}
-
 } // namespace tenure_torch

@@ -76,14 +76,14 @@ def kernels() -> str:
 def library_copies() -> str:
     """With the allocations and the call that CuPy makes, which need not be installed."""
     machine = Machine()
-    flags, blocks = [], []
+    classic, blocks = [], []
     for device in machine.devices:
         machine.enter(device)
-        flags.append(_pool.flags_for_plain_copies(device))
-        blocks.append(_allocate(machine, device, flags[-1] | _core.AS_TENANT, _pool.OWNERS["cupy"]))
+        classic.append(_pool.has_classic_tenants(device))
+        blocks.append(_allocate(machine, device, _core.AS_TENANT, _pool.OWNERS["cupy"]))
     # A device's earlier arrays cannot become classic when the driver refuses a later peer.
     refused = [pair for pair in machine.pairs if not machine.accepts_peer(*pair)]
-    if stranded := sorted({each for pair in refused for each in pair if not flags[each]}):
+    if stranded := sorted({each for pair in refused for each in pair if not classic[each]}):
         raise CheckError(
             f"the driver refuses peers that it had offered, so CuPy cannot copy between all GPUs "
             f"and {stranded}. Run it under `tenure run`"
@@ -94,7 +94,7 @@ def library_copies() -> str:
         lambda to, start: machine.call("cuMemcpyAsync", to, start, BYTES, 0),
         "cuMemcpyAsync",
     )
-    return f"{len(machine.pairs)} pairs; {sum(map(bool, flags))} GPUs need classic blocks for them"
+    return f"{len(machine.pairs)} pairs; {sum(classic)} GPUs need classic blocks for them"
 
 
 def stand_in() -> str:
