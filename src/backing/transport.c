@@ -24,10 +24,19 @@ static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+static bool has_mpi_launcher(void) {
+    return getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("PALS_RANKID");
+}
+
 /* Some builds of PyTorch link MPI, which has no peer unless a launcher has started the process. */
 static bool is_a_rank(void) {
-    return getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("PALS_RANKID") ||
-           getenv("SLURM_PROCID");
+    return has_mpi_launcher() || getenv("SLURM_PROCID");
+}
+
+/* Under Open MPI's own launcher the library is sure to come. Under the others it only may, but
+ * without the stand-in it could not send the blocks from before. */
+static bool expects_mpi(void) {
+    return getenv("OMPI_COMM_WORLD_SIZE") || (!load_relaxed(&stand_in.free) && has_mpi_launcher());
 }
 
 struct search {
@@ -46,9 +55,7 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *argument
     if (starts_with(name, "libucp.") || starts_with(name, "libucp-") ||
         starts_with(name, "libuct_cuda") || starts_with(name, "libnixl"))
         search->found = "UCX";
-    /* Under Open MPI's own launcher, the library is sure to come. */
-    else if (!*name ? getenv("OMPI_COMM_WORLD_SIZE") != NULL
-                    : starts_with(name, "libmpi") && is_a_rank())
+    else if (!*name ? expects_mpi() : starts_with(name, "libmpi") && is_a_rank())
         search->found = "MPI";
     return search->found != NULL;
 }

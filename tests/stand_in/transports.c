@@ -79,6 +79,12 @@ TEST(rank_under_mpirun_gets_it_before_it_loads_mpi) {
     CHECK(next_block_is_classic(0, MIB));
 }
 
+TEST(rank_of_another_launcher_gets_it_early_only_without_the_stand_in) {
+    CHECK(!setenv("PMI_RANK", "1", 1));
+    use_device(0);
+    CHECK_EQUAL(next_block_is_classic(0, MIB), !through_stand_in());
+}
+
 TEST(heap_keeps_its_pages_beside_ucx) {
     load("./libucp-0123abcd.so");
     use_device(0);
