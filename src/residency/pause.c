@@ -207,12 +207,20 @@ static bool is_due_to_wake(void) {
     return paused && woken_by == ANY_CALL && clock_milliseconds() >= next_try;
 }
 
-/* The thread is in the middle of a call of the program's, whose last error must stay. */
+static bool driver_has_shut_down(void) {
+    unsigned long long id;
+    return cuda.context_id(NULL, &id) == CUDA_ERROR_DEINITIALIZED;
+}
+
+/* The thread is in the middle of a call of the program's, whose last error must stay. An exit
+ * handler may come after the driver's own. Then no page can return, and no work can run. */
 static void wake_for_call(void) {
     if (!is_due_to_wake() || !gate_try_to_keep())
         return;
     struct saved_error before = error_save();
-    if (is_due_to_wake() && resume() != TENURE_OK) {
+    if (driver_has_shut_down()) {
+        gate_open();
+    } else if (is_due_to_wake() && resume() != TENURE_OK) {
         /* Two processes that wait for the same room should not keep trying at the same moment. */
         next_try = clock_milliseconds() + ROOM_RETRY_MILLISECONDS + (unsigned)getpid() % 128;
         if (!atomic_exchange(&waits_for_room, true))

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define LARGE (96 * MIB)
 
@@ -155,6 +156,17 @@ TEST(calls_wait_for_room_and_then_resume) {
     CHECK_CUDA(cuda.context_synchronize());
     CHECK_FILLED(block_of_threads, MIB + 1, NEW);
     CHECK_FILLED((char *)block_of_threads + MIB + 1, MIB - 1, OLD);
+}
+
+/* As the destructor of a static object does, which runs after the driver's exit handler. */
+TEST(call_after_the_driver_has_shut_down_gets_its_error) {
+    use_card_of("1GiB");
+    void *block = new_filled(2 * MIB, OLD);
+    pause_now();
+    CHECK_CUDA(cpu.fail(NULL, 1, CUDA_ERROR_DEINITIALIZED, true));
+    alarm(GATE_LONG / 1000);
+    CHECK_RESULT(cuda.primary_retain(&(CUcontext){0}, 0), CUDA_ERROR_DEINITIALIZED);
+    CHECK_RESULT(cuda.download(&(char){0}, device_address(block), 1), CUDA_ERROR_DEINITIALIZED);
 }
 
 TEST(work_under_way_ends_before_the_pages_go) {
