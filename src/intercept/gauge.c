@@ -13,7 +13,9 @@ struct gauge {
     CUmemoryPool pool;
     int device;
     size_t bytes;
-    uintptr_t address; /* that they are counted at */
+    uintptr_t address;    /* that they are counted at */
+    size_t expected;      /* what the calls under way have pledged */
+    struct pledge pledge; /* the part of that which has not been counted yet */
     struct gauge *next;
 };
 
@@ -79,6 +81,17 @@ static void trim(const struct gauge *gauge) {
         cuda.graph_memory_trim(handle);
 }
 
+/* The new count takes the place of the old one, and of what was pledged for the growth. */
+static void recount(struct gauge *gauge, size_t bytes) {
+    struct pledge room = {0};
+    counted_trade(gauge->address, &room);
+    pledge_move(&gauge->pledge, &room, excess(bytes, gauge->bytes));
+    gauge->bytes = bytes;
+    gauge->address =
+        counted_add((struct manner){.library = the_driver}, gauge->device, bytes, &room);
+    pledge_close(&room);
+}
+
 /* Trims those of one device first, unless that is NO_DEVICE. Says whether any has shrunk. */
 SLOW_PATH static bool read_all(int trimmed) {
     if (LIKELY(!load_relaxed(&any)))
@@ -97,9 +110,7 @@ SLOW_PATH static bool read_all(int trimmed) {
             continue;
         grown |= (uint64_t)(bytes > each->bytes) << each->device;
         shrunk |= bytes < each->bytes;
-        counted_remove(each->address);
-        each->address = counted_add((struct manner){.library = the_driver}, each->device,
-                                    each->bytes = bytes, NULL);
+        recount(each, bytes);
     }
     driver_unrelax(mode);
     counted_unlock();
@@ -117,6 +128,35 @@ void gauges_read(void) {
 
 bool gauges_trim(int device) {
     return read_all(device);
+}
+
+size_t gauge_begin_growth(CUmemoryPool pool, struct pledge *pledge) {
+    if (!pool || !pledge->pledged)
+        return 0;
+    counted_lock();
+    struct gauge *gauge = *find(pool, NO_DEVICE);
+    size_t bytes = gauge ? pledge->pledged : 0;
+    if (gauge) {
+        gauge->expected += bytes;
+        pledge_move(pledge, &gauge->pledge, bytes);
+    }
+    counted_unlock();
+    return bytes;
+}
+
+void gauge_end_growth(CUmemoryPool pool, size_t bytes) {
+    gauges_read();
+    if (!bytes)
+        return;
+    struct pledge unused = {0};
+    counted_lock();
+    struct gauge *gauge = *find(pool, NO_DEVICE);
+    if (gauge) {
+        gauge->expected = excess(gauge->expected, bytes);
+        pledge_move(&gauge->pledge, &unused, excess(gauge->pledge.pledged, gauge->expected));
+    }
+    pledge_close(&unused);
+    counted_unlock();
 }
 
 int gauge_device_of(const CUmemPoolProps *properties) {
@@ -144,6 +184,7 @@ CUresult hook_pool_destroy(pool_destroy_call *pass_on, CUmemoryPool pool) {
     if (gauge) {
         *link = gauge->next;
         counted_remove(gauge->address);
+        pledge_close(&gauge->pledge);
         free(gauge);
     }
     counted_unlock();

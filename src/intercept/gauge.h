@@ -5,6 +5,7 @@
 #define TENURE_INTERCEPT_GAUGE_H
 
 #include "driver/device.h"
+#include "intercept/pledge.h"
 
 /* Follows a pool, or a device's graphs given NULL. A pool of other memory has NO_DEVICE. */
 void gauge_add(CUmemoryPool pool, int device);
@@ -20,6 +21,12 @@ bool gauges_have_pools(void);
 
 /* What the pool has reserved and does not use. */
 size_t gauge_spare_bytes(CUmemoryPool pool);
+
+/* These go around a call that may grow the pool. Any thread may be the first to read the growth, so
+ * the gauge takes over the pledge, and lowers it by what is counted. The first returns the bytes
+ * that it has taken, for the second, which reads all gauges. */
+size_t gauge_begin_growth(CUmemoryPool pool, struct pledge *pledge);
+void gauge_end_growth(CUmemoryPool pool, size_t bytes);
 
 void gauges_read(void);
 

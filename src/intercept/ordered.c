@@ -117,11 +117,6 @@ static CUresult outcome(const void *caller, struct source source, size_t bytes, 
     return counted_outcome(manner, TENURE_DEVICE, source.device, bytes, result);
 }
 
-static void close_pledge(struct pledge *pledge) {
-    gauges_read();
-    pledge_close(pledge);
-}
-
 SLOW_PATH static CUresult alloc_after_a_look(alloc_async_call *pass_on, const void *caller,
                                              CUdeviceptr *block, size_t bytes, CUstream stream,
                                              bool tried) {
@@ -133,10 +128,12 @@ SLOW_PATH static CUresult alloc_after_a_look(alloc_async_call *pass_on, const vo
         return result;
     if (!open_pledge(&pledge, source, bytes, stream))
         return outcome(caller, source, bytes, CUDA_ERROR_OUT_OF_MEMORY);
+    size_t expected = gauge_begin_growth(source.pool, &pledge);
     do
         result = pass_on(block, bytes, stream);
     while (pledge_retry(&pledge, result));
-    close_pledge(&pledge);
+    gauge_end_growth(source.pool, expected);
+    pledge_close(&pledge);
     return outcome(caller, source, bytes, result);
 }
 
@@ -163,10 +160,12 @@ CUresult hook_alloc_from_pool(alloc_from_pool_call *pass_on, const void *caller,
         return result;
     if (!open_pledge(&pledge, source, bytes, stream))
         return outcome(caller, source, bytes, CUDA_ERROR_OUT_OF_MEMORY);
+    size_t expected = gauge_begin_growth(source.pool, &pledge);
     do
         result = pass_on(block, bytes, pool, stream);
     while (pledge_retry(&pledge, result));
-    close_pledge(&pledge);
+    gauge_end_growth(source.pool, expected);
+    pledge_close(&pledge);
     return outcome(caller, source, bytes, result);
 }
 

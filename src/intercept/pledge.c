@@ -69,6 +69,14 @@ struct pledge pledge_for_taken(struct account *account, size_t bytes) {
     return (struct pledge){.account = account, .bytes = bytes, .pledged = bytes};
 }
 
+void pledge_move(struct pledge *from, struct pledge *to, size_t bytes) {
+    if (!(bytes = smaller(bytes, from->pledged)))
+        return;
+    from->pledged -= bytes;
+    to->pledged += bytes;
+    to->account = from->account;
+}
+
 /* A graph or a context does not say how much it needs. */
 static bool spill_for(struct pledge *pledge) {
     unsigned earlier = pledge->spills++;

@@ -32,6 +32,9 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
  * the account's lock. */
 struct pledge pledge_for_taken(struct account *account, size_t bytes);
 
+/* Hands up to so many bytes to another pledge, which may be empty. The limit sees no change. */
+void pledge_move(struct pledge *from, struct pledge *to, size_t bytes);
+
 /* If the driver has run out of memory, gives it some more and says whether to try again. */
 bool pledge_retry(struct pledge *pledge, CUresult result);
 

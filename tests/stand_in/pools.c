@@ -152,6 +152,49 @@ TEST(pool_of_the_programs_own_is_counted_and_limited) {
     check_all_returned();
 }
 
+static void use_limit_of_64_mib(void) {
+    use_card_of("256MiB");
+    CHECK_OK(tenure_set_option("device_limit", "64MiB"));
+}
+
+/* The synchronize has Tenure ask the driver what the pool has reserved. */
+static void take_exactly_the_rest(void *unused) {
+    (void)unused;
+    use_device(0);
+    CHECK_CUDA(cuda.context_synchronize());
+    CUmemGenericAllocationHandle rest = new_page(24 * MIB);
+    CHECK_RESULT(cuda.memory_alloc(&(CUdeviceptr){0}, 1), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_CUDA(cuda.page_release(rest));
+}
+
+static void take_the_rest_on_another_thread(void *unused) {
+    run_on_thread(take_exactly_the_rest, unused);
+}
+
+TEST(pool_that_is_growing_counts_once) {
+    use_limit_of_64_mib();
+    for (enum tenure_cpu_moment moment = TENURE_CPU_BEFORE; moment <= TENURE_CPU_AFTER; moment++) {
+        CUmemoryPool pool = new_pool();
+        CUdeviceptr block;
+        CHECK_CUDA(
+            cpu.pause("cuMemAllocFromPoolAsync", 1, moment, take_the_rest_on_another_thread, NULL));
+        CHECK_CUDA(cuda.pool_alloc_async(&block, 40 * MIB, pool, NULL));
+        take_exactly_the_rest(NULL);
+        CHECK_CUDA(cuda.free_async(block, NULL));
+        CHECK_CUDA(cuda.context_synchronize());
+        CHECK_CUDA(cuda.pool_destroy(pool));
+    }
+}
+
+TEST(pool_that_fails_to_grow_keeps_no_room) {
+    use_limit_of_64_mib();
+    CUmemoryPool pool = new_pool();
+    CHECK_CUDA(cpu.fail("cuMemAllocFromPoolAsync", 1, CUDA_ERROR_INVALID_VALUE, false));
+    CHECK_RESULT(cuda.pool_alloc_async(&(CUdeviceptr){0}, 40 * MIB, pool, NULL),
+                 CUDA_ERROR_INVALID_VALUE);
+    new_plain(64 * MIB);
+}
+
 TEST(graphs_memory_is_the_drivers_and_is_counted_from_its_launch) {
     use_device(0);
     CHECK_OK(tenure_set_option("device_limit", "256MiB"));
