@@ -92,24 +92,25 @@ static void recount(struct gauge *gauge, size_t bytes) {
     pledge_close(&room);
 }
 
-/* Trims those of one device first, unless that is NO_DEVICE. Says whether any has shrunk. */
+/* Trims those of one device first, unless that is NO_DEVICE. Says whether it has any. */
 SLOW_PATH static bool read_all(int trimmed) {
     if (LIKELY(!load_relaxed(&any)))
         return false;
     uint64_t grown = 0;
-    bool shrunk = false;
+    bool found = false;
     counted_lock();
     CUstreamCaptureMode mode = driver_relax();
     for (struct gauge *each = gauges; each; each = each->next) {
         cuuint64_t bytes;
         if (each->device == NO_DEVICE)
             continue;
-        if (each->device == trimmed)
+        if (each->device == trimmed) {
             trim(each);
+            found = true;
+        }
         if (!ask(each, &bytes) || bytes == each->bytes)
             continue;
         grown |= (uint64_t)(bytes > each->bytes) << each->device;
-        shrunk |= bytes < each->bytes;
         recount(each, bytes);
     }
     driver_unrelax(mode);
@@ -119,7 +120,7 @@ SLOW_PATH static bool read_all(int trimmed) {
         if (account)
             surplus_obey_limit(account);
     }
-    return shrunk;
+    return found;
 }
 
 void gauges_read(void) {

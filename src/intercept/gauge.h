@@ -30,7 +30,8 @@ void gauge_end_growth(CUmemoryPool pool, size_t bytes);
 
 void gauges_read(void);
 
-/* Has the driver give back what it can, and says whether that was anything. */
+/* Has the driver give back what it can, and says whether the device may have more room now. It may
+ * even if nothing was left to give, since another thread can have been first. */
 bool gauges_trim(int device);
 
 #endif

@@ -1,6 +1,8 @@
 /* Stream-ordered allocations: the default pool's are served, and its attributes still count. */
 #include "stand_in/unchanged.h"
 
+#include <pthread.h>
+
 static void set_threshold(cuuint64_t bytes) {
     CHECK_CUDA(cuda.pool_set_attribute(default_pool(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &bytes));
 }
@@ -193,6 +195,38 @@ TEST(pool_that_fails_to_grow_keeps_no_room) {
     CHECK_RESULT(cuda.pool_alloc_async(&(CUdeviceptr){0}, 40 * MIB, pool, NULL),
                  CUDA_ERROR_INVALID_VALUE);
     new_plain(64 * MIB);
+}
+
+static CUmemoryPool new_pool_with_idle(size_t bytes) {
+    CUmemoryPool pool = new_pool();
+    CUdeviceptr block;
+    CHECK_CUDA(cuda.pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                       &(cuuint64_t){UINT64_MAX}));
+    CHECK_CUDA(cuda.pool_alloc_async(&block, bytes, pool, NULL));
+    CHECK_CUDA(cuda.free_async(block, NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+    return pool;
+}
+
+static void *take_half_of_the_limit(void *unused) {
+    use_device(0);
+    new_page(32 * MIB);
+    return unused;
+}
+
+static void let_another_thread_run_short(void *thread) {
+    CHECK_EQUAL(pthread_create(thread, NULL, take_half_of_the_limit, NULL), 0);
+    sleep_milliseconds(GATE_BRIEF);
+}
+
+TEST(room_that_one_thread_gets_from_a_pool_serves_another_too) {
+    use_limit_of_64_mib();
+    new_pool_with_idle(64 * MIB);
+    pthread_t other;
+    CHECK_CUDA(
+        cpu.pause("cuMemPoolTrimTo", 1, TENURE_CPU_BEFORE, let_another_thread_run_short, &other));
+    take_half_of_the_limit(NULL);
+    CHECK_EQUAL(pthread_join(other, NULL), 0);
 }
 
 TEST(graphs_memory_is_the_drivers_and_is_counted_from_its_launch) {
