@@ -8,7 +8,6 @@
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/counted.h"
-#include "intercept/gauge.h"
 #include "intercept/library.h"
 #include "intercept/pledge.h"
 #include "intercept/surplus.h"
@@ -86,9 +85,6 @@ static CUresult begin(struct call *call, bool can_be_served) {
         return CUDA_SUCCESS;
     if (can_be_served && call->servable && is_allowed_now() && !transport_look()) {
         tenure_status status = serve(call);
-        if (status == TENURE_OUT_OF_MEMORY && call->kind == TENURE_DEVICE &&
-            gauges_trim(context->device))
-            status = serve(call);
         if (!status || status == TENURE_OUT_OF_MEMORY)
             return result_for(status);
     }

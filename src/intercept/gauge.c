@@ -6,6 +6,7 @@
 #include "intercept/pledge.h"
 #include "intercept/surplus.h"
 #include "intercept/work.h"
+#include "serve/pressure.h"
 
 #include <stdlib.h>
 
@@ -129,6 +130,10 @@ void gauges_read(void) {
 
 bool gauges_trim(int device) {
     return read_all(device);
+}
+
+AT_LOAD(let_the_ladder_trim) {
+    pressure_trim_drivers_pools = gauges_trim;
 }
 
 size_t gauge_begin_growth(CUmemoryPool pool, struct pledge *pledge) {

@@ -48,8 +48,6 @@ static bool serve(const void *caller, CUdeviceptr *block, size_t bytes, int devi
         .library = library_of(caller, trace_may_be_on() ? EXACTLY : AS_LAST_TIME), .ordered = true};
     struct request request = request_as_driver(bytes, device);
     tenure_status status = alloc_for(manner, TENURE_DEVICE, stream, &request);
-    if (UNLIKELY(status == TENURE_OUT_OF_MEMORY) && gauges_trim(request.device))
-        status = alloc_for(manner, TENURE_DEVICE, stream, &request);
     if (LIKELY(!status))
         *block = request.address;
     if (!status && stream_is_legacy(stream))

@@ -7,8 +7,9 @@
  *   5. the program's handlers
  *   6. blocking until unfinished fences finish
  *   7. what the in-kernel heap can spare, which may wait for the whole device
- *   8. the idle parts of partly live pages, behind a closed gate
- *   9. other processes' idle pages
+ *   8. the idle memory of the driver's own pools and graphs
+ *   9. the idle parts of partly live pages, behind a closed gate
+ *  10. other processes' idle pages
  *
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "serve/pressure.h"
@@ -37,6 +38,7 @@ enum { MOST_HANDLER_ROUNDS = 16 };
 
 void (*pressure_end_quarantine)(void);
 bool (*pressure_shrink_heap)(int device);
+bool (*pressure_trim_drivers_pools)(int device);
 size_t (*pressure_end_imports)(void);
 bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
@@ -234,6 +236,9 @@ static tenure_status climb_from_the_handlers(struct attempt *attempt, bool *aske
         !is_settled(status = keep_waiting(attempt)) && account->kind == TENURE_DEVICE &&
         pressure_shrink_heap(account->device))
         status = keep_waiting(attempt);
+    if (!is_settled(status) && account->kind == TENURE_DEVICE &&
+        pressure_trim_drivers_pools(account->device))
+        status = climb_to_the_tenants(attempt);
     return is_settled(status) ? status : wait_for_graphs(attempt);
 }
 

@@ -12,6 +12,10 @@ extern void (*pressure_end_quarantine)(void);
  * the device's memory, and says whether there may have been any. */
 extern bool (*pressure_shrink_heap)(int device);
 
+/* Has the driver's own pools and graphs give up their idle memory, and says whether there may have
+ * been any. intercept/gauge.c sets it. */
+extern bool (*pressure_trim_drivers_pools)(int device);
+
 /* Unmaps closed imports, whose exporters may have given the pages up, and returns their bytes.
  * share/mapping.c sets it. */
 extern size_t (*pressure_end_imports)(void);

@@ -229,6 +229,17 @@ TEST(room_that_one_thread_gets_from_a_pool_serves_another_too) {
     CHECK_EQUAL(pthread_join(other, NULL), 0);
 }
 
+TEST(pools_idle_memory_gives_way_to_a_library_with_an_adapter) {
+    use_card_of("256MiB");
+    tenure_owner tenant = new_tenant("library");
+    new_pool_with_idle(192 * MIB);
+    CHECK_OK(tenure_free(new_block_of(tenant, 192 * MIB, TENURE_DEVICE, NULL), NULL));
+
+    CHECK_OK(tenure_set_option("device_limit", "64MiB"));
+    new_pool_with_idle(48 * MIB);
+    new_block_of(tenant, 48 * MIB, TENURE_DEVICE, NULL);
+}
+
 TEST(graphs_memory_is_the_drivers_and_is_counted_from_its_launch) {
     use_device(0);
     CHECK_OK(tenure_set_option("device_limit", "256MiB"));

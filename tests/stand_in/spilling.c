@@ -161,6 +161,19 @@ TEST(caches_are_emptied_first) {
     CHECK_EQUAL(counts().peak_spilled_bytes, BLOCK);
 }
 
+TEST(idle_memory_of_the_drivers_pools_goes_first) {
+    spill_beyond_the_limit("learn");
+    CUmemoryPool pool = new_pool();
+    CUdeviceptr block;
+    CHECK_CUDA(cuda.pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                       &(cuuint64_t){UINT64_MAX}));
+    CHECK_CUDA(cuda.pool_alloc_async(&block, 2 * BLOCK, pool, NULL));
+    CHECK_CUDA(cuda.free_async(block, NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+    new_plain(LIMIT);
+    CHECK_EQUAL(counts().peak_spilled_bytes, 0);
+}
+
 TEST(past_the_spill_limit_it_runs_out_as_ever) {
     CHECK(!setenv("TENURE_SPILL_LIMIT", "20MiB", 1));
     spill_beyond_the_limit("random");
