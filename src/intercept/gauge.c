@@ -7,6 +7,7 @@
 #include "intercept/surplus.h"
 #include "intercept/work.h"
 #include "serve/pressure.h"
+#include "spill/spill.h"
 
 #include <stdlib.h>
 
@@ -93,12 +94,16 @@ static void recount(struct gauge *gauge, size_t bytes) {
     pledge_close(&room);
 }
 
-/* Trims those of one device first, unless that is NO_DEVICE. Says whether it has any. */
-SLOW_PATH static bool read_all(int trimmed) {
+/* Sets of devices. */
+struct readings {
+    uint64_t trimmed, grown;
+};
+
+/* Trims those of one device first, unless that is NO_DEVICE. */
+SLOW_PATH static struct readings read_all(int trimmed) {
+    struct readings readings = {0};
     if (LIKELY(!load_relaxed(&any)))
-        return false;
-    uint64_t grown = 0;
-    bool found = false;
+        return readings;
     counted_lock();
     CUstreamCaptureMode mode = driver_relax();
     for (struct gauge *each = gauges; each; each = each->next) {
@@ -107,21 +112,21 @@ SLOW_PATH static bool read_all(int trimmed) {
             continue;
         if (each->device == trimmed) {
             trim(each);
-            found = true;
+            readings.trimmed |= UINT64_C(1) << trimmed;
         }
         if (!ask(each, &bytes) || bytes == each->bytes)
             continue;
-        grown |= (uint64_t)(bytes > each->bytes) << each->device;
+        readings.grown |= (uint64_t)(bytes > each->bytes) << each->device;
         recount(each, bytes);
     }
     driver_unrelax(mode);
     counted_unlock();
-    for (; grown; grown &= grown - 1) {
+    for (uint64_t grown = readings.grown; grown; grown &= grown - 1) {
         struct account *account = limited_account(TENURE_DEVICE, __builtin_ctzll(grown));
         if (account)
             surplus_obey_limit(account);
     }
-    return found;
+    return readings;
 }
 
 void gauges_read(void) {
@@ -129,7 +134,7 @@ void gauges_read(void) {
 }
 
 bool gauges_trim(int device) {
-    return read_all(device);
+    return read_all(device).trimmed;
 }
 
 AT_LOAD(let_the_ladder_trim) {
@@ -205,6 +210,20 @@ static bool retry_outside_gate(struct pledge *pledge, CUresult result) {
     return again;
 }
 
+/* No page could make way while the graph was being captured. */
+static void spill_what_is_over_the_limit(struct account *account) {
+    if (!account || !spill_pool_of(account))
+        return;
+    lock_acquire(&account->lock);
+    size_t over = excess(account_bytes_in_place(account), pool_limit(account));
+    lock_release(&account->lock);
+    if (!over)
+        return;
+    gate_leave();
+    spill_make_room(account, over);
+    gate_enter();
+}
+
 CUresult hook_graph_launch(graph_launch_call *pass_on, CUgraphExec graph, CUstream stream) {
     CUresult result = work_launch_graph(pass_on, graph, stream);
     for (struct account *each = account_first(); each && result == CUDA_ERROR_OUT_OF_MEMORY;
@@ -213,8 +232,9 @@ CUresult hook_graph_launch(graph_launch_call *pass_on, CUgraphExec graph, CUstre
         while (retry_outside_gate(&pledge, result))
             result = pass_on(graph, stream);
     }
-    if (UNLIKELY(load_relaxed(&any_graph)))
-        gauges_read();
+    uint64_t grown = UNLIKELY(load_relaxed(&any_graph)) ? read_all(NO_DEVICE).grown : 0;
+    for (; grown; grown &= grown - 1)
+        spill_what_is_over_the_limit(limited_account(TENURE_DEVICE, __builtin_ctzll(grown)));
     return result;
 }
 

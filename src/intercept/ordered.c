@@ -12,6 +12,7 @@
 #include "order/stream.h"
 #include "order/watch.h"
 #include "pool/pool.h"
+#include "spill/spill.h"
 
 /* Tenure would find a context for a default stream, where the driver has an error to give. */
 static bool has_context(CUstream stream) {
@@ -91,8 +92,8 @@ static bool may_serve(struct source source, CUstream stream) {
            !is_in_capture(stream);
 }
 
-/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits.
- */
+/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits,
+ * or that spilling can make room for it then. */
 static bool open_pledge(struct pledge *pledge, struct source source, size_t bytes,
                         CUstream stream) {
     *pledge = (struct pledge){0};
@@ -105,7 +106,8 @@ static bool open_pledge(struct pledge *pledge, struct source source, size_t byte
     size_t spare = for_graph || !limited ? 0 : gauge_spare_bytes(source.pool);
     return pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, excess(bytes, spare)) ||
            (gauges_trim(source.device) &&
-            pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, bytes));
+            pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, bytes)) ||
+           (for_graph && limited && spill_could_make_room(account, bytes));
 }
 
 static CUresult outcome(const void *caller, struct source source, size_t bytes, CUresult result) {

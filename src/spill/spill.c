@@ -200,6 +200,11 @@ void spill_settle(struct account *account) {
         move_off(pool, ON_HOST, room.spare / pool->backing->granule);
 }
 
+bool spill_could_make_room(struct account *account, size_t bytes) {
+    struct pool *pool = spill_pool_of(account);
+    return pool && bytes <= pool_limit(account) && bytes <= grow_room_on_host(pool);
+}
+
 bool spill_make_room(struct account *account, size_t bytes) {
     struct pool *pool = account->kind == TENURE_DEVICE ? spill_pool_of(account) : NULL;
     if (!pool || bytes > grow_room_on_host(pool))

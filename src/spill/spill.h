@@ -20,6 +20,9 @@ struct sample spill_before_launch(struct account *account, struct kernel kernel,
 /* Brings pages home if there is room, and sends some away if the card or the limit is overdrawn. */
 void spill_settle(struct account *account);
 
+/* Whether pages could make way for so many bytes, once no capture keeps them from moving. */
+bool spill_could_make_room(struct account *account, size_t bytes);
+
 /* Sends pages away until so many more bytes are free on the card. Says whether any have gone. */
 bool spill_make_room(struct account *account, size_t bytes);
 

@@ -551,6 +551,17 @@ TEST(graphs_own_memory_gets_room_on_a_full_card) {
     check_sums(&sum, 1);
 }
 
+TEST(graphs_own_memory_gets_room_under_the_limit) {
+    spill_beyond_the_limit("learn");
+    struct sum sum = new_sum(LIMIT);
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    CHECK_RESULT(cuda.alloc_async(&(CUdeviceptr){0}, 2 * LIMIT, stream), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_CUDA(cuda.free_async(new_ordered(2 * BLOCK, stream), stream));
+    CHECK_CUDA(cuda.graph_launch(end_capture(stream), stream));
+    check_sums(&sum, 1);
+}
+
 TEST(pause_saves_what_is_on_the_card_and_leaves_the_rest) {
     spill_beyond_the_limit("random");
     struct sum sums[5];
