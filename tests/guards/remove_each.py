@@ -339,6 +339,42 @@ GUARDS = (
         "stand_in/one_heap.address_is_not_reused_while_it_is_still_adopted",
         "tensor != (void *)segment",
     ),
+    # Memory that is passed on has its room under the limit at every moment, and only once.
+    Guard(
+        "pool/pool.c",
+        "+ account->counts[COUNT_PLEDGED]",
+        "",
+        "stand_in/pools.pool_that_is_growing_counts_once",
+        "gave CUDA_SUCCESS",
+    ),
+    Guard(
+        "intercept/pledge.c",
+        "lock_acquire(&account->growth);",
+        "",
+        "stand_in/passing_on.page_does_not_get_the_room_that_the_pool_is_growing_into",
+        "gave CUDA_SUCCESS",
+    ),
+    Guard(
+        "intercept/free.c",
+        "counted_trade(address, &pledge);",
+        "counted_trade(address, NULL);",
+        "stand_in/strangers.block_keeps_its_room_under_the_limit_until_the_driver_has_freed_it",
+        "gave CUDA_SUCCESS",
+    ),
+    Guard(
+        "intercept/gauge.c",
+        "pledge_move(&gauge->pledge, &room, excess(bytes, gauge->bytes));",
+        "",
+        "stand_in/pools.pool_that_is_growing_counts_once",
+        "gave CUDA_ERROR_OUT_OF_MEMORY",
+    ),
+    Guard(
+        "intercept/gauge.c",
+        "pledge_close(&unused);",
+        "",
+        "stand_in/pools.pool_that_fails_to_grow_keeps_no_room",
+        "gave CUDA_ERROR_OUT_OF_MEMORY",
+    ),
     # No page moves under a call, under work, or under another process.
     Guard(
         "residency/pause.c",

@@ -1,6 +1,7 @@
 /* What Tenure cannot serve is the driver's, and is still counted and held to the limit. */
 #include "stand_in/unchanged.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 static void begin_relaxed_capture(CUstream stream) {
@@ -56,6 +57,29 @@ TEST(page_takes_the_place_of_idle_memory_under_the_limit) {
     CHECK_EQUAL(stats_of(TENURE_DEVICE, 0).peak_reserved_bytes, POOL);
     CHECK_CUDA(cuda.page_release(page));
     check_all_returned();
+}
+
+static void *ask_for_a_page_in_vain(void *unused) {
+    CUmemAllocationProp properties = page_on(0);
+    CHECK_RESULT(cuda.page_create(&(CUmemGenericAllocationHandle){0}, POOL, &properties, 0),
+                 CUDA_ERROR_OUT_OF_MEMORY);
+    return unused;
+}
+
+static void let_another_thread_ask(void *thread) {
+    CHECK_EQUAL(pthread_create(thread, NULL, ask_for_a_page_in_vain, NULL), 0);
+    sleep_milliseconds(GATE_BRIEF);
+}
+
+TEST(page_does_not_get_the_room_that_the_pool_is_growing_into) {
+    require_cpu_driver();
+    use_small_pool();
+    CHECK_CUDA(cuda.memory_free(new_plain(POOL)));
+    CHECK_OK(tenure_trim());
+    pthread_t other;
+    CHECK_CUDA(cpu.pause("cuMemCreate", 1, TENURE_CPU_BEFORE, let_another_thread_ask, &other));
+    new_plain(POOL);
+    CHECK_EQUAL(pthread_join(other, NULL), 0);
 }
 
 TEST(page_takes_the_place_of_idle_memory_on_a_full_card) {
