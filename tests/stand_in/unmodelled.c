@@ -178,9 +178,7 @@ TEST(node_on_a_block_that_has_outlived_its_context_gets_a_living_one) {
     check_context_for(block, NULL, primary);
 }
 
-TEST(allocation_node_must_fit_the_limit_in_each_form) {
-    use_device(0);
-    CHECK_OK(tenure_set_option("device_limit", "256MiB"));
+static void check_allocation_nodes_meet_the_limit(void) {
     for (int turn = 0; turn < 6; turn++) {
         bool fits = turn % 2;
         CUgraphNodeParams node = {.type = CU_GRAPH_NODE_TYPE_MEM_ALLOC};
@@ -198,6 +196,20 @@ TEST(allocation_node_must_fit_the_limit_in_each_form) {
             fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
         CHECK_EQUAL(node.alloc.dptr + alone.dptr, fits);
     }
+}
+
+TEST(allocation_node_must_fit_the_limit_in_each_form) {
+    use_device(0);
+    CHECK_OK(tenure_set_option("device_limit", "256MiB"));
+    check_allocation_nodes_meet_the_limit();
+}
+
+TEST(allocation_node_counts_on_the_room_that_spilling_will_make) {
+    CHECK(!setenv("TENURE_SPILL", "on", 1) && !setenv("TENURE_DEVICE_LIMIT", "256MiB", 1));
+    use_device(0);
+    new_plain(256 * MIB);
+    begin_capture(new_stream()); /* so that no page can move now, as within the gate */
+    check_allocation_nodes_meet_the_limit();
 }
 
 /* ---- Copies between devices ----------------------------------------------------------------- */
