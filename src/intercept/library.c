@@ -63,9 +63,12 @@ const char *library_of(const void *caller, enum certainty certainty) {
     const struct library *library = find(caller);
     if (!library->is_runtime)
         return library->name;
+    /* These come by other ways within Tenure, so their depths say nothing about the others'. */
+    if (certainty == EXACTLY)
+        return look_past_runtime(caller);
     uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
     struct memo *memo = &memos[scatter(frame) >> (32 - MEMO_BITS)];
-    if (certainty == EXACTLY || memo->frame != frame)
+    if (memo->frame != frame)
         *memo = (struct memo){frame, look_past_runtime(caller)};
     return memo->name;
 }
