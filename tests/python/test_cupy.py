@@ -171,6 +171,7 @@ def test_views_pass_by_dlpack_and_come_back_by_copy(consumer):
     assert set(seen) == {0x01010102}
 
 
+@pytest.mark.fills_the_card
 def test_phases_of_cupy_and_numba_each_get_most_of_the_card():
     cupy, cuda = load(), importlib.import_module("numba.cuda")
     size, pieces = int(0.7 * cupy.cuda.runtime.memGetInfo()[1]) // 8, 8

@@ -328,6 +328,7 @@ def test_kernels_run_under_cudnns_benchmark_and_compiled_graphs():
     assert any(each["segment_pool_id"] != (0, 0) for each in torch.cuda.memory_snapshot())
 
 
+@pytest.mark.fills_the_card
 def test_kernels_of_cupy_and_pytorch_each_get_most_of_the_card():
     torch, cupy = load(), pytest.importorskip("cupy")
     size, pieces = int(0.7 * torch.cuda.mem_get_info()[1]) // 8, 8
