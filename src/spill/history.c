@@ -1,7 +1,7 @@
 #include "spill/history.h"
 
 /* A period is judged by so many of the latest launches, which also suggest the periods to try. */
-enum { WINDOW = 48 };
+enum { WINDOW = 48, FEW = 2 };
 
 /* The layers of a model repeat its kernels with other weights, and so stay below this. */
 #define LEAST_LIKENESS 0.6
@@ -46,10 +46,11 @@ static bool is_kept(const struct history *history, uint32_t ago) {
 
 /* The share of some launches' bytes that those one period before had named too. They are the
  * latest, and lie `step` apart. */
-static double likeness_at(const struct history *history, uint32_t period, uint32_t step) {
+static double likeness_at(const struct history *history, uint32_t period, uint32_t count,
+                          uint32_t step) {
     double all = 0, same = 0;
     uint32_t ago = 0;
-    for (; ago < WINDOW * step && is_kept(history, ago + period); ago += step) {
+    for (; ago < count * step && is_kept(history, ago + period); ago += step) {
         const struct launch *now = history_launch(history, ago);
         const struct launch *then = history_launch(history, ago + period);
         uint32_t shared = now->kernel.function == then->kernel.function ? then->count : 0;
@@ -60,11 +61,11 @@ static double likeness_at(const struct history *history, uint32_t period, uint32
                 same += (double)named->bytes;
         }
     }
-    return ago >= smaller(WINDOW, period) && all > 0 ? same / all : 0;
+    return ago >= smaller(count, period) && all > 0 ? same / all : 0;
 }
 
 static double likeness(const struct history *history, uint32_t period) {
-    return likeness_at(history, period, 1);
+    return likeness_at(history, period, WINDOW, 1);
 }
 
 static bool was_tried(const struct history *history, uint32_t ago) {
@@ -81,7 +82,7 @@ static void shorten_period(struct history *history) {
     for (uint32_t ago = 0; ago < WINDOW && period > 2 * WINDOW && is_kept(history, ago); ago++) {
         uint32_t distance = history_launch(history, ago)->distance;
         if (distance && distance < history->period * 2 / 3 && !was_tried(history, ago) &&
-            likeness_at(history, distance, period / WINDOW | 1) >= LIKENESS_THROUGHOUT)
+            likeness_at(history, distance, WINDOW, period / WINDOW | 1) >= LIKENESS_THROUGHOUT)
             history->period = distance;
     }
 }
@@ -107,4 +108,8 @@ bool history_has_gone_round(const struct history *history, uint32_t period) {
             return period;
     }
     return false;
+}
+
+bool history_latest_repeats(const struct history *history, uint32_t period) {
+    return likeness_at(history, period, FEW, 1) >= LEAST_LIKENESS;
 }

@@ -45,6 +45,9 @@ uint32_t history_find_period(struct history *history);
  * like the end of an earlier phase, which tells nothing of the long run. */
 bool history_has_gone_round(const struct history *history, uint32_t period);
 
+/* Whether the last few launches are like those of one period ago. */
+bool history_latest_repeats(const struct history *history, uint32_t period);
+
 /* `ago` is zero for the latest. */
 static inline const struct launch *history_launch(const struct history *history, uint32_t ago) {
     return &history->launches[(history->launch_count - 1 - ago) % HISTORY_LAUNCHES];

@@ -382,7 +382,10 @@ struct plan policy_plan(struct policy *policy) {
         return (struct plan){0};
     policy->debt = 0;
     struct survey survey = begin_survey(policy);
-    plan_for_good(&survey);
+    /* One launch does not yet unseat a period, though it may be the first of another loop. Then
+     * the pages that it will need next would look unused. */
+    if (!survey.is_steady || history_latest_repeats(&policy->history, survey.period))
+        plan_for_good(&survey);
     plan_for_a_while(&survey);
     policy->empty_plans = survey.exchanges ? 0 : policy->empty_plans + 1;
     return finish(&survey, survey.exchanges, survey.exchanges);

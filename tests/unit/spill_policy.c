@@ -201,6 +201,18 @@ TEST(model_whose_turn_it_is_comes_to_the_card) {
     CHECK(run(build_two_models, take_turns, 1.8, true).floors < 3.6);
 }
 
+static void build_two_small_models(struct job *job) {
+    fill_list(job, job->temporaries, 2, PAGE / 2);
+    fill_list(job, job->weights, LAYERS, 4 * PAGE);
+    fill_list(job, job->gradients, LAYERS, 4 * PAGE);
+}
+
+TEST(change_of_turn_sends_away_nothing_of_the_model_that_comes) {
+    uint64_t all = (1 + 2 * LAYERS * 4) * PAGE;
+    uint64_t excess = all - (uint64_t)((double)all / 1.7) / PAGE * PAGE;
+    CHECK(run(build_two_small_models, take_turns, 1.7, true).moved_bytes <= 4 * excess);
+}
+
 /* ---- No loop -------------------------------------------------------------------------------- */
 
 static void wander(struct job *job, enum passes passes, size_t among) {
