@@ -104,14 +104,15 @@ def _compare(jobs: dict[str, list[str]], bus: float, arguments: argparse.Namespa
             limit = int(free.peak_bytes / over)
             command = [*RUN, "--spill", f"--limit={limit}", *job]
             log = [f"TENURE_SPILL_LOG={arguments.logs}/{name}-{over}"] if arguments.logs else []
-            orders.append(([["env", *log, *command]], steps[name]))
+            # The host's speed drifts, so a job with no limit takes turns with this one.
+            orders.append(([[*RUN, *job], ["env", *log, *command]], steps[name]))
             has_baseline = over in _OVER and not arguments.no_baseline
             if has_baseline:
                 orders.append(([["env", "TENURE_SPILL_POLICY=newest", *command]], _FEW_STEPS))
-            rows.append((name, over, free.peak_bytes - limit, free, 1 + has_baseline))
+            rows.append((name, over, free.peak_bytes - limit, 1 + has_baseline))
     with contextlib.closing(_run_each(orders)) as runs:
-        for name, over, excess, free, count in rows:
-            its_runs = [run for (run,) in itertools.islice(runs, count)]
+        for name, over, excess, count in rows:
+            free, *its_runs = itertools.chain(*itertools.islice(runs, count))
             equal.append(_print_runs(name, over, excess, free, its_runs, bus))
     return all(equal)
 
