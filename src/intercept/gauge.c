@@ -94,9 +94,9 @@ static void recount(struct gauge *gauge, size_t bytes) {
     pledge_close(&room);
 }
 
-/* Sets of devices. */
 struct readings {
-    uint64_t trimmed, grown;
+    bool trimmed;
+    uint64_t grown; /* a set of devices */
 };
 
 /* Trims those of one device first, unless that is NO_DEVICE. */
@@ -112,7 +112,7 @@ SLOW_PATH static struct readings read_all(int trimmed) {
             continue;
         if (each->device == trimmed) {
             trim(each);
-            readings.trimmed |= UINT64_C(1) << trimmed;
+            readings.trimmed = true;
         }
         if (!ask(each, &bytes) || bytes == each->bytes)
             continue;
@@ -215,7 +215,7 @@ static void spill_what_is_over_the_limit(struct account *account) {
     if (!account || !spill_pool_of(account))
         return;
     lock_acquire(&account->lock);
-    size_t over = excess(account_bytes_in_place(account), pool_limit(account));
+    size_t over = pool_overdraft(account);
     lock_release(&account->lock);
     if (!over)
         return;

@@ -8,7 +8,6 @@
 #include "intercept/known.h"
 #include "intercept/pledge.h"
 #include "intercept/rare_copies.h"
-#include "spill/spill.h"
 
 static CUcontext or_context_of(CUcontext named, CUdeviceptr address) {
     struct known known = named ? (struct known){.is = THE_DRIVERS} : known_at(address);
@@ -47,15 +46,12 @@ static CUgraphNodeParams *with_context(CUgraphNodeParams *given, CUgraphNodePara
     return copy;
 }
 
-/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits,
- * or that spilling can make room for it then. */
 static bool admits(const CUmemPoolProps *properties, size_t bytes) {
     int device = gauge_device_of(properties);
     struct pledge pledge;
     if (device == NO_DEVICE)
         return true;
-    if (!pledge_open(&pledge, TENURE_DEVICE, device, bytes) &&
-        !spill_could_make_room(pledge.account, bytes)) {
+    if (!pledge_open_for_graph(&pledge, device, bytes)) {
         counted_outcome((struct manner){.library = the_driver}, TENURE_DEVICE, device, bytes,
                         CUDA_ERROR_OUT_OF_MEMORY);
         return false;

@@ -12,7 +12,6 @@
 #include "order/stream.h"
 #include "order/watch.h"
 #include "pool/pool.h"
-#include "spill/spill.h"
 
 /* Tenure would find a context for a default stream, where the driver has an error to give. */
 static bool has_context(CUstream stream) {
@@ -92,8 +91,6 @@ static bool may_serve(struct source source, CUstream stream) {
            !is_in_capture(stream);
 }
 
-/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits,
- * or that spilling can make room for it then. */
 static bool open_pledge(struct pledge *pledge, struct source source, size_t bytes,
                         CUstream stream) {
     *pledge = (struct pledge){0};
@@ -101,13 +98,14 @@ static bool open_pledge(struct pledge *pledge, struct source source, size_t byte
         return true;
     bool for_graph = is_in_capture(stream);
     gauge_add(for_graph ? NULL : source.pool, source.device);
+    if (for_graph)
+        return pledge_open_for_graph(pledge, source.device, bytes);
     struct account *account = limited_account(TENURE_DEVICE, source.device);
     bool limited = account && pool_limit(account) != NO_LIMIT;
-    size_t spare = for_graph || !limited ? 0 : gauge_spare_bytes(source.pool);
+    size_t spare = limited ? gauge_spare_bytes(source.pool) : 0;
     return pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, excess(bytes, spare)) ||
            (gauges_trim(source.device) &&
-            pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, bytes)) ||
-           (for_graph && limited && spill_could_make_room(account, bytes));
+            pledge_open_beside_pools(pledge, TENURE_DEVICE, source.device, bytes));
 }
 
 static CUresult outcome(const void *caller, struct source source, size_t bytes, CUresult result) {

@@ -64,6 +64,11 @@ bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t byt
             pledge_open_beside_pools(pledge, kind, device, bytes));
 }
 
+bool pledge_open_for_graph(struct pledge *pledge, int device, size_t bytes) {
+    return pledge_open(pledge, TENURE_DEVICE, device, bytes) ||
+           spill_could_make_room(pledge->account, bytes);
+}
+
 struct pledge pledge_for_taken(struct account *account, size_t bytes) {
     account_raise(account, COUNT_PLEDGED, bytes);
     return (struct pledge){.account = account, .bytes = bytes, .pledged = bytes};

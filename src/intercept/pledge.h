@@ -28,6 +28,10 @@ struct account *limited_account(tenure_kind kind, int device);
 bool pledge_open_beside_pools(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
 bool pledge_open(struct pledge *pledge, tenure_kind kind, int device, size_t bytes);
 
+/* A graph gets its memory only when it is launched, so all that can be asked now is that it fits,
+ * or that spilling can make room for it then. */
+bool pledge_open_for_graph(struct pledge *pledge, int device, size_t bytes);
+
 /* For bytes that are on the card already, and so cannot be refused. For this one the caller holds
  * the account's lock. */
 struct pledge pledge_for_taken(struct account *account, size_t bytes);

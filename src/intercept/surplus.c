@@ -93,7 +93,7 @@ void surplus_release(struct account *account, size_t bytes, enum need need) {
 
 void surplus_obey_limit(struct account *account) {
     lock_acquire(&account->lock);
-    size_t over = excess(account_bytes_in_place(account), pool_limit(account));
+    size_t over = pool_overdraft(account);
     lock_release(&account->lock);
     if (over)
         give_back(account, over, PAGES_ONLY);

@@ -34,6 +34,10 @@ uint64_t pool_limit(const struct account *account) {
                                   : option_bytes(option, load_relaxed(&account->capacity));
 }
 
+uint64_t pool_overdraft(const struct account *account) {
+    return excess(account_bytes_in_place(account), pool_limit(account));
+}
+
 uint64_t pool_allowance(const struct account *account) {
     return excess(pool_limit(account),
                   account_bytes_in_place(account) + account->counts[COUNT_PLEDGED]);

@@ -72,5 +72,7 @@ uint64_t pool_limit(const struct account *account);
 
 /* What the account may still reserve under its limit. The caller holds its lock. */
 uint64_t pool_allowance(const struct account *account);
+/* How far what it has in place is over its limit, likewise. */
+uint64_t pool_overdraft(const struct account *account);
 
 #endif

@@ -57,7 +57,7 @@ struct card_room exchange_room(const struct pool *pool, struct context *context)
     size_t margin = host_frames_margin(pool->backing->capacity);
     lock_acquire(&account->lock);
     uint64_t allowance = pool_allowance(account);
-    uint64_t over_limit = excess(account_bytes_in_place(account), pool_limit(account));
+    uint64_t over_limit = pool_overdraft(account);
     lock_release(&account->lock);
     /* Between the margin and its half nothing moves, so that pages do not go back and forth. */
     return (struct card_room){smaller(excess(free_bytes, margin), allowance),
