@@ -4,13 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Before the driver starts. */
-static void simulate_devices(const char *count, const char *peer_group) {
-    setenv("TENURE_CPU_DEVICES", count, 1);
-    setenv("TENURE_CPU_PEER_GROUP", peer_group, 1);
-    setenv("TENURE_CPU_MEMORY", "1GiB", 1);
-}
-
 static void *filled_on(int device, size_t bytes, uint32_t flags, uint8_t value) {
     use_device(device);
     void *block = new_block_with(bytes, TENURE_DEVICE, flags, NULL);

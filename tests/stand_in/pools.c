@@ -197,17 +197,6 @@ TEST(pool_that_fails_to_grow_keeps_no_room) {
     new_plain(64 * MIB);
 }
 
-static CUmemoryPool new_pool_with_idle(size_t bytes) {
-    CUmemoryPool pool = new_pool();
-    CUdeviceptr block;
-    CHECK_CUDA(cuda.pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                                       &(cuuint64_t){UINT64_MAX}));
-    CHECK_CUDA(cuda.pool_alloc_async(&block, bytes, pool, NULL));
-    CHECK_CUDA(cuda.free_async(block, NULL));
-    CHECK_CUDA(cuda.context_synchronize());
-    return pool;
-}
-
 static void *take_half_of_the_limit(void *unused) {
     use_device(0);
     new_page(32 * MIB);

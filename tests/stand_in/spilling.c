@@ -163,13 +163,7 @@ TEST(caches_are_emptied_first) {
 
 TEST(idle_memory_of_the_drivers_pools_goes_first) {
     spill_beyond_the_limit("learn");
-    CUmemoryPool pool = new_pool();
-    CUdeviceptr block;
-    CHECK_CUDA(cuda.pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                                       &(cuuint64_t){UINT64_MAX}));
-    CHECK_CUDA(cuda.pool_alloc_async(&block, 2 * BLOCK, pool, NULL));
-    CHECK_CUDA(cuda.free_async(block, NULL));
-    CHECK_CUDA(cuda.context_synchronize());
+    new_pool_with_idle(2 * BLOCK);
     new_plain(LIMIT);
     CHECK_EQUAL(counts().peak_spilled_bytes, 0);
 }

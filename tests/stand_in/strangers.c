@@ -17,9 +17,7 @@ struct machine {
 
 static void check_blocks(void *argument) {
     const struct machine *machine = argument;
-    setenv("TENURE_CPU_DEVICES", machine->devices, 1);
-    setenv("TENURE_CPU_PEER_GROUP", machine->peer_group, 1);
-    setenv("TENURE_CPU_MEMORY", "1GiB", 1);
+    simulate_devices(machine->devices, machine->peer_group);
     if (machine->variable)
         setenv(machine->variable, machine->value, 1);
     use_device(0);

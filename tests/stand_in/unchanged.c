@@ -76,6 +76,17 @@ CUmemoryPool new_pool(void) {
     return pool;
 }
 
+CUmemoryPool new_pool_with_idle(size_t bytes) {
+    CUmemoryPool pool = new_pool();
+    CUdeviceptr block;
+    CHECK_CUDA(cuda.pool_set_attribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                                       &(cuuint64_t){UINT64_MAX}));
+    CHECK_CUDA(cuda.pool_alloc_async(&block, bytes, pool, NULL));
+    CHECK_CUDA(cuda.free_async(block, NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+    return pool;
+}
+
 uint64_t pool_count(CUmemoryPool pool, CUmemPool_attribute attribute) {
     cuuint64_t count = 0;
     CHECK_CUDA(cuda.pool_attribute(pool, attribute, &count));

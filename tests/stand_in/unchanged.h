@@ -20,6 +20,7 @@ CUmemGenericAllocationHandle new_page(size_t bytes);
 CUmemAllocationProp page_on(int device);
 CUmemoryPool default_pool(void);
 CUmemoryPool new_pool(void);
+CUmemoryPool new_pool_with_idle(size_t bytes);
 uint64_t pool_count(CUmemoryPool pool, CUmemPool_attribute attribute);
 size_t free_bytes_now(void);
 /* The same from the driver behind the stand-in. */

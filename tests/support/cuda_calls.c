@@ -235,3 +235,9 @@ void *driver_behind_stand_in(void) {
 void *find_in_drivers_file(const char *symbol) {
     return dlsym(driver_behind_stand_in(), symbol);
 }
+
+void simulate_devices(const char *count, const char *peer_group) {
+    setenv("TENURE_CPU_DEVICES", count, 1);
+    setenv("TENURE_CPU_PEER_GROUP", peer_group, 1);
+    setenv("TENURE_CPU_MEMORY", "1GiB", 1);
+}

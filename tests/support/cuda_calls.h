@@ -77,4 +77,7 @@ static inline CUdeviceptr device_address(const void *pointer) {
     return (uintptr_t)pointer;
 }
 
+/* Comes before the CPU driver starts. Each device has 1 GiB. */
+void simulate_devices(const char *count, const char *peer_group);
+
 #endif

@@ -5,12 +5,6 @@
 
 #define BYTES (64 * KIB)
 
-static void simulate_devices(const char *count, const char *peer_group) {
-    setenv("TENURE_CPU_DEVICES", count, 1);
-    setenv("TENURE_CPU_PEER_GROUP", peer_group, 1);
-    setenv("TENURE_CPU_MEMORY", "1GiB", 1);
-}
-
 static bool has_stand_in(void) {
     return getenv("TENURE_TEST_STAND_IN");
 }
