@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import gc
+import importlib.util
 import operator
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -172,5 +174,26 @@ def _relieve(kind: int) -> None:
         empty(kind)
 
 
+def _is_installed(package: str) -> bool:
+    """A mere folder of that name has no origin."""
+    if package in sys.modules:
+        return sys.modules[package] is not None
+    spec = importlib.util.find_spec(package)
+    return bool(spec and spec.origin)
+
+
+def _expect_transports() -> None:
+    """A script may import one at any time, and then send the arrays that it already has."""
+    if os.getenv("TENURE_LATE_TRANSPORT"):
+        return
+    # A bad variable is reported by the first call that needs the core.
+    with contextlib.suppress(_core.Error):
+        if any(map(_is_installed, ("nixl", "ucp", "ucxx"))):
+            _core.set_option("late_transport", "ucx")
+        elif _is_installed("mpi4py"):
+            _core.set_option("late_transport", "mpi")
+
+
+_expect_transports()
 _core.on_pressure(_relieve)
 _tracing.follow_python(_is_traced)

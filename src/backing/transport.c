@@ -66,8 +66,17 @@ static void warn_if_late(const char *name) {
         (void)fprintf(stderr,
                       "tenure: %s was loaded after the first device allocation, and cannot send "
                       "the blocks from before. Load it first, or set "
-                      "TENURE_DEVICE_BACKING=classic\n",
+                      "TENURE_LATE_TRANSPORT\n",
                       name);
+}
+
+static const char *settle_on(const char *name, uint64_t choice) {
+    const char *none = NULL;
+    if (atomic_compare_exchange_strong(&transport_found, &none, name)) {
+        option_fix(OPTION_DEVICE_BACKING, choice);
+        warn_if_late(name);
+    }
+    return load_acquire(&transport_found);
 }
 
 const char *transport_look(void) {
@@ -77,13 +86,27 @@ const char *transport_look(void) {
         return found;
     struct search search = {0};
     libraries_walk(try_library, &search);
-    if (!search.found) {
-        store_release(&loads_seen, search.loads);
-    } else if (atomic_compare_exchange_strong(&transport_found, &found, search.found)) {
-        option_fix(OPTION_DEVICE_BACKING, choice);
-        warn_if_late(search.found);
-    }
+    if (search.found)
+        return settle_on(search.found, choice);
+    store_release(&loads_seen, search.loads);
     return load_acquire(&transport_found);
+}
+
+/* It may not be attached yet, but will be by the transport's first call. */
+static bool has_stand_in(void) {
+    return load_relaxed(&stand_in.free) ||
+           (option_value(OPTION_INTERCEPT) == INTERCEPT_ON && driver_is_behind_stand_in());
+}
+
+const char *transport_expect(void) {
+    const char *found = transport_look();
+    uint64_t choice = option_value(OPTION_DEVICE_BACKING);
+    if (found || choice != BACKING_AUTO || load_relaxed(&pages_are_in_use))
+        return found;
+    uint64_t late = option_value(OPTION_LATE_TRANSPORT);
+    if (late == TRANSPORT_NONE || (late == TRANSPORT_MPI && !is_a_rank()) || has_stand_in())
+        return NULL;
+    return settle_on(late == TRANSPORT_UCX ? "UCX" : "MPI", choice);
 }
 
 void transport_note_pages(void) {

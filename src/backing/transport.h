@@ -12,6 +12,10 @@ extern _Atomic(const char *) transport_found;
  * none while `device_backing` is mapped. No lock is held. */
 const char *transport_look(void);
 
+/* The same for an allocation, when it is known whether there is a stand-in. Without one, a
+ * transport could not send the blocks from before it came, so `late_transport` counts as found. */
+const char *transport_expect(void);
+
 /* Pages have been chosen for device memory, so a transport that comes now is too late for some. */
 void transport_note_pages(void);
 

@@ -37,6 +37,9 @@ static const struct definition {
     [OPTION_DEVICE_BACKING] = {"device_backing", "TENURE_DEVICE_BACKING", CHOICE, "auto",
                                "auto|mapped|classic",
                                "Mapped pages or classic slabs; auto maps pages where the GPU can"},
+    [OPTION_LATE_TRANSPORT] =
+        {"late_transport", "TENURE_LATE_TRANSPORT", CHOICE, "none", "none|mpi|ucx",
+         "What a process without the stand-in may load after it has allocated"},
     [OPTION_WAITING_LIMIT] =
         {"waiting_limit", "TENURE_WAITING_LIMIT", SIZE, "4GiB", NULL,
          "Bytes freed on the unknown stream above which an allocation waits for them"},

@@ -101,6 +101,11 @@ static void *look_behind(void *handle) {
     return driver ? driver() : NULL;
 }
 
+bool driver_is_behind_stand_in(void) {
+    void *behind = look_behind(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+    return behind && behind == driver_handle();
+}
+
 /* Tenure's own calls must not come back to it through the stand-in. A program that has a CPU driver
  * behind that must share it with Tenure, whichever copy lies beside this library. */
 static void *open_handle(uint64_t choice, const char *path) {

@@ -71,7 +71,7 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
     const struct backing *backing;
     int device = request->device == NO_DEVICE && context ? context->device : request->device;
     bool may_be_sent = kind == TENURE_DEVICE && !request->flavour && !request->unsent;
-    uint32_t flavour = may_be_sent && transport_look() ? TENURE_CLASSIC : request->flavour;
+    uint32_t flavour = may_be_sent && transport_expect() ? TENURE_CLASSIC : request->flavour;
     tenure_status status = account_open(kind, device, &account);
     if (!status && kind == TENURE_PINNED)
         status = choose_pinned_flavour(request, &flavour);

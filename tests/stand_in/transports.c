@@ -85,6 +85,13 @@ TEST(rank_of_another_launcher_gets_it_early_only_without_the_stand_in) {
     CHECK_EQUAL(next_block_is_classic(0, MIB), !through_stand_in());
 }
 
+TEST(ucx_that_may_come_gets_it_early_only_without_the_stand_in) {
+    CHECK_OK(tenure_set_option("late_transport", "ucx"));
+    CHECK_OK(tenure_set_option("device_backing", "auto"));
+    use_device(0);
+    CHECK_EQUAL(next_block_is_classic(0, MIB), !through_stand_in());
+}
+
 TEST(heap_keeps_its_pages_beside_ucx) {
     load("./libucp-0123abcd.so");
     use_device(0);

@@ -45,7 +45,7 @@ def print_summary(lines: bytes, last_lines: list[bytes], killed_by: int | None) 
         )
 
     for transport in sorted({str(each.transport) for each in processes if each.transport}):
-        say(f"device memory was classic, since the job uses {transport}, which needs that")
+        say(f"device memory was classic, since {transport} needs that")
     for process in processes:
         for spill in process.spills:
             say(f"process {process.pid} {spill}")
