@@ -69,4 +69,10 @@ static inline uint32_t scatter(uint64_t value) {
     return (uint32_t)(value * GOLDEN_RATIO >> 32);
 }
 
+/* The hash of a sequence of words, which starts at zero. */
+static inline uint64_t hash_add(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * GOLDEN_RATIO;
+    return hash ^ hash >> 29;
+}
+
 #endif

@@ -6,10 +6,12 @@
 #include "intercept/batches.h"
 #include "intercept/contexts.h"
 #include "intercept/rare_copies.h"
+#include "ledger/range.h"
 #include "order/capture.h"
 #include "order/watch.h"
 #include "spill/graphs.h"
 #include "spill/parameters.h"
+#include "spill/repeats.h"
 #include "spill/spill.h"
 
 /* A kernel's shape is its number of blocks, above the logarithm of the bytes that it names. */
@@ -101,7 +103,7 @@ static struct call read_call(enum work work, const uintptr_t *words) {
 }
 
 /* The size should be a size_t, but NVIDIA's samples have long passed an int. */
-static void scan_buffer(struct operands *operands, void **extra) {
+static void scan_buffer(void **extra, argument_reader *read, void *state) {
     const void *buffer = NULL;
     const uint32_t *bytes = NULL;
     for (; extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER || extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE;
@@ -112,20 +114,30 @@ static void scan_buffer(struct operands *operands, void **extra) {
             bytes = extra[1];
     }
     if (buffer && bytes && *bytes <= MOST_ARGUMENT_BYTES)
-        operands_scan(operands, buffer, *bytes);
+        read(state, buffer, *bytes);
 }
 
-static struct sample show_kernel(const struct call *call) {
-    struct operands operands = {0};
-    gate_enter();
+static void scan_call(const struct call *call, argument_reader *read, void *state) {
     if (call->function && call->arguments)
-        parameters_scan(&operands, call->function, call->arguments);
+        parameters_scan(call->function, call->arguments, read, state);
     else if (call->function && call->extra)
-        scan_buffer(&operands, call->extra);
-    gate_leave();
+        scan_buffer(call->extra, read, state);
+}
+
+static struct kernel kernel_of(const struct call *call) {
     uint64_t blocks = (uint64_t)call->grid[0] * call->grid[1] * call->grid[2];
-    return show(&operands, (struct kernel){(uintptr_t)call->function, blocks << SIZE_BITS},
-                call->stream);
+    return (struct kernel){(uintptr_t)call->function, blocks << SIZE_BITS};
+}
+
+static bool is_a_repeat(const struct call *call) {
+    if (!repeats_are_likely() || watch_sees_capture(NULL))
+        return false;
+    struct kernel kernel = kernel_of(call);
+    struct bounds bounds = range_device_bounds();
+    struct signature signature = {hash_add(hash_add(0, kernel.function), kernel.shape),
+                                  bounds.start, bounds.end};
+    scan_call(call, repeats_sign, &signature);
+    return repeats_count(signature.hash);
 }
 
 CUresult work_pass_on(any_call *pass_on, const uintptr_t *w) {
@@ -133,34 +145,43 @@ CUresult work_pass_on(any_call *pass_on, const uintptr_t *w) {
                    w[13], w[14], w[15]);
 }
 
+/* It is called inside the gate, and leaves it while pages may move. */
 static CUresult launch(enum work work, bool per_thread, any_call *pass_on, const uintptr_t *words) {
     struct call call = read_call(work, words);
+    bool repeats = is_a_repeat(&call);
+    if (repeats && !spill_look_is_due())
+        return work_pass_on(pass_on, words);
     if (!call.stream && per_thread)
         call.stream = CU_STREAM_PER_THREAD;
+    struct operands operands = {0};
     gate_begin_delay();
-    struct sample sample = show_kernel(&call);
+    if (!repeats)
+        scan_call(&call, operands_scan, &operands);
+    gate_leave();
+    if (repeats)
+        spill_look();
+    struct sample sample = show(&operands, kernel_of(&call), call.stream);
     gate_enter();
     struct lap *lap = sample.account ? stopwatch_start(sample, call.stream) : NULL;
     CUresult result = work_pass_on(pass_on, words);
     stopwatch_stop(lap, call.stream, !result);
     gate_end_delay();
-    gate_leave();
     return result;
 }
 
 CUresult hook_work(unsigned work, any_call *pass_on, const uintptr_t *words) {
     enum work kind = work & ~(unsigned)WORK_PER_THREAD;
-    if (kind >= WORK_LAUNCH && kind <= WORK_LAUNCH_CONFIGURED && is_of_interest())
-        return launch(kind, work & WORK_PER_THREAD, pass_on, words);
     gate_enter();
     /* Only some forms of a set name a stream, so none is followed into a capture. */
     if (kind <= WORK_SET_32 && !watch_sees_capture(NULL))
         work_note_copy(words[0], 0, words[2] * kind, NULL);
     CUresult result;
     bool per_thread = work & WORK_PER_THREAD;
-    if (kind < WORK_FIRST_COPY ||
-        !(kind <= WORK_BOXES_V1 ? batches_take_apart(kind, per_thread, pass_on, words, &result)
-                                : rare_copies_make(kind, per_thread, words, &result)))
+    if (kind >= WORK_LAUNCH && kind <= WORK_LAUNCH_CONFIGURED && is_of_interest())
+        result = launch(kind, per_thread, pass_on, words);
+    else if (kind < WORK_FIRST_COPY ||
+             !(kind <= WORK_BOXES_V1 ? batches_take_apart(kind, per_thread, pass_on, words, &result)
+                                     : rare_copies_make(kind, per_thread, words, &result)))
         result = work_pass_on(pass_on, words);
     if (kind == WORK_INSTANTIATE && !result)
         graphs_add_executable(*(CUgraphExec *)words[0], (CUgraph)words[1]);

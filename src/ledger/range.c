@@ -7,6 +7,7 @@ static struct range *root, *nested_root;
 static _Atomic bool any_nested;
 static _Atomic uint64_t removals;
 static unsigned replacing;
+static _Atomic uintptr_t devices_start = UINTPTR_MAX, devices_end;
 
 static struct range **root_for(const struct range *range) {
     return range->nested ? &nested_root : &root;
@@ -18,6 +19,10 @@ bool range_add(struct range *range) {
     bool clear = !range_set_find(*root_for(range), range->base, range->bytes);
     if (clear)
         range_set_insert(root_for(range), range);
+    if (range->account->kind == TENURE_DEVICE) {
+        store_relaxed(&devices_start, smaller(devices_start, range->base));
+        store_relaxed(&devices_end, larger(devices_end, range->base + range->bytes));
+    }
     store_relaxed(&any_nested, nested_root != NULL);
     lock_release(&ranges_lock);
     return clear;
@@ -34,6 +39,10 @@ void range_remove(struct range *range) {
 
 bool ranges_may_nest(void) {
     return load_relaxed(&any_nested);
+}
+
+struct bounds range_device_bounds(void) {
+    return (struct bounds){load_relaxed(&devices_start), load_relaxed(&devices_end)};
 }
 
 void range_begin_replacing(void) {

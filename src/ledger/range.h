@@ -55,6 +55,13 @@ struct range *range_lock_beneath(uintptr_t address);
 /* Whether there is a nested range. It takes no lock. */
 bool ranges_may_nest(void);
 
+struct bounds {
+    uintptr_t start, end;
+};
+
+/* Where all ranges of device memory have lain so far. It takes no lock. */
+struct bounds range_device_bounds(void);
+
 /* Evicts dead ranges from addresses that have been given out anew. Fails if a live one is there.
  * The caller holds no account's lock. */
 bool range_make_way(uintptr_t base, size_t bytes);

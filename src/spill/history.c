@@ -15,20 +15,15 @@ enum { WINDOW = 48, FEW = 2 };
 /* The turns of a loop differ in length by this share at most. */
 enum { DRIFT_SHARE = 8 };
 
-static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * GOLDEN_RATIO;
-    return hash ^ hash >> 29;
-}
-
 void history_add(struct history *history, struct kernel kernel, const struct named *named,
                  size_t count) {
     struct launch launch = {.kernel = kernel,
-                            .signature = mix(0, kernel.function),
+                            .signature = hash_add(0, kernel.function),
                             .first = history->named_count,
                             .count = (uint32_t)count};
     for (size_t i = 0; i < count; i++) {
         history->named[history->named_count++ % HISTORY_NAMED] = named[i];
-        launch.signature = mix(launch.signature, named[i].start);
+        launch.signature = hash_add(launch.signature, named[i].start);
     }
     uint64_t *latest = &history->latest[launch.signature % HISTORY_SIGNATURES];
     uint64_t distance = history->launch_count + 1 - *latest;

@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Most words are sizes, strides and floats, which lie outside these. */
-#define LOWEST_ADDRESS (UINT64_C(1) << 32)
-#define HIGHEST_ADDRESS (UINT64_C(1) << 57)
-
 void operands_add(struct operands *operands, struct named named) {
     if (operands->count == operands->capacity) {
         size_t capacity = 2 * operands->capacity + 16;
@@ -35,9 +31,9 @@ static void add_pieces(struct operands *operands, const struct view *view, size_
 
 void operands_add_pointer(struct operands *operands, uint64_t word, size_t bytes) {
     struct range *range;
-    const struct block *block = word >= LOWEST_ADDRESS && word < HIGHEST_ADDRESS
-                                    ? ledger_lock_block_beneath(word, &range)
-                                    : NULL;
+    struct bounds bounds = range_device_bounds();
+    const struct block *block =
+        word >= bounds.start && word < bounds.end ? ledger_lock_block_beneath(word, &range) : NULL;
     if (!block)
         return;
     const struct pool *pool = lane_if_any(block) ? lane_of(block)->pool : NULL;
@@ -53,7 +49,7 @@ void operands_add_pointer(struct operands *operands, uint64_t word, size_t bytes
     lock_release(&range->account->lock);
 }
 
-void operands_scan(struct operands *operands, const void *argument, size_t bytes) {
+void operands_scan(void *operands, const void *argument, size_t bytes) {
     uint64_t word, last = 0;
     for (size_t offset = 0; offset + sizeof word <= bytes; offset += sizeof word, last = word) {
         memcpy(&word, (const char *)argument + offset, sizeof word);

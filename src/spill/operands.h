@@ -17,8 +17,8 @@ struct operands {
  * the block has. */
 void operands_add_pointer(struct operands *operands, uint64_t word, size_t bytes);
 
-/* Tries each aligned word of an argument. */
-void operands_scan(struct operands *operands, const void *argument, size_t bytes);
+/* Tries each aligned word of an argument. It is an argument_reader for a struct operands. */
+void operands_scan(void *operands, const void *argument, size_t bytes);
 
 void operands_add(struct operands *operands, struct named named);
 

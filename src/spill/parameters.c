@@ -58,7 +58,8 @@ static void copy_layout(struct layout *target, const struct layout *source) {
     lock_release(&layouts_lock);
 }
 
-void parameters_scan(struct operands *operands, CUfunction function, void *const *arguments) {
+void parameters_scan(CUfunction function, void *const *arguments, argument_reader *read,
+                     void *state) {
     if (!cuda.function_parameter || !cuda.kernel_parameter)
         return;
     struct layout layout, *place = &layouts[scatter((uintptr_t)function) % PLACES];
@@ -70,6 +71,6 @@ void parameters_scan(struct operands *operands, CUfunction function, void *const
     for (size_t i = 0; i < layout.count && arguments[i]; i++) {
         size_t room = LEAST_HOST_PAGE - (uintptr_t)arguments[i] % LEAST_HOST_PAGE;
         bool trusted = i < MOST_KEPT && layout.sizes[i] <= room;
-        operands_scan(operands, arguments[i], trusted ? layout.sizes[i] : ask(&layout, i).bytes);
+        read(state, arguments[i], trusted ? layout.sizes[i] : ask(&layout, i).bytes);
     }
 }

@@ -2,11 +2,12 @@
 #ifndef TENURE_SPILL_PARAMETERS_H
 #define TENURE_SPILL_PARAMETERS_H
 
-#include "spill/operands.h"
-
 #include <cuda.h>
 
-/* Adds what they point to. `function` may be a CUkernel, as the runtime's are. No lock is held. */
-void parameters_scan(struct operands *operands, CUfunction function, void *const *arguments);
+typedef void argument_reader(void *state, const void *argument, size_t bytes);
+
+/* Gives each to `read`. `function` may be a CUkernel, as the runtime's are. No lock is held. */
+void parameters_scan(CUfunction function, void *const *arguments, argument_reader *read,
+                     void *state);
 
 #endif

@@ -10,6 +10,7 @@
 #include "residency/spot.h"
 #include "serve/overflow.h"
 #include "spill/log.h"
+#include "spill/repeats.h"
 #include "trace/trace.h"
 
 #include <stdlib.h>
@@ -34,7 +35,7 @@ static struct spiller {
     _Atomic uint64_t room_kept_until; /* for whoever has asked for it */
 } spillers[MAX_DEVICES];
 
-static _Atomic uint64_t rests_until;
+static _Atomic uint64_t rests_until, next_look;
 static _Atomic unsigned failed_holds;
 
 struct pool *spill_pool_of(const struct account *account) {
@@ -50,6 +51,7 @@ static bool show_pages(const struct pool *pool) {
     struct spiller *spiller = &spillers[account->device];
     if (spiller->changes_seen == account->page_changes + 1)
         return false;
+    repeats_forget();
     lock_acquire(&account->growth);
     lock_acquire(&spill_lock);
     if (!spiller->policy && (spiller->policy = policy_create(pool->backing->granule)))
@@ -154,6 +156,7 @@ static size_t carry_out(struct pool *pool, struct exchange exchange) {
         uint64_t start = clock_nanoseconds();
         status = pause_is_on() ? TENURE_OK : exchange_pages(pool, &exchange);
         double taken = (double)(clock_nanoseconds() - start);
+        repeats_forget();
         (exchange.stranded ? pause_stranded : pause_let_go)();
         learn_from(pool, &exchange, taken);
     }
@@ -250,12 +253,28 @@ static struct exchange add_launch(struct account *account, struct kernel kernel,
     return exchange;
 }
 
+static void settle_if_due(struct account *account) {
+    if (show_pages(spill_pool_of(account)) ||
+        clock_milliseconds() >= spillers[account->device].next_settling)
+        spill_settle(account);
+}
+
+bool spill_look_is_due(void) {
+    return clock_milliseconds() >= load_relaxed(&next_look);
+}
+
+void spill_look(void) {
+    next_look = clock_milliseconds() + SETTLE_MILLISECONDS;
+    for (int device = 0; device < MAX_DEVICES; device++)
+        if (spillers[device].changes_seen)
+            settle_if_due(account_at(account_number(TENURE_DEVICE, device)));
+}
+
 struct sample spill_before_launch(struct account *account, struct kernel kernel,
                                   const struct named *named, size_t count) {
     struct pool *pool = spill_pool_of(account);
     take_samples();
-    if (show_pages(pool) || clock_milliseconds() >= spillers[account->device].next_settling)
-        spill_settle(account);
+    settle_if_due(account);
     show_pages(pool);
     carry_out(pool, add_launch(account, kernel, named, count));
     show_pages(pool);
@@ -269,7 +288,11 @@ struct sample spill_before_launch(struct account *account, struct kernel kernel,
         sample.account = account;
     double loss = costs_of_byte(policy_costs(policy), kernel) * (double)sample.host_bytes;
     lock_release(&spill_lock);
-    if (sample.host_bytes)
+    if (sample.host_bytes) {
         note_cost(account, 0, loss);
+        repeats_forget();
+    } else {
+        repeats_note_quiet_launch();
+    }
     return sample;
 }

@@ -17,6 +17,10 @@ struct pool *spill_pool_of(const struct account *account);
 struct sample spill_before_launch(struct account *account, struct kernel kernel,
                                   const struct named *named, size_t count);
 
+/* Launches that are not read call the second whenever the first says so. It may move pages. */
+bool spill_look_is_due(void);
+void spill_look(void);
+
 /* Brings pages home if there is room, and sends some away if the card or the limit is overdrawn. */
 void spill_settle(struct account *account);
 

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define LIMIT (48 * MIB)
 #define BLOCK (16 * MIB)
@@ -302,6 +303,43 @@ TEST(kernel_that_rereads_finds_its_block_on_the_card) {
         CHECK_EQUAL(bytes_on_host(sums[i % 4].block, BLOCK), 0);
     }
     check_sums(sums, 4);
+}
+
+/* Enough launches for the last of them to go unread. */
+static void repeat_on_the_card(struct sum *sum) {
+    go_round(sum, 1, REREADING, 2200);
+    CHECK_EQUAL(bytes_on_host(sum->block, sum->bytes), 0);
+}
+
+TEST(first_launch_after_a_long_loop_finds_its_block_on_the_card) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sums[4], small = new_sum(4 * KIB);
+    new_sums(sums, 4);
+    go_round(sums, 4, REREADING, 4);
+    for (size_t i = 0; i < 4; i++) {
+        repeat_on_the_card(&small);
+        sum_add(&sums[i], REREADING, IN_ARGUMENTS, NULL);
+        CHECK_EQUAL(bytes_on_host(sums[i].block, BLOCK), 0);
+    }
+    check_sum(small);
+    for (size_t i = 0; i < 4; i++)
+        check_sum(sums[i]);
+}
+
+TEST(pages_come_home_during_a_long_loop) {
+    spill_beyond_the_limit("learn");
+    struct sum sums[4], small = new_sum(4 * KIB);
+    new_sums(sums, 4);
+    repeat_on_the_card(&small);
+    CHECK(counts().spilled_bytes);
+    CHECK_OK(tenure_set_option("device_limit", "96MiB"));
+    for (int round = 0; round < 200 && counts().spilled_bytes; round++) {
+        usleep(10000);
+        go_round(&small, 1, REREADING, 1);
+    }
+    CHECK_EQUAL(counts().spilled_bytes, 0);
+    check_sum(small);
 }
 
 TEST(graph_that_was_captured_before_the_spill_gets_its_pages_back) {

@@ -17,6 +17,8 @@ add_library(spill_simulator STATIC spill_simulator.c ${core}/base/map.c ${core}/
             ${core}/spill/history.c ${core}/spill/policy.c)
 target_include_directories(spill_simulator PUBLIC "${core}")
 tenure_add_test(spill_policy LIBRARIES spill_simulator DRIVERS cpu)
+tenure_add_test(spill_repeats LIBRARIES unit_core DRIVERS cpu)
+target_sources(test_spill_repeats PRIVATE ${core}/spill/repeats.c)
 add_executable(spill_replay spill_replay.c)
 target_link_libraries(spill_replay PRIVATE spill_simulator)
 
