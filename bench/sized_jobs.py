@@ -20,6 +20,7 @@ from trainer import trainer
 Step = Callable[[float], float]
 
 _SHARES = 0.45, 0.8, 0.3, 0.95, 0.6, 1.0
+_EVEN_SHARES = 1.0, 1.0, 1.0
 _TIMED_ROUNDS = 2
 _LEARNING_RATE = 1e-5
 _MILLION = 1_000_000
@@ -130,14 +131,18 @@ class Job:
     unit: str
     libraries: tuple[str, ...]
     """What it imports, which is done before the GPU is touched."""
+    shares: tuple[float, ...] = _SHARES
+    """Of the steps that show whether a size fits."""
 
 
 JOBS = {
     "transformer": Job(_transformer, 16, "sequences", ("torch", "torch._dynamo")),
-    "convnet": Job(_convnet, 192, "images", ("torch", "torch._dynamo", "timm")),
-    "generation": Job(_generation, 64, "prompts", ("torch", "transformers.models.llama")),
+    "convnet": Job(_convnet, 192, "images", ("torch", "torch._dynamo", "timm"), _EVEN_SHARES),
+    "generation": Job(
+        _generation, 64, "prompts", ("torch", "transformers.models.llama.modeling_llama")
+    ),
     "analytics": Job(_analytics, 128, "million rows", ("cupy",)),
-    "jax": Job(_jax, 32, "thousand rows", ("jax",)),
+    "jax": Job(_jax, 32, "thousand rows", ("jax",), _EVEN_SHARES),
     "mixed": Job(_mixed, 48, "thousand signals", ("torch", "torch._dynamo", "cupy")),
 }
 
@@ -158,7 +163,7 @@ def _use_rmm(kind: str) -> None:
 
 def _run(job: Job, size: int, timed: bool) -> tuple[float, float]:
     step, seconds = job.make(size), 0.0
-    results = [step(share) for share in _SHARES]
+    results = [step(share) for share in (_SHARES if timed else job.shares)]
     if timed:
         start = time.perf_counter()
         results += [step(share) for share in _SHARES * _TIMED_ROUNDS]

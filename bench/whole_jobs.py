@@ -6,10 +6,10 @@ So the GPU must have no other user. It uses the tenure package that this Python 
 import argparse
 import contextlib
 import importlib.util
-import itertools
+import math
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import machine
@@ -27,8 +27,8 @@ _THRUST = "thrust"
 _SIZES = {name: (job.size, job.unit) for name, job in JOBS.items()} | {
     _THRUST: (128, "million keys")
 }
-# The search for the largest size ends within this share of it.
-_PRECISION = 0.02
+# The search for the largest size ends within this share of it. Its first stride is the other.
+_PRECISION, _STRIDE = 0.02, 0.08
 _SAMPLE_SECONDS = 0.005
 
 
@@ -62,7 +62,19 @@ def main() -> int:
         *(f"largest size in {arguments.room} GiB", "result"),
     )
     driver, room = Driver(), None if arguments.no_search else arguments.room * _GIB
-    whole = [_compare(name, _commands(name, toolchain), driver, room) for name in names]
+    with contextlib.ExitStack() as stack:
+        # All import their libraries together, and then run alone. A search needs a process of its
+        # own, whose pool was not preallocated on the whole card.
+        jobs = {
+            name: {
+                title: [stack.enter_context(_Job(command)) for _ in range(2 if room else 1)]
+                for title, command in _commands(name, toolchain).items()
+            }
+            for name in names
+        }
+        for job in (job for teams in jobs.values() for team in teams.values() for job in team):
+            job.wait_until_ready()
+        whole = [_compare(name, teams, driver, room) for name, teams in jobs.items()]
     return int(not all(whole))
 
 
@@ -81,31 +93,25 @@ def _commands(name: str, toolchain: Toolchain) -> dict[str, list[str]]:
     return commands | {"Tenure": [*RUN, *job]}
 
 
-def _compare(name: str, commands: dict[str, list[str]], driver: Driver, room: int | None) -> bool:
-    """Returns whether all have run. They import their libraries together, and then run alone."""
+def _compare(name: str, teams: dict[str, list["_Job"]], driver: Driver, room: int | None) -> bool:
+    """Returns whether all have run."""
     size, unit = _SIZES[name]
-    whole = True
-    with contextlib.ExitStack() as stack:
-        # A search needs a process of its own, whose pool was not preallocated on the whole card.
-        teams = {
-            title: [stack.enter_context(_Job(command)) for _ in range(2 if room else 1)]
-            for title, command in commands.items()
-        }
-        for job in itertools.chain(*teams.values()):
-            job.wait_until_ready()
-        for title, team in teams.items():
-            try:
-                seconds, result, card_bytes = _time(team[0], size, driver)
-            except turns.WorkerError as error:
-                print(f"{name} failed on {title}: {error}", file=sys.stderr)
-                whole = False
-                continue
-            largest = _find_largest(team[1], size, driver, room) if room else "-"
-            print_row(
-                *(f"{name}, {size} {unit}", title, f"{seconds * 1e3:.4g}"),
-                *(f"{card_bytes / _GIB:.2f}", str(largest), f"{result:.6g}"),
-            )
-    return whole
+    timed = {}
+    for title, team in teams.items():
+        try:
+            timed[title] = _time(team[0], size, driver)
+        except turns.WorkerError as error:
+            print(f"{name} failed on {title}: {error}", file=sys.stderr)
+    largest = 0
+    for title, (seconds, result, card_bytes) in timed.items():
+        if room:
+            guess = largest or size * room // min(each for _, _, each in timed.values())
+            largest = _find_largest(teams[title][1], guess, driver, room)
+        print_row(
+            *(f"{name}, {size} {unit}", title, f"{seconds * 1e3:.4g}"),
+            *(f"{card_bytes / _GIB:.2f}", str(largest) if room else "-", f"{result:.6g}"),
+        )
+    return len(timed) == len(teams)
 
 
 class _Job(contextlib.ExitStack):
@@ -175,7 +181,7 @@ def _leave_free(driver: Driver, room: int) -> Iterator[None]:
         driver.call("cuMemFree_v2", block)
 
 
-def _find_largest(job: _Job, size: int, driver: Driver, room: int) -> int:
+def _find_largest(job: _Job, guess: int, driver: Driver, room: int) -> int:
     """In one process, which empties its caches between tries, as a batch-size finder does."""
 
     def fits(size: int) -> bool:
@@ -185,13 +191,20 @@ def _find_largest(job: _Job, size: int, driver: Driver, room: int) -> int:
             job.end()
             return False
 
-    low, high = 0, size
     with _leave_free(driver, room), job:
-        while fits(high):
-            low, high = high, 2 * high
-        while high - low > max(1, low * _PRECISION):
-            middle = (low + high) // 2
-            low, high = (middle, high) if fits(middle) else (low, middle)
+        return search(fits, guess)
+
+
+def search(fits: Callable[[int], bool], guess: int) -> int:
+    """Strides away from the guess, further each time, until it has both bounds. Then it bisects."""
+    low, high, size, stride = 0, 0, max(guess, 1), 1 + _STRIDE
+    while not high or high - low > max(1, low * _PRECISION):
+        low, high = (size, high) if fits(size) else (low, size)
+        if not high:
+            size = math.ceil(low * stride)
+        else:
+            size = (low + high) // 2 if low else max(int(high / stride), 1)
+        stride = min(stride * stride, 2)
     return low
 
 
