@@ -9,13 +9,10 @@ enum { ENOUGH_ALIKE = 16, COUNT_BITS = 5 };
 /* A shorter stretch may be a phase of a step, whose every launch helps to find the loop. */
 enum { LEAST_QUIET = 2048 };
 
-/* An address may pass to a larger block unseen, so after this many all are read again. */
-enum { MOST_UNREAD = 1 << 18 };
-
 enum { PLACES = 1 << 14 };
 
 static struct {
-    _Atomic uint32_t quiet, unread;
+    _Atomic uint32_t quiet;
     _Atomic uint64_t stretch;        /* it is part of each signature, and so outdates all counts */
     _Atomic uint64_t counts[PLACES]; /* each below the rest of its signature */
 } seen;
@@ -26,8 +23,15 @@ void repeats_note_quiet_launch(void) {
 
 void repeats_forget(void) {
     store_relaxed(&seen.quiet, 0);
-    store_relaxed(&seen.unread, 0);
     store_relaxed(&seen.stretch, load_relaxed(&seen.stretch) + 1);
+}
+
+void repeats_doubt(void) {
+    for (size_t i = 0; i < PLACES; i++) {
+        uint64_t entry = load_relaxed(&seen.counts[i]);
+        if (entry % (1 << COUNT_BITS) == ENOUGH_ALIKE)
+            store_relaxed(&seen.counts[i], entry - 1);
+    }
 }
 
 bool repeats_are_likely(void) {
@@ -53,9 +57,5 @@ bool repeats_count(uint64_t hash) {
         store_relaxed(place, none + 1 + (count < ENOUGH_ALIKE ? count : 0));
         return false;
     }
-    uint32_t unread = load_relaxed(&seen.unread) + 1;
-    store_relaxed(&seen.unread, unread);
-    if (unread >= MOST_UNREAD)
-        repeats_forget();
     return true;
 }

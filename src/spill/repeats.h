@@ -13,6 +13,9 @@ void repeats_note_quiet_launch(void);
 /* One has named something there, or pages have changed. */
 void repeats_forget(void);
 
+/* Has each launch read once more, since its addresses may have passed to larger blocks unseen. */
+void repeats_doubt(void);
+
 /* Whether enough quiet launches have come in a row for the others to be worth calling. */
 bool repeats_are_likely(void);
 

@@ -26,6 +26,10 @@ enum { FORGOTTEN_MILLISECONDS = 600000 };
 /* How often launches look for room on the card. */
 enum { SETTLE_MILLISECONDS = 250 };
 
+/* Launches that go unread are read once in so many of those looks. A count of launches would not
+ * do, since those that have come to name the host may each take long. */
+enum { LOOKS_PER_DOUBT = 4 };
+
 STATIC_LOCK(spill_lock, LOCK_SPILL)
 
 static struct spiller {
@@ -36,7 +40,7 @@ static struct spiller {
 } spillers[MAX_DEVICES];
 
 static _Atomic uint64_t rests_until, next_look;
-static _Atomic unsigned failed_holds;
+static _Atomic unsigned failed_holds, looks;
 
 struct pool *spill_pool_of(const struct account *account) {
     struct pool *pool = pool_first(account);
@@ -265,6 +269,8 @@ bool spill_look_is_due(void) {
 
 void spill_look(void) {
     next_look = clock_milliseconds() + SETTLE_MILLISECONDS;
+    if (++looks % LOOKS_PER_DOUBT == 0)
+        repeats_doubt();
     for (int device = 0; device < MAX_DEVICES; device++)
         if (spillers[device].changes_seen)
             settle_if_due(account_at(account_number(TENURE_DEVICE, device)));

@@ -327,6 +327,37 @@ TEST(first_launch_after_a_long_loop_finds_its_block_on_the_card) {
         check_sum(sums[i]);
 }
 
+static uint64_t lose_on_the_host(const uint64_t *arguments) {
+    return 1 + 10000 * bytes_on_host(arguments[0], arguments[1]);
+}
+
+/* Its grid is the same for any size, as is that of a kernel that strides. */
+static void launch_on(CUdeviceptr block, uint64_t bytes) {
+    static struct tenure_cpu_kernel kernel = {do_nothing, lose_on_the_host, 2, true};
+    void *arguments[] = {&block, &bytes};
+    CHECK_CUDA(cuda.launch_kernel((CUfunction)&kernel, 1, 1, 1, 1, 1, 1, 0, NULL, arguments, NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+}
+
+TEST(address_that_passes_to_a_larger_block_is_soon_read_again) {
+    require_cpu_driver();
+    spill_beyond_the_limit("learn");
+    struct sum sums[2];
+    new_sums(sums, 2);
+    CUdeviceptr small = new_plain(BLOCK), rest = new_plain(BLOCK);
+    CHECK(!bytes_on_host(small, BLOCK) && bytes_on_host(rest, BLOCK));
+    for (int i = 0; i < 2200; i++)
+        launch_on(small, BLOCK);
+    CHECK_CUDA(cuda.memory_free(small));
+    CHECK_CUDA(cuda.memory_free(rest));
+    CHECK_EQUAL(new_plain(2 * BLOCK), small);
+    for (int i = 0; i < 1000 && bytes_on_host(small, 2 * BLOCK); i++) {
+        usleep(10000);
+        launch_on(small, 2 * BLOCK);
+    }
+    CHECK_EQUAL(bytes_on_host(small, 2 * BLOCK), 0);
+}
+
 TEST(pages_come_home_during_a_long_loop) {
     spill_beyond_the_limit("learn");
     struct sum sums[4], small = new_sum(4 * KIB);

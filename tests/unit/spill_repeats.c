@@ -45,6 +45,8 @@ TEST(counts_start_afresh_after_a_use_of_the_host) {
     CHECK_EQUAL(read_in_a_loop(32, 1000), 2048 + 16 * 32);
 }
 
-TEST(endless_loop_is_read_again_now_and_then) {
-    CHECK_EQUAL(read_in_a_loop(1, 300000), 2 * (2048 + 16));
+TEST(doubt_has_each_launch_read_once) {
+    read_in_a_loop(32, 1000);
+    repeats_doubt();
+    CHECK_EQUAL(read_in_a_loop(32, 1000), 32);
 }
