@@ -178,7 +178,10 @@ def _is_installed(package: str) -> bool:
     """A mere folder of that name has no origin."""
     if package in sys.modules:
         return sys.modules[package] is not None
-    spec = importlib.util.find_spec(package)
+    try:
+        spec = importlib.util.find_spec(package)
+    except ImportError:  # from a finder of the program's, which forbids it
+        return False
     return bool(spec and spec.origin)
 
 
@@ -186,12 +189,10 @@ def _expect_transports() -> None:
     """A script may import one at any time, and then send the arrays that it already has."""
     if os.getenv("TENURE_LATE_TRANSPORT"):
         return
-    # A bad variable is reported by the first call that needs the core.
-    with contextlib.suppress(_core.Error):
-        if any(map(_is_installed, ("nixl", "ucp", "ucxx"))):
-            _core.set_option("late_transport", "ucx")
-        elif _is_installed("mpi4py"):
-            _core.set_option("late_transport", "mpi")
+    if any(map(_is_installed, ("nixl", "ucp", "ucxx"))):
+        _core.set_option("late_transport", "ucx")
+    elif _is_installed("mpi4py"):
+        _core.set_option("late_transport", "mpi")
 
 
 _expect_transports()

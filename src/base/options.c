@@ -86,7 +86,7 @@ static const struct definition {
 static struct setting {
     _Atomic uint64_t value;
     bool bad, fixed;
-    char text[TEXT_BYTES];
+    char text[TEXT_BYTES]; /* before the variables are read, empty unless a call has set it */
 } settings[OPTION_COUNT];
 
 static _Atomic bool loaded;
@@ -170,7 +170,8 @@ SLOW_PATH static void read_variables(void) {
     load_ensure();
     lock_acquire(&options_lock);
     for (int option = 0; !load_relaxed(&loaded) && option < OPTION_COUNT; option++)
-        load_variable(&definitions[option], &settings[option]);
+        if (!*settings[option].text)
+            load_variable(&definitions[option], &settings[option]);
     store_release(&loaded, true);
     lock_release(&options_lock);
 }
@@ -250,7 +251,8 @@ tenure_status option_set(const char *name, const char *text, enum option *change
     if (!parse(&definitions[option], text, &value))
         return refuse(&definitions[option], name, text);
 
-    load_variables();
+    /* Python sets this one as it is imported, after which a script can still set variables. */
+    (option == OPTION_LATE_TRANSPORT ? load_ensure : load_variables)();
     struct setting *setting = &settings[option];
     tenure_status status = TENURE_OK;
     lock_acquire(&options_lock);

@@ -201,6 +201,29 @@ def test_an_installed_transport_costs_the_pages_only_where_it_could_not_send_the
     assert ("device memory was classic" in ended.stderr) == is_classic
 
 
+def test_variables_can_be_set_after_an_import_that_found_a_transport(tmp_path):
+    (tmp_path / "mpi4py.py").touch()
+    program = (
+        "import os; from tenure import get_option; os.environ['TENURE_HOST_LIMIT'] = '1GiB'; "
+        "print(get_option('host_limit'), get_option('late_transport'))"
+    )
+    ended = tenure("run", sys.executable, "-c", program, PYTHONPATH=str(tmp_path))
+    assert ended.stdout == "1GiB mpi\n"
+
+
+def test_a_transport_whose_import_the_program_forbids_counts_as_absent():
+    program = """if True:
+        import sys, tenure
+        class Forbidding:
+            def find_spec(self, name, path, target=None):
+                if name == "mpi4py":
+                    raise ImportError(name)
+        sys.meta_path.insert(0, Forbidding())
+        print(tenure.get_option("late_transport"))
+    """
+    assert tenure("run", sys.executable, "-c", program).stdout == "none\n"
+
+
 def test_allocations_that_kernels_were_refused_are_in_the_summary():
     line = '{"pid":7,"driver":"cpu","wrong_frees":0,"refused_in_kernels":3,"memory":[]}'
     result = tenure("run", "sh", "-c", f"echo '{line}' >> $TENURE_SUMMARY_FILE")
