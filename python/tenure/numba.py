@@ -125,12 +125,10 @@ class MemoryManager:
         extent = ipc.pooled_extent(address) if address else (0, 0)
         if not extent:
             return driver.GetIpcHandleMixin.get_ipc_handle(self, memory)
-        # A slice's size is that of its elements, which may have gaps, so all that follows goes too.
-        # Slices of a classic block cannot be open together, so there all share the block's handle.
-        start = extent[0] if _pool.has_classic_tenants(self._device) else address
-        handle = _handle_with(driver, ipc.export_handle(start, sum(extent) - start))
+        # Slices of a classic block cannot be open together, so all share the block's handle.
+        handle = _handle_with(driver, ipc.export_handle(*extent))
         identity = self.context.device.get_device_identity()
-        return self._classes.Handle(memory, handle, memory.size, identity, address - start)
+        return self._classes.Handle(memory, handle, memory.size, identity, address - extent[0])
 
     def get_memory_info(self) -> Any:
         free, total = self._driver.driver.cuMemGetInfo()

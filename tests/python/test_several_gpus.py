@@ -102,8 +102,16 @@ def read_overlapping_handles(messages):
 
 
 @on_the_cpu_driver
-def test_numba_opens_two_slices_of_a_classic_array_at_once(driver):
-    os.environ["TENURE_CPU_PEER_GROUP"] = "1"
+@pytest.mark.parametrize(
+    "cause",
+    [
+        {"TENURE_CPU_PEER_GROUP": "1"},
+        {"TENURE_LATE_TRANSPORT": "ucx"},
+        {"TENURE_DEVICE_BACKING": "classic"},
+    ],
+)
+def test_numba_opens_two_slices_of_a_classic_array_at_once(driver, cause):
+    os.environ.update(cause)
     tenure.install()
     array = pytest.importorskip("numba.cuda").to_device(np.arange(10))
     messages = [pickle.dumps(each.get_ipc_handle()) for each in (array[1:4], array[3:5])]
