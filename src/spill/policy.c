@@ -20,6 +20,10 @@ enum { LOSSES_PER_PLAN = 32 };
 /* That doubles while plans keep coming out empty. */
 enum { PLANS_PER_DOUBLING = 16, MOST_DOUBLINGS = 3 };
 
+/* So many launches in a row that name nothing on the host are a phase, and a page that they name
+ * this often has a part in it. */
+enum { PHASE_LAUNCHES = 1024, PHASE_USES = 8 };
+
 /* A page's heat halves each time that launches have named all memory twice. */
 #define FADING 0.35
 #define LARGEST_UNIT 1e30
@@ -30,8 +34,11 @@ struct guessed_page {
     uint64_t address;
     enum side side;
     bool fixed;
-    double heat; /* what it has cost or would have, in the policy's unit */
-    double turn; /* what it would cost in a turn of the loop, as of the last plan */
+    double heat;      /* what it has cost or would have, in the policy's unit */
+    double turn;      /* what it would cost in a turn of the loop, as of the last plan */
+    uint64_t stretch; /* the latest in which it was named, */
+    uint32_t uses;    /* and how often */
+    uint32_t phases;  /* a bit for each that it had a part in, with the latest lowest */
 
     /* These are a plan's. */
     uint32_t next; /* how many launches come before its next use */
@@ -51,6 +58,8 @@ struct policy {
     double debt;          /* nanoseconds that count toward the next plan */
     uint64_t touches;     /* that the last plan has looked at */
     uint64_t empty_plans; /* in a row */
+    uint64_t stretch;     /* the number of the launch that last named a page on the host */
+    uint32_t returning;   /* the bit of the phase that the latest launch seems to take up again */
     uint64_t random;
     struct costs costs;
     struct history history;
@@ -183,11 +192,33 @@ static void fade(struct policy *policy, double named_bytes) {
     policy->unit = 1;
 }
 
+/* The latest launch names this page on the host. */
+static void end_stretch(struct policy *policy, const struct guessed_page *named) {
+    uint64_t now = policy->history.launch_count;
+    if (now - policy->stretch > PHASE_LAUNCHES) {
+        for (struct guessed_page *page = policy->pages; page < policy->pages + policy->count;
+             page++)
+            page->phases =
+                page->phases << 1 | (page->stretch == policy->stretch && page->uses >= PHASE_USES);
+        policy->returning = named->phases & -named->phases;
+    }
+    policy->stretch = now;
+}
+
+static void count_use(struct policy *policy, struct guessed_page *page) {
+    if (page->side == ON_HOST)
+        end_stretch(policy, page);
+    page->uses = page->stretch == policy->stretch ? page->uses + (page->uses < PHASE_USES) : 1;
+    page->stretch = policy->stretch;
+}
+
 void policy_add_launch(struct policy *policy, struct kernel kernel, const struct named *named,
                        size_t count) {
     history_add(&policy->history, kernel, named, count);
     double price = costs_of_byte(&policy->costs, kernel), named_bytes = 0;
+    policy->returning = 0;
     FOR_EACH_TOUCH (touch, policy, history_launch(&policy->history, 0)) {
+        count_use(policy, touch.page);
         touch.page->heat += (capped(policy, price * touch.bytes) + touch.small) * policy->unit;
         double loss = touch.page->side == ON_HOST ? price * touch.bytes : 0;
         policy->debt +=
@@ -332,9 +363,24 @@ static void plan_for_good(struct survey *survey) {
         double leaving = policy->cards[survey->exchanges]->worth;
         /* Heat rises and falls within a pass, so it has to differ by more. */
         double gain = survey->is_steady ? TURNS_TO_PAY * (coming - leaving) : coming / 2 - leaving;
-        if (gain <= one_exchange(policy))
+        /* The ends of blocks gain little in a turn, but would lose it for as long as the loop runs.
+         */
+        bool comes_along = survey->is_steady && survey->exchanges && coming > 0 && leaving == 0;
+        if (gain <= one_exchange(policy) && !comes_along)
             return;
     }
+}
+
+/* Learning the phase anew would take a pass or two over its pages on the host. It is forgotten
+ * until it has run again, so that this guess is wrong at most once for each time that it ran. */
+static void plan_return(struct survey *survey) {
+    struct policy *policy = survey->policy;
+    for (struct guessed_page *page = policy->pages; page < policy->pages + policy->count; page++) {
+        page->worth = page->phases & policy->returning ? 4 * one_exchange(policy) : 0;
+        page->heat = page->worth * policy->unit;
+        page->phases &= ~policy->returning;
+    }
+    plan_for_good(survey);
 }
 
 static void plan_for_a_while(struct survey *survey) {
@@ -377,14 +423,18 @@ static struct plan finish(const struct survey *survey, size_t leaving, size_t co
 
 struct plan policy_plan(struct policy *policy) {
     uint64_t cost = PLAN_BASE + PLAN_PER_PAGE * policy->count + PLAN_PER_TOUCH * policy->touches;
-    if (policy->debt <
-        (double)(cost << smaller(policy->empty_plans / PLANS_PER_DOUBLING, MOST_DOUBLINGS)))
+    if (!policy->returning &&
+        policy->debt <
+            (double)(cost << smaller(policy->empty_plans / PLANS_PER_DOUBLING, MOST_DOUBLINGS)))
         return (struct plan){0};
     policy->debt = 0;
     struct survey survey = begin_survey(policy);
     /* One launch does not yet unseat a period, though it may be the first of another loop. Then
      * the pages that it will need next would look unused. */
-    if (!survey.is_steady || history_latest_repeats(&policy->history, survey.period))
+    bool repeats = survey.is_steady && history_latest_repeats(&policy->history, survey.period);
+    if (policy->returning && !repeats)
+        plan_return(&survey);
+    else if (repeats || !survey.is_steady)
         plan_for_good(&survey);
     plan_for_a_while(&survey);
     policy->empty_plans = survey.exchanges ? 0 : policy->empty_plans + 1;

@@ -10,7 +10,8 @@
  * What small operands lose is not timed but assumed, and so counts only toward the first reason.
  *
  * The coming launches are taken to be those of one period ago. Where there is no loop, a page is
- * judged by what it has cost of late. */
+ * judged by what it has cost of late. A *phase* is a long stretch of launches that name nothing on
+ * the host. If one ends at a page of an earlier phase, that phase is taken to return. */
 #ifndef TENURE_SPILL_POLICY_H
 #define TENURE_SPILL_POLICY_H
 

@@ -195,10 +195,22 @@ static void take_turns(struct job *job) {
         generate_with(job, token < 100 ? job->weights : job->gradients);
 }
 
-/* Each of the two turns has to fetch the excess, for 0.9 floors, and pays 0.5 for each token
- * before. */
+/* Each of the two turns has to fetch the excess, for 0.9 floors. Its first token would pay 0.5 more
+ * if the turn were not recognised at once. */
 TEST(model_whose_turn_it_is_comes_to_the_card) {
-    CHECK(run(build_two_models, take_turns, 1.8, true).floors < 3.6);
+    CHECK(run(build_two_models, take_turns, 1.8, true).floors < 2);
+}
+
+static void use_one_and_glance_at_the_other(struct job *job) {
+    if (!job->random++)
+        take_turns(job);
+    for (int token = 0; token < 100; token++)
+        generate_with(job, job->weights);
+    LAUNCH(job, OTHER, STREAMS, job->gradients[LAYERS - 1]);
+}
+
+TEST(glances_at_a_model_that_once_had_a_turn_move_nothing) {
+    CHECK_EQUAL(run(build_two_models, use_one_and_glance_at_the_other, 1.8, true).moved_bytes, 0);
 }
 
 static void build_two_small_models(struct job *job) {
