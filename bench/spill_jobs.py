@@ -4,6 +4,7 @@ Each makes a function that takes one step and returns a number that depends on a
 
 import functools
 import importlib
+import itertools
 import os
 import random
 import sys
@@ -17,7 +18,8 @@ from trainer import trainer
 Step = Callable[[], float]
 
 _ARRAYS, _ELEMENTS = 24, 1 << 26
-TOKENS_IN_TURN = 3000
+# A turn of a model is timed in parts, between which the job that it is compared with runs.
+PARTS_OF_A_TURN, _TOKENS_IN_A_PART = 30, 100
 
 
 def _torch() -> Any:
@@ -68,12 +70,13 @@ def _two_models() -> Step:
         for _ in range(2)
     ]
 
+    parts = itertools.cycle([model for model in models for _ in range(PARTS_OF_A_TURN)])
+
     def step() -> float:
-        values = torch.ones(width, dtype=torch.bfloat16)
-        for model in models:
-            for _ in range(TOKENS_IN_TURN):
-                for weights in model:
-                    values = (weights @ values).sin()
+        values, model = torch.ones(width, dtype=torch.bfloat16), next(parts)
+        for _ in range(_TOKENS_IN_A_PART):
+            for weights in model:
+                values = (weights @ values).sin()
         return values.float().sum().item()
 
     return step

@@ -6,7 +6,6 @@ each way. It uses the tenure package that this Python finds."""
 import argparse
 import contextlib
 import itertools
-import statistics
 import sys
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pathlib import Path
 import machine
 import turns
 from packages import UnavailableError
-from spill_jobs import JOBS
+from spill_jobs import JOBS, PARTS_OF_A_TURN
 from stand_in import RUN, print_heading, print_row
 from tenure._cli.survey import survey_once
 from toolchain import Toolchain
@@ -24,14 +23,15 @@ _BENCH = Path(__file__).resolve().parent
 _NAMES = (*JOBS, "thrust")
 _OVER = 1.1, 1.3
 _GIB = 1 << 30
-# Steps to warm up, and to time. The baseline learns nothing, and can take seconds for one.
-_STEPS, _FEW_STEPS, _LONG_STEPS = (10, 12), (2, 1), (1, 1)
+# Steps to warm up, steps to time, and the parts of each. The baseline learns nothing, and can take
+# seconds for one.
+_STEPS, _FEW_STEPS, _LONG_STEPS = (10, 12, 1), (2, 1, 1), (1, 1, 2 * PARTS_OF_A_TURN)
 # One of its models fits such a limit, and a step is a long turn of each.
 _TWO_MODELS_OVER = 1.7
 
 
 # The commands of workers that take turns, and their steps.
-_Order = tuple[list[list[str]], tuple[int, int]]
+_Order = tuple[list[list[str]], tuple[int, int, int]]
 
 
 @dataclass
@@ -148,19 +148,19 @@ def _run_each(orders: list[_Order]) -> Generator[list[_Run], None, None]:
             yield runs
 
 
-def _run(team: list[turns.Worker], warming: int, timed: int) -> list[_Run]:
-    """They take turns, step by step."""
+def _run(team: list[turns.Worker], warming: int, timed: int, parts: int) -> list[_Run]:
+    """They take turns, part by part."""
     steps: dict[turns.Worker, list[tuple[float, float]]] = {worker: [] for worker in team}
 
     def take(count: int) -> list[dict[str, int]]:
-        for _, worker in itertools.product(range(count), team):
+        for _, worker in itertools.product(range(count * parts), team):
             steps[worker].append(worker.ask("step"))
         return [_counts(worker.ask("pid")) for worker in team]
 
     return [
         _Run(
-            statistics.mean(seconds for seconds, _ in taken[warming:]),
-            sum(seconds for seconds, _ in taken[:warming]),
+            sum(seconds for seconds, _ in taken[warming * parts :]) / timed,
+            sum(seconds for seconds, _ in taken[: warming * parts]),
             [result for _, result in taken],
             after["peak_live_bytes"],
             (after["spill_moved_bytes"] - before["spill_moved_bytes"]) / timed,
