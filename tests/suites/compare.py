@@ -64,7 +64,10 @@ def passing(found):
 def main():
     ours = outcomes([sys.executable, "-m", "tenure", "run"], ON_TENURE, [])
     passed = passing(ours)
-    changed = {name: ours.get(name, ("missing", "")) for name in passing(outcomes([], {}, passed))}
+    stock = outcomes([], {}, passed)
+    for name in (name for name, (outcome, _) in stock.items() if outcome in ("failure", "error")):
+        print(f"fails on stock too: {name}")
+    changed = {name: ours.get(name, ("missing", "")) for name in passing(stock)}
     for name, (outcome, message) in changed.items():
         print(f"{outcome}: {name}\n{textwrap.indent(message, '    ')}")
     skipped = sum(outcome == "skipped" for outcome, _ in changed.values())
