@@ -63,14 +63,14 @@ def _generation() -> Step:
     return step
 
 
-def _two_models() -> Step:
+def _two_models(parts_of_a_turn: int = PARTS_OF_A_TURN) -> Step:
     torch, width = _torch(), 8192
     models = [
         [torch.randn(width, width, dtype=torch.bfloat16) / width**0.5 for _ in range(24)]
         for _ in range(2)
     ]
 
-    parts = itertools.cycle([model for model in models for _ in range(PARTS_OF_A_TURN)])
+    parts = itertools.cycle([model for model in models for _ in range(parts_of_a_turn)])
 
     def step() -> float:
         values, model = torch.ones(width, dtype=torch.bfloat16), next(parts)
@@ -125,4 +125,5 @@ def _serve(module: str, make: Callable[[], Step]) -> None:
 
 
 if __name__ == "__main__":
-    _serve(*JOBS[sys.argv[1]])
+    module, make = JOBS[sys.argv[1]]
+    _serve(module, functools.partial(make, *map(int, sys.argv[2:])))

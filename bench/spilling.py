@@ -10,6 +10,7 @@ import sys
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import machine
 import turns
@@ -23,22 +24,30 @@ _BENCH = Path(__file__).resolve().parent
 _NAMES = (*JOBS, "thrust")
 _OVER = 1.1, 1.3
 _GIB = 1 << 30
-# Steps to warm up, steps to time, and the parts of each. The baseline learns nothing, and can take
-# seconds for one.
-_STEPS, _FEW_STEPS, _LONG_STEPS = (10, 12, 1), (2, 1, 1), (1, 1, 2 * PARTS_OF_A_TURN)
 # One of its models fits such a limit, and a step is a long turn of each.
 _TWO_MODELS_OVER = 1.7
 
 
+class _Steps(NamedTuple):
+    warming: int
+    timed: int
+    parts: int = 1  # that are run of each
+    weight: int = 1  # how many parts each of those stands for
+
+
+# The baseline learns nothing, and can take seconds for a step, or for a part of a long one.
+_STEPS, _FEW_STEPS = _Steps(10, 12), _Steps(2, 1)
+_LONG_STEPS, _SAMPLED_STEPS = _Steps(1, 1, 2 * PARTS_OF_A_TURN), _Steps(1, 1, 2, PARTS_OF_A_TURN)
+
 # The commands of workers that take turns, and their steps.
-_Order = tuple[list[list[str]], tuple[int, int, int]]
+_Order = tuple[list[list[str]], _Steps]
 
 
 @dataclass
 class _Run:
     seconds: float
     warming_seconds: float
-    results: list[float]
+    results: dict[int, float]  # by the number of the part
     peak_bytes: int
     moved_bytes: float  # in a timed step
 
@@ -106,9 +115,12 @@ def _compare(jobs: dict[str, list[str]], bus: float, arguments: argparse.Namespa
             log = [f"TENURE_SPILL_LOG={arguments.logs}/{name}-{over}"] if arguments.logs else []
             # The host's speed drifts, so a job with no limit takes turns with this one.
             orders.append(([[*RUN, *job], ["env", *log, *command]], steps[name]))
-            has_baseline = over in _OVER and not arguments.no_baseline
-            if has_baseline:
-                orders.append(([["env", "TENURE_SPILL_POLICY=newest", *command]], _FEW_STEPS))
+            has_baseline = not arguments.no_baseline
+            baseline = ["env", "TENURE_SPILL_POLICY=newest", *command]
+            if has_baseline and name == "two-models":
+                orders.append(([[*baseline, "1"]], _SAMPLED_STEPS))
+            elif has_baseline:
+                orders.append(([baseline], _FEW_STEPS))
             rows.append((name, over, free.peak_bytes - limit, 1 + has_baseline))
     with contextlib.closing(_run_each(orders)) as runs:
         for name, over, excess, count in rows:
@@ -122,7 +134,7 @@ def _print_runs(
 ) -> bool:
     floors = [f"{(it.seconds - free.seconds) * bus / 2 / excess:.2f}" for it in runs if excess]
     ours, newest, *_ = *floors, "-", "-"
-    equal = all(it.results == free.results[: len(it.results)] for it in runs)
+    equal = all(it.results.items() <= free.results.items() for it in runs)
     print_row(
         *(name, str(over or "it fits"), f"{excess / _GIB:.2f}"),
         *(f"{free.seconds * 1e3:.4g}", f"{runs[0].seconds * 1e3:.4g}", ours),
@@ -148,7 +160,7 @@ def _run_each(orders: list[_Order]) -> Generator[list[_Run], None, None]:
             yield runs
 
 
-def _run(team: list[turns.Worker], warming: int, timed: int, parts: int) -> list[_Run]:
+def _run(team: list[turns.Worker], warming: int, timed: int, parts: int, weight: int) -> list[_Run]:
     """They take turns, part by part."""
     steps: dict[turns.Worker, list[tuple[float, float]]] = {worker: [] for worker in team}
 
@@ -159,9 +171,9 @@ def _run(team: list[turns.Worker], warming: int, timed: int, parts: int) -> list
 
     return [
         _Run(
-            sum(seconds for seconds, _ in taken[warming * parts :]) / timed,
+            sum(seconds for seconds, _ in taken[warming * parts :]) * weight / timed,
             sum(seconds for seconds, _ in taken[: warming * parts]),
-            [result for _, result in taken],
+            {number * weight: result for number, (_, result) in enumerate(taken)},
             after["peak_live_bytes"],
             (after["spill_moved_bytes"] - before["spill_moved_bytes"]) / timed,
         )
