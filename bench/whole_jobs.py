@@ -192,10 +192,10 @@ def _find_largest(job: _Job, guess: int, driver: Driver, room: int) -> int:
             return False
 
     with _leave_free(driver, room), job:
-        return search(fits, guess)
+        return _search(fits, guess)
 
 
-def search(fits: Callable[[int], bool], guess: int) -> int:
+def _search(fits: Callable[[int], bool], guess: int) -> int:
     """Strides away from the guess, further each time, until it has both bounds. Then it bisects."""
     low, high, size, stride = 0, 0, max(guess, 1), 1 + _STRIDE
     while not high or high - low > max(1, low * _PRECISION):

@@ -46,10 +46,10 @@ bool driver_is_in_use(void);
 const char *driver_name(void);
 const char *driver_library(void);
 const void *driver_handle(void); /* as dlopen() gave it */
+int driver_version(void);
 
 /* Whether the process has loaded the stand-in, with that driver behind it. No lock is held. */
 bool driver_is_behind_stand_in(void);
-int driver_version(void);
 
 const char *driver_result_name(CUresult result);
 

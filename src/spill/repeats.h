@@ -1,5 +1,5 @@
 /* Launches that need not be read. A loop that has long named nothing on the host has nothing more
- * to tell the policy, and reading a launch takes about as long as making it.
+ * to tell the policy, and reading its launches slows a job that is bound by the host.
  *
  * No lock is taken. Threads may lose each other's counts, which spoils no more than a guess. */
 #ifndef TENURE_SPILL_REPEATS_H

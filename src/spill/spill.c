@@ -257,9 +257,9 @@ static struct exchange add_launch(struct account *account, struct kernel kernel,
     return exchange;
 }
 
-static void settle_if_due(struct account *account) {
-    if (show_pages(spill_pool_of(account)) ||
-        clock_milliseconds() >= spillers[account->device].next_settling)
+static void settle_if_due(const struct pool *pool) {
+    struct account *account = pool->account;
+    if (show_pages(pool) || clock_milliseconds() >= spillers[account->device].next_settling)
         spill_settle(account);
 }
 
@@ -273,14 +273,14 @@ void spill_look(void) {
         repeats_doubt();
     for (int device = 0; device < MAX_DEVICES; device++)
         if (spillers[device].changes_seen)
-            settle_if_due(account_at(account_number(TENURE_DEVICE, device)));
+            settle_if_due(spill_pool_of(account_at(account_number(TENURE_DEVICE, device))));
 }
 
 struct sample spill_before_launch(struct account *account, struct kernel kernel,
                                   const struct named *named, size_t count) {
     struct pool *pool = spill_pool_of(account);
     take_samples();
-    settle_if_due(account);
+    settle_if_due(pool);
     show_pages(pool);
     carry_out(pool, add_launch(account, kernel, named, count));
     show_pages(pool);
