@@ -220,7 +220,7 @@ static void spill_what_is_over_the_limit(struct account *account) {
     if (!over)
         return;
     gate_leave();
-    spill_make_room(account, over);
+    spill_make_room(account, over, AN_OVERDRAFT);
     gate_enter();
 }
 

@@ -52,7 +52,8 @@ bool pledge_open_beside_pools(struct pledge *pledge, tenure_kind kind, int devic
     /* A job that spills has idle pages on both sides, and only those on the card make room. */
     if (missing && spill_pool_of(pledge->account) && !watch_sees_capture(NULL)) {
         give_back(pledge->account, SIZE_MAX, WORTH_A_WAIT);
-        while ((missing = try_pledge(pledge, &idle)) && spill_make_room(pledge->account, missing)) {
+        while ((missing = try_pledge(pledge, &idle)) &&
+               spill_make_room(pledge->account, missing, AN_ALLOCATION)) {
         }
     }
     return !missing;
@@ -82,13 +83,14 @@ void pledge_move(struct pledge *from, struct pledge *to, size_t bytes) {
     to->account = from->account;
 }
 
-/* A graph or a context does not say how much it needs. */
+/* Others may take the room before the driver is asked again. A graph or a context does not say how
+ * much it needs. */
 static bool spill_for(struct pledge *pledge) {
     unsigned earlier = pledge->spills++;
-    if (pledge->bytes)
-        return !earlier && spill_make_room(pledge->account, pledge->bytes);
-    size_t first_guess = larger(surplus_share(pledge->account), SMALLEST_PAGE);
-    return earlier < MOST_GUESSES && spill_make_room(pledge->account, first_guess << earlier);
+    if (earlier >= MOST_GUESSES)
+        return false;
+    size_t guess = larger(surplus_share(pledge->account), SMALLEST_PAGE) << earlier;
+    return spill_make_room(pledge->account, pledge->bytes ? pledge->bytes : guess, AN_ALLOCATION);
 }
 
 bool pledge_retry(struct pledge *pledge, CUresult result) {

@@ -20,6 +20,9 @@
  * launch that is held back. Then nothing moves for a while, which doubles with each such time. */
 enum { PATIENCE_MILLISECONDS = 3000, FIRST_REST_MILLISECONDS = 1000, MOST_DOUBLINGS = 9 };
 
+/* An allocation fails without its room, so it tries again with twice the patience, up to this. */
+enum { LAST_PATIENCE_MILLISECONDS = 24000 };
+
 /* It starts afresh only after so long without one, since a step may have one phase of each sort. */
 enum { FORGOTTEN_MILLISECONDS = 600000 };
 
@@ -150,20 +153,24 @@ static void learn_from(const struct pool *pool, const struct exchange *exchange,
         trace_reserved_bytes();
 }
 
+static tenure_status exchange_and_let_go(struct pool *pool, struct exchange *exchange) {
+    uint64_t start = clock_nanoseconds();
+    tenure_status status = pause_is_on() ? TENURE_OK : exchange_pages(pool, exchange);
+    double taken = (double)(clock_nanoseconds() - start);
+    repeats_forget();
+    (exchange->stranded ? pause_stranded : pause_let_go)();
+    learn_from(pool, exchange, taken);
+    return status;
+}
+
 /* Frees the exchange's lists, and returns how many pages have left. */
 static size_t carry_out(struct pool *pool, struct exchange exchange) {
     if (!exchange.leaving)
         return 0;
     struct saved_error before = error_save();
     tenure_status status = pause_hold(PATIENCE_MILLISECONDS);
-    if (!status) {
-        uint64_t start = clock_nanoseconds();
-        status = pause_is_on() ? TENURE_OK : exchange_pages(pool, &exchange);
-        double taken = (double)(clock_nanoseconds() - start);
-        repeats_forget();
-        (exchange.stranded ? pause_stranded : pause_let_go)();
-        learn_from(pool, &exchange, taken);
-    }
+    if (!status)
+        status = exchange_and_let_go(pool, &exchange);
     if (status && status != TENURE_CAPTURING)
         rest();
     error_set("%s", before.text);
@@ -171,21 +178,62 @@ static size_t carry_out(struct pool *pool, struct exchange exchange) {
     return exchange.left;
 }
 
-static size_t move_off(struct pool *pool, enum side from, size_t pages) {
+static struct exchange choose(struct pool *pool, enum side from, size_t pages) {
     show_pages(pool);
-    struct policy *policy = pages && may_move() ? lock_policy(pool->account) : NULL;
+    struct policy *policy = pages ? lock_policy(pool->account) : NULL;
     if (!policy)
-        return 0;
+        return (struct exchange){0};
     struct exchange exchange = copy_of(policy_choose(policy, from, pages));
     lock_release(&spill_lock);
-    return carry_out(pool, exchange);
+    return exchange;
+}
+
+static size_t move_off(struct pool *pool, enum side from, size_t pages) {
+    return may_move() ? carry_out(pool, choose(pool, from, pages)) : 0;
+}
+
+static size_t pages_to_send(struct pool *pool, size_t bytes) {
+    size_t granule = pool->backing->granule;
+    return smaller(round_up(bytes, granule), grow_room_on_host(pool)) / granule;
 }
 
 static size_t send_away(struct pool *pool, size_t bytes) {
-    size_t granule = pool->backing->granule;
-    return bytes ? move_off(pool, ON_CARD,
-                            smaller(round_up(bytes, granule), grow_room_on_host(pool)) / granule)
-                 : 0;
+    return bytes ? move_off(pool, ON_CARD, pages_to_send(pool, bytes)) : 0;
+}
+
+/* The gate opens between tries, since the work may be waiting for another thread's launch. */
+static bool hold_for_allocation(void) {
+    for (uint64_t patience = PATIENCE_MILLISECONDS; patience <= LAST_PATIENCE_MILLISECONDS;
+         patience *= 2) {
+        gate_pass(); /* which waits out a pause */
+        if (gate_is_entered() || watch_sees_capture(NULL))
+            return false;
+        tenure_status status = pause_hold(patience);
+        if (status && status != TENURE_BUSY)
+            return false;
+        if (!status && !pause_is_on())
+            return true;
+        if (!status)
+            pause_let_go();
+    }
+    return false;
+}
+
+/* The pages are chosen only after the wait, in which another thread may have sent some away. They
+ * can still be freed before they move, which makes the room as well. */
+static bool send_away_for_allocation(struct pool *pool, size_t bytes) {
+    struct saved_error before = error_save();
+    bool any = false;
+    if (hold_for_allocation()) {
+        struct exchange exchange = choose(pool, ON_CARD, pages_to_send(pool, bytes));
+        tenure_status status = exchange_and_let_go(pool, &exchange);
+        if (status)
+            rest();
+        any = status ? exchange.left : exchange.leaving_count;
+        free((void *)exchange.leaving);
+    }
+    error_set("%s", before.text);
+    return any;
 }
 
 void spill_settle(struct account *account) {
@@ -212,16 +260,19 @@ bool spill_could_make_room(struct account *account, size_t bytes) {
     return pool && bytes <= pool_limit(account) && bytes <= grow_room_on_host(pool);
 }
 
-bool spill_make_room(struct account *account, size_t bytes) {
+bool spill_make_room(struct account *account, size_t bytes, enum room_for purpose) {
     struct pool *pool = account->kind == TENURE_DEVICE ? spill_pool_of(account) : NULL;
     if (!pool || bytes > grow_room_on_host(pool))
         return false;
     lock_acquire(&account->lock);
     uint64_t in_place = account_bytes_in_place(account);
     lock_release(&account->lock);
-    spillers[account->device].room_kept_until = clock_milliseconds() + PATIENCE_MILLISECONDS;
+    spillers[account->device].room_kept_until =
+        clock_milliseconds() + UINT64_C(2) * LAST_PATIENCE_MILLISECONDS;
     gate_begin_delay();
-    bool any = bytes <= in_place && send_away(pool, bytes);
+    bool any =
+        bytes <= in_place &&
+        (purpose == AN_ALLOCATION ? send_away_for_allocation(pool, bytes) : send_away(pool, bytes));
     gate_end_delay();
     spillers[account->device].room_kept_until = clock_milliseconds() + SETTLE_MILLISECONDS;
     return any;

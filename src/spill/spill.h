@@ -27,7 +27,9 @@ void spill_settle(struct account *account);
 /* Whether pages could make way for so many bytes, once no capture keeps them from moving. */
 bool spill_could_make_room(struct account *account, size_t bytes);
 
-/* Sends pages away until so many more bytes are free on the card. Says whether any have gone. */
-bool spill_make_room(struct account *account, size_t bytes);
+/* Sends pages away until so many more bytes are free on the card. Says whether any have gone. An
+ * allocation waits much longer for the device, since an overdraft can be settled later. */
+enum room_for { AN_ALLOCATION, AN_OVERDRAFT };
+bool spill_make_room(struct account *account, size_t bytes, enum room_for purpose);
 
 #endif
