@@ -90,9 +90,7 @@ class Toolchain:
     def build_transport(self) -> None:
         needs, ucx = self._driver_headers(), self._package("libucx-cu13", "libucx")
         needs.includes.append(ucx / "include")
-        needs.installed_libraries += [ucx / "lib/libucp.so.0"]
-        link = ["-ldl", f"-Wl,-rpath-link,{ucx / 'lib'}"]
-        self._compile(self.transport, [_BENCH / "transport.cpp"], needs, link)
+        self._compile(self.transport, [_BENCH / "transport.cpp"], needs, ["-ldl"])
 
     def build_adapter(self, name: str) -> None:
         needs = {

@@ -1,9 +1,10 @@
 // Two processes send device blocks to each other through UCX, on one GPU, and check what arrives.
 //
-//     transport [libtenure.so]
+//     transport [libtenure.so [late]]
 //
-// The blocks come from cuMemAlloc, or from tenure_alloc if the library is named. It prints one line
-// for each size: the bytes, and the gigabytes a second.
+// The blocks come from cuMemAlloc, or from tenure_alloc if the library is named. With `late`, UCX
+// is loaded only after they have been allocated. It prints one line for each size: the bytes, and
+// the gigabytes a second.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <tenure/tenure.h>
@@ -72,6 +73,21 @@ class Card {
     void *tenure_;
 };
 
+struct Ucx {
+    void *library = dlopen("libucp.so.0", RTLD_NOW);
+#define CALL(name) decltype(&ucp_##name) name = find<decltype(&ucp_##name)>(library, "ucp_" #name)
+    CALL(init_version);
+    CALL(worker_create);
+    CALL(worker_get_address);
+    CALL(worker_progress);
+    CALL(ep_create);
+    CALL(tag_send_nbx);
+    CALL(tag_recv_nbx);
+    CALL(request_check_status);
+    CALL(request_free);
+#undef CALL
+};
+
 class Peer {
   public:
     explicit Peer(int socket) {
@@ -82,9 +98,9 @@ class Peer {
         ucp_context_h context;
         ucp_address_t *own;
         size_t length;
-        require(!ucp_init(&wanted, nullptr, &context) &&
-                    !ucp_worker_create(context, &plain, &worker_) &&
-                    !ucp_worker_get_address(worker_, &own, &length),
+        require(!ucx_.init_version(UCP_API_MAJOR, UCP_API_MINOR, &wanted, nullptr, &context) &&
+                    !ucx_.worker_create(context, &plain, &worker_) &&
+                    !ucx_.worker_get_address(worker_, &own, &length),
                 "starting UCX");
         std::vector<char> other(1 << 16);
         require(write(socket, own, length) > 0 && read(socket, other.data(), other.size()) > 0,
@@ -92,23 +108,24 @@ class Peer {
         ucp_ep_params_t to = {};
         to.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
         to.address = reinterpret_cast<ucp_address_t *>(other.data());
-        require(!ucp_ep_create(worker_, &to, &endpoint_), "connecting");
+        require(!ucx_.ep_create(worker_, &to, &endpoint_), "connecting");
     }
 
     void pass(bool sends, void *block, size_t bytes) const {
         ucp_request_param_t plain = {};
-        ucs_status_ptr_t request = sends ? ucp_tag_send_nbx(endpoint_, block, bytes, 0, &plain)
-                                         : ucp_tag_recv_nbx(worker_, block, bytes, 0, 0, &plain);
+        ucs_status_ptr_t request = sends ? ucx_.tag_send_nbx(endpoint_, block, bytes, 0, &plain)
+                                         : ucx_.tag_recv_nbx(worker_, block, bytes, 0, 0, &plain);
         require(!UCS_PTR_IS_ERR(request), "a transfer");
         if (!request)
             return;
-        while (ucp_request_check_status(request) == UCS_INPROGRESS)
-            ucp_worker_progress(worker_);
-        require(ucp_request_check_status(request) == UCS_OK, "a transfer");
-        ucp_request_free(request);
+        while (ucx_.request_check_status(request) == UCS_INPROGRESS)
+            ucx_.worker_progress(worker_);
+        require(ucx_.request_check_status(request) == UCS_OK, "a transfer");
+        ucx_.request_free(request);
     }
 
   private:
+    Ucx ucx_;
     ucp_worker_h worker_ = nullptr;
     ucp_ep_h endpoint_ = nullptr;
 };
@@ -120,8 +137,7 @@ std::vector<uint64_t> pattern(size_t bytes, uint64_t round) {
     return words;
 }
 
-double measure(const Card &card, const Peer &peer, bool sends, size_t bytes) {
-    void *block = card.allocate(bytes);
+double measure(const Card &card, const Peer &peer, bool sends, void *block, size_t bytes) {
     double seconds = 0;
     for (int round = 1; round <= checked_rounds; round++) {
         std::vector<uint64_t> words = pattern(bytes, sends ? round : 0);
@@ -147,11 +163,16 @@ int main(int count, char **arguments) {
     pid_t receiver = fork();
     require(receiver >= 0, "fork");
     alarm(most_seconds);
+    if (count < 3)
+        require(Ucx().library, "loading UCX");
     Card card(count > 1 ? arguments[1] : nullptr);
     card.allocate(4096); // so that no measured block starts a pool's memory
+    std::vector<std::pair<void *, size_t>> blocks;
+    for (size_t bytes : sizes)
+        blocks.emplace_back(card.allocate(bytes), bytes);
     Peer peer(sockets[receiver != 0]);
-    for (size_t bytes : sizes) {
-        double rate = measure(card, peer, receiver != 0, bytes);
+    for (auto [block, bytes] : blocks) {
+        double rate = measure(card, peer, receiver != 0, block, bytes);
         if (receiver)
             std::printf("%zu %f\n", bytes, rate);
     }

@@ -43,6 +43,8 @@ def main() -> int:
         "`tenure_alloc`": [program, library],
         "`cuMemAlloc`, stand-in": [*run, program],
         "`tenure_alloc`, stand-in": [*run, program, library],
+        "UCX loaded last": [program, library, "late"],
+        "UCX loaded last, stand-in": [*run, program, library, "late"],
     }
     rates: dict[int, dict[str, list[float]]] = {}
     for _ in range(_STARTS):

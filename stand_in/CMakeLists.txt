@@ -5,7 +5,8 @@ add_library(tenure_driver SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
 set_target_properties(tenure_driver PROPERTIES EXPORT_COMPILE_COMMANDS OFF
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-add_library(tenure_stand_in SHARED entries.c gated.c core.c redirect.c)
+add_library(tenure_stand_in SHARED entries.c gated.c core.c
+            "${PROJECT_SOURCE_DIR}/src/base/symbols.c")
 target_include_directories(tenure_stand_in PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(tenure_stand_in PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS}
                       -Wl,--push-state,--no-as-needed tenure_driver -Wl,--pop-state)

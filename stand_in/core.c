@@ -1,7 +1,7 @@
 #include "core.h"
 
+#include "base/symbols.h"
 #include "gated.h"
-#include "redirect.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -87,6 +87,17 @@ static void take_second_name(void) {
     dlopen("libcuda.so", RTLD_LAZY | RTLD_NOLOAD);
 }
 
+static void *choose_ours(const char *name, void *own, void *stand_in) {
+    return dlsym(tenure_stand_in_driver(), name) == own ? dlsym(stand_in, name) : NULL;
+}
+
+/* Leads libraries that open the real driver by its path to the stand-in all the same. What the
+ * driver's cuGetProcAddress answers does not change. */
+static bool redirect_driver(void *stand_in) {
+    return stand_in &&
+           symbols_redirect(tenure_stand_in_driver(), dl_iterate_phdr, choose_ours, stand_in);
+}
+
 /* If another library has loaded the driver first, it may hold the driver's own functions. Then a
  * block of Tenure's could reach them, so the stand-in only passes calls on. */
 __attribute__((constructor)) static void take_the_drivers_place(void) {
@@ -98,7 +109,7 @@ __attribute__((constructor)) static void take_the_drivers_place(void) {
     if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) == driver)
         give_up("a library has loaded it by its path");
     else if (dladdr(CORE_NAME, &own) &&
-             !redirect_symbols(driver, dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD)))
+             !redirect_driver(dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD)))
         (void)fputs("tenure: a library that opens the driver by its path will not be seen, since "
                     "the system forbids changing its symbols\n",
                     stderr);

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import importlib.util
 import operator
 import os
 import sys
@@ -174,27 +173,5 @@ def _relieve(kind: int) -> None:
         empty(kind)
 
 
-def _is_installed(package: str) -> bool:
-    """A mere folder of that name has no origin."""
-    if package in sys.modules:
-        return sys.modules[package] is not None
-    try:
-        spec = importlib.util.find_spec(package)
-    except ImportError:  # from a finder of the program's, which forbids it
-        return False
-    return bool(spec and spec.origin)
-
-
-def _expect_transports() -> None:
-    """A script may import one at any time, and then send the arrays that it already has."""
-    if os.getenv("TENURE_LATE_TRANSPORT"):
-        return
-    if any(map(_is_installed, ("nixl", "ucp", "ucxx"))):
-        _core.set_option("late_transport", "ucx")
-    elif _is_installed("mpi4py"):
-        _core.set_option("late_transport", "mpi")
-
-
-_expect_transports()
 _core.on_pressure(_relieve)
 _tracing.follow_python(_is_traced)

@@ -12,7 +12,9 @@ _Atomic(const char *) transport_found;
 _Thread_local bool own_slab_call;
 
 static _Atomic unsigned long long loads_seen;
-static _Atomic bool pages_are_in_use;
+bool (*transport_place_hooks)(void);
+
+static _Atomic bool cannot_answer;
 
 static struct {
     _Atomic(PFN_cuMemAlloc_v3020) alloc;
@@ -33,10 +35,16 @@ static bool is_a_rank(void) {
     return has_mpi_launcher() || getenv("SLURM_PROCID");
 }
 
-/* Under Open MPI's own launcher the library is sure to come. Under the others it only may, but
- * without the stand-in it could not send the blocks from before. */
+static bool is_one_of_slurms_tasks(void) {
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    return tasks && strcmp(tasks, "1") != 0;
+}
+
+/* Under Open MPI's own launcher the library is sure to come. Under the others it only may. But it
+ * may ask the runtime about the blocks from before, whose calls only the stand-in sees. */
 static bool expects_mpi(void) {
-    return getenv("OMPI_COMM_WORLD_SIZE") || (!load_relaxed(&stand_in.free) && has_mpi_launcher());
+    return getenv("OMPI_COMM_WORLD_SIZE") ||
+           (!load_relaxed(&stand_in.free) && (has_mpi_launcher() || is_one_of_slurms_tasks()));
 }
 
 struct search {
@@ -60,21 +68,15 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *argument
     return search->found != NULL;
 }
 
-/* The stand-in answers for a block in pages as for one from cuMemAlloc. */
-static void warn_if_late(const char *name) {
-    if (load_relaxed(&pages_are_in_use) && !load_relaxed(&stand_in.free))
-        (void)fprintf(stderr,
-                      "tenure: %s was loaded after the first device allocation, and cannot send "
-                      "the blocks from before. Load it first, or set "
-                      "TENURE_LATE_TRANSPORT\n",
-                      name);
-}
-
 static const char *settle_on(const char *name, uint64_t choice) {
     const char *none = NULL;
     if (atomic_compare_exchange_strong(&transport_found, &none, name)) {
         option_fix(OPTION_DEVICE_BACKING, choice);
-        warn_if_late(name);
+        if (load_relaxed(&cannot_answer))
+            (void)fprintf(stderr,
+                          "tenure: %s cannot send the blocks from before it was loaded, since the "
+                          "system forbids changing the driver's symbols. Use `tenure run`\n",
+                          name);
     }
     return load_acquire(&transport_found);
 }
@@ -95,22 +97,17 @@ const char *transport_look(void) {
 /* It may not be attached yet, but will be by the transport's first call. */
 static bool has_stand_in(void) {
     return load_relaxed(&stand_in.free) ||
-           (option_value(OPTION_INTERCEPT) == INTERCEPT_ON && driver_is_behind_stand_in());
+           (option_value(OPTION_INTERCEPT) == INTERCEPT_ON && driver_front() != driver_handle());
 }
 
+/* The hooks come first, so that a library which the look misses is bound to them. */
 const char *transport_expect(void) {
+    bool covered = option_value(OPTION_DEVICE_BACKING) != BACKING_AUTO || !driver_front() ||
+                   has_stand_in() || transport_place_hooks();
     const char *found = transport_look();
-    uint64_t choice = option_value(OPTION_DEVICE_BACKING);
-    if (found || choice != BACKING_AUTO || load_relaxed(&pages_are_in_use))
-        return found;
-    uint64_t late = option_value(OPTION_LATE_TRANSPORT);
-    if (late == TRANSPORT_NONE || (late == TRANSPORT_MPI && !is_a_rank()) || has_stand_in())
-        return NULL;
-    return settle_on(late == TRANSPORT_UCX ? "UCX" : "MPI", choice);
-}
-
-void transport_note_pages(void) {
-    store_relaxed(&pages_are_in_use, true);
+    if (!found && !covered)
+        store_relaxed(&cannot_answer, true);
+    return found;
 }
 
 void transport_note_stand_in(void) {

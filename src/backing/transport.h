@@ -12,12 +12,13 @@ extern _Atomic(const char *) transport_found;
  * none while `device_backing` is mapped. No lock is held. */
 const char *transport_look(void);
 
-/* The same for an allocation, when it is known whether there is a stand-in. Without one, a
- * transport could not send the blocks from before it came, so `late_transport` counts as found. */
+/* The same for an allocation, on a driver that has started. If it finds none, one that comes later
+ * can send the block all the same: through the stand-in, or else through the hooks below. */
 const char *transport_expect(void);
 
-/* Pages have been chosen for device memory, so a transport that comes now is too late for some. */
-void transport_note_pages(void);
+/* Puts hooks in the place of the driver's functions that a transport uses, unless that has been
+ * done. Says whether they are there. */
+extern bool (*transport_place_hooks)(void);
 
 /* UCX patches the entries of libcuda.so.1 to learn where device memory is, and takes any other
  * address for the host's. Where that library is the stand-in, Tenure's own slabs have to go through

@@ -37,9 +37,6 @@ static const struct definition {
     [OPTION_DEVICE_BACKING] = {"device_backing", "TENURE_DEVICE_BACKING", CHOICE, "auto",
                                "auto|mapped|classic",
                                "Mapped pages or classic slabs; auto maps pages where the GPU can"},
-    [OPTION_LATE_TRANSPORT] =
-        {"late_transport", "TENURE_LATE_TRANSPORT", CHOICE, "none", "none|mpi|ucx",
-         "What a process without the stand-in may load after it has allocated"},
     [OPTION_WAITING_LIMIT] =
         {"waiting_limit", "TENURE_WAITING_LIMIT", SIZE, "4GiB", NULL,
          "Bytes freed on the unknown stream above which an allocation waits for them"},
@@ -251,8 +248,7 @@ tenure_status option_set(const char *name, const char *text, enum option *change
     if (!parse(&definitions[option], text, &value))
         return refuse(&definitions[option], name, text);
 
-    /* Python sets this one as it is imported, after which a script can still set variables. */
-    (option == OPTION_LATE_TRANSPORT ? load_ensure : load_variables)();
+    load_variables();
     struct setting *setting = &settings[option];
     tenure_status status = TENURE_OK;
     lock_acquire(&options_lock);

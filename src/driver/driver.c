@@ -15,7 +15,7 @@ enum need { OPTIONAL, REQUIRED };
 
 struct library {
     char path[PATH_MAX];
-    void *handle;
+    void *handle, *front;
     int version;
     struct driver_calls calls;
 };
@@ -101,16 +101,14 @@ static void *look_behind(void *handle) {
     return driver ? driver() : NULL;
 }
 
-bool driver_is_behind_stand_in(void) {
-    void *behind = look_behind(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
-    return behind && behind == driver_handle();
+static void *find_libcuda(void) {
+    return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
 }
 
 /* Tenure's own calls must not come back to it through the stand-in. A program that has a CPU driver
  * behind that must share it with Tenure, whichever copy lies beside this library. */
 static void *open_handle(uint64_t choice, const char *path) {
-    void *behind =
-        choice == DRIVER_CPU ? look_behind(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) : NULL;
+    void *behind = choice == DRIVER_CPU ? look_behind(find_libcuda()) : NULL;
     if (behind && dlsym(behind, "tenure_cpu_calls"))
         return behind;
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -125,6 +123,9 @@ static tenure_status open_library(uint64_t choice, struct library *library) {
                     choice == DRIVER_CPU
                         ? "The CPU driver belongs in the same folder as libtenure.so"
                         : "Install NVIDIA's driver, or set TENURE_DRIVER=cpu to simulate a GPU");
+
+    void *front = find_libcuda();
+    library->front = front == handle || look_behind(front) == handle ? front : NULL;
 
     PFN_cuDriverGetVersion_v2020 get_version = dlsym(handle, "cuDriverGetVersion");
     PFN_cuGetProcAddress_v12000 find = dlsym(handle, "cuGetProcAddress_v2");
@@ -241,6 +242,10 @@ const char *driver_library(void) {
 
 const void *driver_handle(void) {
     return started->handle;
+}
+
+void *driver_front(void) {
+    return started->front;
 }
 
 int driver_version(void) {

@@ -48,8 +48,9 @@ const char *driver_library(void);
 const void *driver_handle(void); /* as dlopen() gave it */
 int driver_version(void);
 
-/* Whether the process has loaded the stand-in, with that driver behind it. No lock is held. */
-bool driver_is_behind_stand_in(void);
+/* The handle of libcuda.so.1, by which other libraries reach that driver: its own, or the
+ * stand-in's. NULL for a CPU driver that they do not reach. */
+void *driver_front(void);
 
 const char *driver_result_name(CUresult result);
 

@@ -81,8 +81,6 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
         source_has_classic_tenants(device) &&
         (status = source_open(account, FLAVOUR_FOR_TENANTS, device, &backing)))
         return status;
-    if (may_be_sent && backing->pages)
-        transport_note_pages();
     if (!backing->slabs)
         context = NULL;
     enum pool_size size = POOL_LARGE;

@@ -3,6 +3,7 @@
 #define TENURE_INTERCEPT_CONTEXTS_H
 
 #include "driver/context.h"
+#include "order/watch.h"
 
 /* The calling thread's; NULL if it has none that works. No lock is held. */
 static inline struct context *working_context(void) {
@@ -18,10 +19,11 @@ static inline bool context_is_served(const struct context *context) {
     return (context->primary || load_relaxed(&context->created)) && load_relaxed(&context->marker);
 }
 
-/* The context that the thread's allocations would die with, or NULL. */
+/* The context that the thread's allocations would die with, or NULL. Without the stand-in, a green
+ * one cannot be told from the others. */
 static inline struct context *home_context(void) {
     struct context *context = working_context();
-    return !context || context->primary || load_relaxed(&context->created)
+    return !context || context->primary || load_relaxed(&context->created) || !watch_is_on()
                ? context
                : live_primary(context->device);
 }

@@ -27,7 +27,10 @@ static CUresult wait_beside_capture(int device, bool *covered) {
     return CUDA_SUCCESS;
 }
 
+/* Without the stand-in, a capture may be going on at any time. */
 static CUresult wait_in(struct context *context) {
+    if (!watch_is_on())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     struct context_scope scope;
     if (!context_enter(context, &scope))
         return CUDA_ERROR_INVALID_CONTEXT;

@@ -13,6 +13,30 @@
 #include <stdint.h>
 
 /* clang-format off */
+/* Those by which UCX and MPI libraries learn what a block is, and share it. */
+#define TRANSPORT_HOOKS(HOOK) \
+    HOOK(address_range, cuMemGetAddressRange_v2, \
+         (CUdeviceptr *start, size_t *bytes, CUdeviceptr address), (start, bytes, address)) \
+    HOOK(attribute, cuPointerGetAttribute, \
+         (void *value, CUpointer_attribute attribute, CUdeviceptr address), \
+         (value, attribute, address)) \
+    HOOK(attributes, cuPointerGetAttributes, \
+         (unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address), \
+         (count, attributes, values, address)) \
+    HOOK(set_attribute, cuPointerSetAttribute, \
+         (const void *value, CUpointer_attribute attribute, CUdeviceptr address), \
+         (value, attribute, address)) \
+    HOOK(page_retain, cuMemRetainAllocationHandle, \
+         (CUmemGenericAllocationHandle *handle, void *address), (handle, address)) \
+    HOOK(ipc_get, cuIpcGetMemHandle, (CUipcMemHandle *handle, CUdeviceptr address), \
+         (handle, address)) \
+    HOOK(ipc_open, cuIpcOpenMemHandle_v2, \
+         (CUdeviceptr *block, CUipcMemHandle handle, unsigned flags), (block, handle, flags)) \
+    HOOK(ipc_close, cuIpcCloseMemHandle, (CUdeviceptr block), (block))
+#define TRANSPORT_VARIANTS(HOOK) \
+    HOOK(ipc_open, cuIpcOpenMemHandle, \
+         (CUdeviceptr *block, CUipcMemHandle handle, unsigned flags), (block, handle, flags))
+
 #define HOOKS(HOOK, ASKING) \
     ASKING(alloc, cuMemAlloc_v2, (CUdeviceptr *block, size_t bytes), (block, bytes)) \
     ASKING(alloc_pitched, cuMemAllocPitch_v2, \
@@ -78,8 +102,6 @@
             const CUmemAllocationProp *properties, unsigned long long flags), \
            (handle, bytes, properties, flags)) \
     HOOK(page_release, cuMemRelease, (CUmemGenericAllocationHandle handle), (handle)) \
-    HOOK(page_retain, cuMemRetainAllocationHandle, \
-         (CUmemGenericAllocationHandle *handle, void *address), (handle, address)) \
     HOOK(page_map, cuMemMap, \
          (CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle, \
           unsigned long long flags), (address, bytes, offset, handle, flags)) \
@@ -121,17 +143,7 @@
     \
     HOOK(memory_info, cuMemGetInfo_v2, (size_t *free_bytes, size_t *total_bytes), \
          (free_bytes, total_bytes)) \
-    HOOK(address_range, cuMemGetAddressRange_v2, \
-         (CUdeviceptr *start, size_t *bytes, CUdeviceptr address), (start, bytes, address)) \
-    HOOK(attribute, cuPointerGetAttribute, \
-         (void *value, CUpointer_attribute attribute, CUdeviceptr address), \
-         (value, attribute, address)) \
-    HOOK(attributes, cuPointerGetAttributes, \
-         (unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr address), \
-         (count, attributes, values, address)) \
-    HOOK(set_attribute, cuPointerSetAttribute, \
-         (const void *value, CUpointer_attribute attribute, CUdeviceptr address), \
-         (value, attribute, address)) \
+    TRANSPORT_HOOKS(HOOK) \
     HOOK(range_export, cuMemGetHandleForAddressRange, \
          (void *handle, CUdeviceptr address, size_t bytes, CUmemRangeHandleType type, \
           unsigned long long flags), (handle, address, bytes, type, flags)) \
@@ -145,11 +157,6 @@
     HOOK(advise_place, cuMemAdvise_v2, \
          (CUdeviceptr address, size_t bytes, CUmem_advise advice, CUmemLocation place), \
          (address, bytes, advice, place)) \
-    HOOK(ipc_get, cuIpcGetMemHandle, (CUipcMemHandle *handle, CUdeviceptr address), \
-         (handle, address)) \
-    HOOK(ipc_open, cuIpcOpenMemHandle_v2, \
-         (CUdeviceptr *block, CUipcMemHandle handle, unsigned flags), (block, handle, flags)) \
-    HOOK(ipc_close, cuIpcCloseMemHandle, (CUdeviceptr block), (block)) \
     \
     HOOK(stream_create, cuStreamCreate, (CUstream *stream, unsigned flags), (stream, flags)) \
     HOOK(stream_create_ranked, cuStreamCreateWithPriority, \
@@ -241,8 +248,7 @@
     HOOK(attach_managed, cuStreamAttachMemAsync_ptsz, \
          (CUstream stream, CUdeviceptr block, size_t bytes, unsigned flags), \
          (stream_or_default(stream), block, bytes, flags)) \
-    HOOK(ipc_open, cuIpcOpenMemHandle, \
-         (CUdeviceptr *block, CUipcMemHandle handle, unsigned flags), (block, handle, flags)) \
+    TRANSPORT_VARIANTS(HOOK) \
     HOOK(stream_destroy, cuStreamDestroy, (CUstream stream), (stream)) \
     HOOK(wait_event, cuStreamWaitEvent_ptsz, (CUstream stream, CUevent event, unsigned flags), \
          (stream_or_default(stream), event, flags)) \

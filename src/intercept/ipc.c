@@ -1,5 +1,5 @@
 /* The hooks on legacy handles between processes, which the driver refuses for mapped pages. The
- * handle of one of Tenure's blocks holds a token, so its importer needs the stand-in too. */
+ * handle of one of Tenure's blocks holds a token, so its importer needs these hooks too. */
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/free.h"
@@ -56,7 +56,7 @@ CUresult hook_ipc_get(ipc_get_call *pass_on, CUipcMemHandle *handle, CUdeviceptr
 static CUresult close_import(const struct known *block) {
     CUresult result = free_after_device(block, block->start);
     inside_driver_call = true;
-    deferred_drain(ONLY_IF_READY, WHOLE_CONTEXTS);
+    deferred_drain(ONLY_IF_READY, watch_is_on() ? WHOLE_CONTEXTS : STREAMS_ONLY);
     inside_driver_call = false;
     return result;
 }

@@ -21,7 +21,6 @@ static struct grammar {
 } grammars[] = {
     {.option = "driver", .pattern = "(cuda|cpu)"},
     {.option = "device_backing", .pattern = "(auto|mapped|classic)"},
-    {.option = "late_transport", .pattern = "(none|mpi|ucx)"},
     {.option = "check", .pattern = "(off|on|sanitizer)"},
     {.option = "intercept", .pattern = "(on|off)"},
     {.option = "control", .pattern = "(off|on)"},

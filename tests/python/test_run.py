@@ -158,70 +158,14 @@ def test_a_damaged_summary_is_reported():
     )
 
 
-def run_with_late_ucx(tmp_path, **variables):
+def test_a_transport_that_is_imported_late_gets_classic_memory_from_then_on(tmp_path):
     (tmp_path / "ucxx.py").write_text(f"import ctypes; ctypes.CDLL('{tmp_path}/libucp.so.0')")
     compile_library(PROGRAMS / "stub.c", tmp_path).rename(tmp_path / "libucp.so.0")
     program = "import tenure; tenure.Buffer(1).close(); import ucxx; tenure.Buffer(1).close()"
-    variables |= {"PYTHONPATH": str(tmp_path), "TENURE_INTERCEPT": "off"}
-    return tenure("run", sys.executable, "-c", program, **variables).stderr
-
-
-def test_a_transport_that_is_installed_gets_classic_memory_before_it_is_imported(tmp_path):
-    said = run_with_late_ucx(tmp_path)
-    assert "was loaded after" not in said
+    variables = {"PYTHONPATH": str(tmp_path), "TENURE_INTERCEPT": "off"}
+    said = tenure("run", sys.executable, "-c", program, **variables).stderr
+    assert "cannot send" not in said
     assert "device memory was classic, since UCX needs that" in said
-
-
-def test_a_transport_that_comes_against_the_users_word_is_warned_of(tmp_path):
-    said = run_with_late_ucx(tmp_path, TENURE_LATE_TRANSPORT="none")
-    assert "UCX was loaded after the first device allocation" in said
-    assert "device memory was classic, since UCX needs that" in said
-
-
-@pytest.mark.parametrize(
-    ("file", "variables", "is_classic"),
-    [
-        ("mpi4py.py", {"SLURM_PROCID": "0", "TENURE_INTERCEPT": "off"}, True),
-        ("mpi4py.py", {"TENURE_INTERCEPT": "off"}, False),
-        ("nixl.py", {"TENURE_INTERCEPT": "off"}, True),
-        ("nixl.py", {"TENURE_INTERCEPT": "on"}, False),
-        ("ucp/notes.txt", {"TENURE_INTERCEPT": "off"}, False),
-    ],
-)
-def test_an_installed_transport_costs_the_pages_only_where_it_could_not_send_them(
-    tmp_path, file, variables, is_classic
-):
-    (tmp_path / file).parent.mkdir(exist_ok=True)
-    (tmp_path / file).touch()
-    program = "import tenure; tenure.Buffer(1).close()"
-    if variables["TENURE_INTERCEPT"] == "on":
-        program = f"import ctypes; ctypes.CDLL('libcuda.so.1'); {program}"
-    ended = tenure("run", sys.executable, "-c", program, PYTHONPATH=str(tmp_path), **variables)
-    assert ended.returncode == 0
-    assert ("device memory was classic" in ended.stderr) == is_classic
-
-
-def test_variables_can_be_set_after_an_import_that_found_a_transport(tmp_path):
-    (tmp_path / "mpi4py.py").touch()
-    program = (
-        "import os; from tenure import get_option; os.environ['TENURE_HOST_LIMIT'] = '1GiB'; "
-        "print(get_option('host_limit'), get_option('late_transport'))"
-    )
-    ended = tenure("run", sys.executable, "-c", program, PYTHONPATH=str(tmp_path))
-    assert ended.stdout == "1GiB mpi\n"
-
-
-def test_a_transport_whose_import_the_program_forbids_counts_as_absent():
-    program = """if True:
-        import sys, tenure
-        class Forbidding:
-            def find_spec(self, name, path, target=None):
-                if name == "mpi4py":
-                    raise ImportError(name)
-        sys.meta_path.insert(0, Forbidding())
-        print(tenure.get_option("late_transport"))
-    """
-    assert tenure("run", sys.executable, "-c", program).stdout == "none\n"
 
 
 def test_allocations_that_kernels_were_refused_are_in_the_summary():

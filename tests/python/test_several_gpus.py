@@ -106,7 +106,7 @@ def read_overlapping_handles(messages):
     "cause",
     [
         {"TENURE_CPU_PEER_GROUP": "1"},
-        {"TENURE_LATE_TRANSPORT": "ucx"},
+        {"OMPI_COMM_WORLD_SIZE": "2"},
         {"TENURE_DEVICE_BACKING": "classic"},
     ],
 )

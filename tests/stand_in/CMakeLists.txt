@@ -48,3 +48,12 @@ endforeach()
 tenure_add_test(transports LIBRARIES stand_in_support ENVIRONMENT ${through})
 add_dependencies(test_transports ucp-0123abcd mpi_for_tests)
 tenure_add_runs(transports VARIANT alone CASES "^[^p]")
+
+# Without the stand-in, the CPU driver has to answer to the real one's name.
+file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/simulated")
+file(CREATE_LINK ../../../libtenure_cpu_driver.so "${CMAKE_CURRENT_BINARY_DIR}/simulated/libcuda.so.1"
+     SYMBOLIC)
+tenure_add_test(late_transports LIBRARIES stand_in_support ENVIRONMENT ${through})
+add_dependencies(test_late_transports ucp-0123abcd)
+tenure_add_runs(late_transports VARIANT alone DRIVERS cpu ENVIRONMENT LD_LIBRARY_PATH=simulated)
+tenure_add_runs(late_transports VARIANT alone DRIVERS gpu)

@@ -85,11 +85,16 @@ TEST(rank_of_another_launcher_gets_it_early_only_without_the_stand_in) {
     CHECK_EQUAL(next_block_is_classic(0, MIB), !through_stand_in());
 }
 
-TEST(ucx_that_may_come_gets_it_early_only_without_the_stand_in) {
-    CHECK_OK(tenure_set_option("late_transport", "ucx"));
-    CHECK_OK(tenure_set_option("device_backing", "auto"));
+TEST(one_of_several_slurm_tasks_gets_it_early_only_without_the_stand_in) {
+    CHECK(!setenv("SLURM_STEP_NUM_TASKS", "2", 1));
     use_device(0);
     CHECK_EQUAL(next_block_is_classic(0, MIB), !through_stand_in());
+}
+
+TEST(only_task_of_a_slurm_step_keeps_the_pages) {
+    CHECK(!setenv("SLURM_STEP_NUM_TASKS", "1", 1));
+    use_device(0);
+    CHECK(!next_block_is_classic(0, MIB));
 }
 
 TEST(heap_keeps_its_pages_beside_ucx) {

@@ -1,7 +1,6 @@
-#include "redirect.h"
+#include "base/symbols.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -54,23 +53,22 @@ static int protect(const struct symbols *symbols, int protection) {
     return mprotect((void *)start, (uintptr_t)symbols->end - start, protection);
 }
 
-_Bool redirect_symbols(void *driver, void *stand_in) {
+bool symbols_redirect(void *library, library_walk *walk, symbol_choice *choose, void *argument) {
     struct link_map *map;
-    if (!driver || !stand_in || dlinfo(driver, RTLD_DI_LINKMAP, (void *)&map))
-        return 0;
+    if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&map))
+        return false;
     struct symbols symbols = find_symbols(map);
-    if (!dl_iterate_phdr(find_segment, &symbols) ||
-        protect(&symbols, symbols.protection | PROT_WRITE))
-        return 0;
+    if (!walk(find_segment, &symbols) || protect(&symbols, symbols.protection | PROT_WRITE))
+        return false;
     for (ElfW(Sym) *each = symbols.first; each < symbols.end; each++) {
         if (ELF64_ST_TYPE(each->st_info) != STT_FUNC || each->st_shndx == SHN_UNDEF ||
             each->st_name >= symbols.name_bytes)
             continue;
-        const char *name = symbols.names + each->st_name;
-        uintptr_t ours = (uintptr_t)dlsym(stand_in, name), own = symbols.base + each->st_value;
-        if (ours && ours != own && (uintptr_t)dlsym(driver, name) == own)
-            each->st_value = ours - symbols.base;
+        void *own = (void *)(symbols.base + each->st_value);
+        uintptr_t chosen = (uintptr_t)choose(symbols.names + each->st_name, own, argument);
+        if (chosen)
+            each->st_value = chosen - symbols.base;
     }
     protect(&symbols, symbols.protection);
-    return 1;
+    return true;
 }
