@@ -53,6 +53,12 @@ struct search {
 };
 
 /* A wheel's copy of a library has a hash in its name, so only the start is compared. */
+bool transport_is_ucx(const char *path) {
+    const char *name = basename(path);
+    return starts_with(name, "libucp.") || starts_with(name, "libucp-") ||
+           starts_with(name, "libuct_cuda") || starts_with(name, "libnixl");
+}
+
 static int try_library(struct dl_phdr_info *library, size_t size, void *argument) {
     (void)size;
     struct search *search = argument;
@@ -60,8 +66,7 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *argument
     if (search->loads == load_acquire(&loads_seen))
         return 1;
     const char *name = basename(library->dlpi_name);
-    if (starts_with(name, "libucp.") || starts_with(name, "libucp-") ||
-        starts_with(name, "libuct_cuda") || starts_with(name, "libnixl"))
+    if (transport_is_ucx(name))
         search->found = "UCX";
     else if (!*name ? expects_mpi() : starts_with(name, "libmpi") && is_a_rank())
         search->found = "MPI";

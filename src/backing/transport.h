@@ -16,6 +16,9 @@ const char *transport_look(void);
  * can send the block all the same: through the stand-in, or else through the hooks below. */
 const char *transport_expect(void);
 
+/* Whether that library is part of UCX, or may have it inside. */
+bool transport_is_ucx(const char *path);
+
 /* Puts hooks in the place of the driver's functions that a transport uses, unless that has been
  * done. Says whether they are there. */
 extern bool (*transport_place_hooks)(void);

@@ -19,4 +19,8 @@ typedef int library_walk(int (*visit)(struct dl_phdr_info *, size_t, void *), vo
  * time. */
 bool symbols_redirect(void *library, library_walk *walk, symbol_choice *choose, void *argument);
 
+/* Changes where the calls go that `library` makes to other libraries. `choose` gets what each name
+ * is bound to now. One thread calls it at a time. */
+void symbols_rebind(void *library, library_walk *walk, symbol_choice *choose, void *argument);
+
 #endif

@@ -2,40 +2,72 @@
  * has allocated: those that make a block in pages pass for one from cuMemAlloc.
  *
  * They take the place of the driver's functions for whoever looks those up later. While the process
- * has no transport, they only pass calls on. */
+ * has no transport, and has been handed no token, they only pass calls on. */
 #include "backing/transport.h"
 #include "base/libraries.h"
 #include "base/load.h"
 #include "base/symbols.h"
 #include "intercept/attach.h"
+#include "intercept/ipc.h"
 #include "order/watch.h"
 
+#include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
+enum when { ALWAYS, IF_ONE_IS_KNOWN, IF_ONE_IS_FOUND };
+
 /* A stand-in that has been attached since then answers for itself. */
-static bool must_answer(void) {
-    return driver_is_ready() && !watch_is_on() && transport_look();
+static bool must_answer(enum when when) {
+    if (!driver_is_ready() || watch_is_on())
+        return false;
+    return when == ALWAYS ||
+           (when == IF_ONE_IS_FOUND ? transport_look() : load_relaxed(&transport_found)) ||
+           load_relaxed(&ipc_has_opened);
 }
+
+/* The driver's own answers to these are right for a block in pages. Launchers ask them for each
+ * argument, with Python's lock held, and a look waits for any thread that is listing the libraries,
+ * which may be waiting for that lock. */
+static bool is_the_same_for_pages(CUpointer_attribute attribute) {
+    return attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
+           attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
+           attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ||
+           attribute == CU_POINTER_ATTRIBUTE_IS_MANAGED ||
+           attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+}
+
+#define WHEN_attribute (is_the_same_for_pages(attribute) ? IF_ONE_IS_KNOWN : IF_ONE_IS_FOUND)
+#define WHEN_attributes IF_ONE_IS_FOUND
+#define WHEN_set_attribute IF_ONE_IS_FOUND
+#define WHEN_address_range IF_ONE_IS_FOUND
+#define WHEN_page_retain IF_ONE_IS_FOUND
+#define WHEN_ipc_get IF_ONE_IS_FOUND
+#define WHEN_ipc_open ALWAYS /* the handle says whether it holds a token */
+#define WHEN_ipc_close IF_ONE_IS_KNOWN
 
 #define DEFINE(hook, symbol, parameters, arguments)                                                \
     static _Atomic(void *) own_##symbol;                                                           \
     static CUresult bare_##symbol parameters {                                                     \
         hook##_call *pass_on = own_##symbol;                                                       \
-        return must_answer() ? hook_##hook(pass_on, SPREAD arguments) : pass_on arguments;         \
+        return must_answer(WHEN_##hook) ? hook_##hook(pass_on, SPREAD arguments)                   \
+                                        : pass_on arguments;                                       \
     }
 TRANSPORT_HOOKS(DEFINE)
 TRANSPORT_VARIANTS(DEFINE)
 
+static const struct {
+    const char *name;
+    _Atomic(void *) *own;
+    void *ours;
+} entries[] = {
+#define DESCRIBE(hook, symbol, parameters, arguments) {#symbol, &own_##symbol, bare_##symbol},
+    TRANSPORT_HOOKS(DESCRIBE) TRANSPORT_VARIANTS(DESCRIBE)};
+
 static void *choose(const char *name, void *own, void *unused) {
     (void)unused;
-    static const struct {
-        const char *name;
-        _Atomic(void *) *own;
-        void *ours;
-    } entries[] = {
-#define DESCRIBE(hook, symbol, parameters, arguments) {#symbol, &own_##symbol, bare_##symbol},
-        TRANSPORT_HOOKS(DESCRIBE) TRANSPORT_VARIANTS(DESCRIBE)};
     for (size_t i = 0; i < COUNT_OF(entries); i++) {
         if (!*entries[i].own && strcmp(name, entries[i].name) == 0) {
             *entries[i].own = own;
@@ -45,15 +77,55 @@ static void *choose(const char *name, void *own, void *unused) {
     return NULL;
 }
 
+static void *choose_again(const char *name, void *bound, void *unused) {
+    (void)unused;
+    for (size_t i = 0; i < COUNT_OF(entries); i++)
+        if (bound && bound == *entries[i].own && strcmp(name, entries[i].name) == 0)
+            return entries[i].ours;
+    return NULL;
+}
+
+struct search {
+    unsigned left; /* to pass over */
+    char path[PATH_MAX];
+};
+
+static int try_library(struct dl_phdr_info *library, size_t size, void *argument) {
+    (void)size;
+    struct search *search = argument;
+    if (!transport_is_ucx(library->dlpi_name) || search->left--)
+        return 0;
+    (void)snprintf(search->path, sizeof search->path, "%s", library->dlpi_name);
+    return 1;
+}
+
+/* A UCX that was loaded first may be bound to the driver already, and still be handed a token by a
+ * process in which it came late. Opening a library waits until the loader has finished with it. */
+static void rebind_ucx(void) {
+    struct search search;
+    for (unsigned count = 0; search.left = count, libraries_walk(try_library, &search); count++) {
+        void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+        if (!library)
+            continue;
+        symbols_rebind(library, libraries_walk, choose_again, NULL);
+        dlclose(library);
+    }
+}
+
 static bool placed;
 
 static void place(void) {
     placed = symbols_redirect(driver_front(), libraries_walk, choose, NULL);
 }
 
+/* No thread waits for the rebinding, since that waits for the loader, which may be running a
+ * constructor that allocates. */
 static bool place_once(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static _Atomic bool rebound;
     pthread_once(&once, place);
+    if (placed && !load_relaxed(&rebound) && !atomic_exchange(&rebound, true))
+        rebind_ucx();
     return placed;
 }
 

@@ -1,10 +1,14 @@
 /* The hooks on legacy handles between processes, which the driver refuses for mapped pages. The
  * handle of one of Tenure's blocks holds a token, so its importer needs these hooks too. */
+#include "intercept/ipc.h"
+
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/free.h"
+#include "observe/observe.h"
 #include "order/deferred.h"
 #include "order/watch.h"
+#include "serve/pressure.h"
 #include "share/export.h"
 #include "share/import.h"
 #include "share/server.h"
@@ -18,7 +22,7 @@ _Static_assert(TOKEN_TEXT_BYTES == sizeof(CUipcMemHandle), "a token must fill a 
 /* A handle that is opened again gives the same address, until it has been closed as often. */
 struct opened {
     struct token token;
-    const struct context *context; /* the only one of its device that may open it */
+    struct context *context; /* the only one of its device that may open it */
     uintptr_t address;
     uint64_t generation;
     size_t count;
@@ -31,6 +35,8 @@ static struct opened *all_opened;
 
 /* That of this process, once it has made a handle. */
 static _Atomic uint64_t own_server;
+
+_Atomic bool ipc_has_opened;
 
 CUresult hook_ipc_get(ipc_get_call *pass_on, CUipcMemHandle *handle, CUdeviceptr address) {
     struct known known = known_at(address);
@@ -61,6 +67,20 @@ static CUresult close_import(const struct known *block) {
     return result;
 }
 
+/* A handle closes with its context. Without the stand-in, nothing says when that ends, and there
+ * are no clients but those of imports. */
+static void close_orphans(void) {
+    if (watch_is_on() || !driver_is_ready())
+        return;
+    for (const struct client *each = client_first(); each; each = client_next(each))
+        if (each->manner.context && context_is_dead(each->manner.context))
+            clients_end_context(each->manner.context, observe_free_if_live);
+}
+
+AT_LOAD(offer_closing_orphans) {
+    pressure_close_orphans = close_orphans;
+}
+
 /* The lock is held. */
 static CUresult import(struct opened *opened, struct context *context) {
     const struct client *client =
@@ -88,7 +108,8 @@ static struct opened **find(const struct token *token, int device, uintptr_t add
                 ? memcmp(&each->token, token, sizeof *token) != 0 || each->context->device != device
                 : each->address != address) {
             link = &each->next;
-        } else if (known_at(each->address).generation == each->generation) {
+        } else if (!context_is_dead(each->context) &&
+                   known_at(each->address).generation == each->generation) {
             break;
         } else {
             *link = each->next;
@@ -113,6 +134,7 @@ CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandl
         return CUDA_ERROR_INVALID_CONTEXT;
 
     trace_is_on();
+    close_orphans();
     lock_acquire(&opened_lock);
     struct opened **link = find(&token, context->device, 0);
     CUresult result = CUDA_SUCCESS;
@@ -128,6 +150,7 @@ CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandl
     if (!result && (*link)->context != context)
         result = CUDA_ERROR_INVALID_HANDLE;
     if (!result) {
+        store_relaxed(&ipc_has_opened, true);
         (*link)->count++;
         *block = (*link)->address;
     }

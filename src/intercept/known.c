@@ -1,5 +1,7 @@
 #include "intercept/known.h"
 
+#include "backing/transport.h"
+#include "order/watch.h"
 #include "outside/adopt.h"
 #include "pool/tenant.h"
 
@@ -42,10 +44,18 @@ struct known known_at(uintptr_t address) {
     if (!range)
         return (struct known){.is = THE_DRIVERS};
     struct known known = describe(range, address);
+    struct context *home = range->context;
     lock_release(&range->account->lock);
-    return known;
+    if (watch_is_on())
+        return known;
+    /* Without the stand-in, the end of a context is known only by asking. */
+    if (known.context && known.context != home)
+        context_is_dead(known.context);
+    return home && context_is_dead(home) ? (struct known){.is = THE_DRIVERS} : known;
 }
 
+/* A transport is told that a classic block's range is its slab, and may ask about any of that. */
 bool known_is_unused(const struct known *known) {
-    return known->is == IN_NO_BLOCK && !tenant_first(known->account);
+    return known->is == IN_NO_BLOCK && !tenant_first(known->account) &&
+           !(known->in_classic_slab && load_relaxed(&transport_found));
 }

@@ -40,6 +40,7 @@ void (*pressure_end_quarantine)(void);
 bool (*pressure_shrink_heap)(int device);
 bool (*pressure_trim_drivers_pools)(int device);
 size_t (*pressure_end_imports)(void);
+void (*pressure_close_orphans)(void);
 bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
 static bool is_settled(tenure_status status) {
@@ -128,6 +129,7 @@ static tenure_status climb_to_the_queue(struct attempt *attempt) {
     tenure_status status = take_what_has_finished(attempt);
     if (is_settled(status) || is_settled(status = take_from_other_streams(attempt)))
         return status;
+    pressure_close_orphans();
     bool freed = deferred_drain(ONLY_IF_READY, WHOLE_CONTEXTS);
     freed |= pressure_end_imports() != 0;
     freed |= adopt_write_off_the_dead(attempt->pool->account);

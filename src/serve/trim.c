@@ -158,6 +158,7 @@ void trim_all(void) {
     load_ensure();
     nvtx_begin("trim");
     enum patience patience = capture_is_known(NULL) ? ONLY_IF_READY : WAIT_FOR_FENCES;
+    pressure_close_orphans();
     /* Deleters may free blocks, and slabs join the queue, so it is drained on both sides. */
     deferred_drain(patience, WHOLE_CONTEXTS);
     pressure_end_quarantine();

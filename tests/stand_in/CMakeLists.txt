@@ -54,6 +54,11 @@ file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/simulated")
 file(CREATE_LINK ../../../libtenure_cpu_driver.so "${CMAKE_CURRENT_BINARY_DIR}/simulated/libcuda.so.1"
      SYMBOLIC)
 tenure_add_test(late_transports LIBRARIES stand_in_support ENVIRONMENT ${through})
-add_dependencies(test_late_transports ucp-0123abcd)
+add_library(uct_cuda_for_tests SHARED mock_importer.c)
+set_target_properties(uct_cuda_for_tests PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(uct_cuda_for_tests PRIVATE cuda_headers)
+target_link_options(uct_cuda_for_tests PRIVATE LINKER:-z,now LINKER:-z,relro)
+add_dependencies(test_late_transports ucp-0123abcd uct_cuda_for_tests)
 tenure_add_runs(late_transports VARIANT alone DRIVERS cpu ENVIRONMENT LD_LIBRARY_PATH=simulated)
 tenure_add_runs(late_transports VARIANT alone DRIVERS gpu)

@@ -3,7 +3,10 @@
 #include "stand_in/unchanged.h"
 
 #include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { BYTES = 150 * MIB }; /* several pages */
 
@@ -144,4 +147,160 @@ TEST(closing_its_handle_leaves_a_capture_whole) {
     CUgraph graph;
     CHECK_CUDA(cuda.stream_end_capture(stream, &graph));
     process_finish(sender);
+}
+
+TEST(early_block_passes_to_a_transport_that_was_bound_before_the_first_allocation) {
+    struct process sender = process_start();
+    struct offer offer;
+    RUN_IN(sender, make_offer, &offer);
+    use_device(0);
+    CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL));
+    void *module = dlopen("./libuct_cuda_for_tests.so", RTLD_NOW);
+    CHECK(module);
+    CUresult (*open_handle)(CUdeviceptr *, CUipcMemHandle) = dlsym(module, "mock_open");
+    CUresult (*close_handle)(CUdeviceptr) = dlsym(module, "mock_close");
+    new_block(MIB, TENURE_DEVICE, NULL);
+    CUdeviceptr opened = 0;
+    CHECK_CUDA(open_handle(&opened, offer.handle));
+    CHECK_FILLED((void *)opened, BYTES, OLD);
+    CHECK_CUDA(close_handle(opened));
+    process_finish(sender);
+}
+
+TEST(early_block_passes_to_a_process_without_a_transport) {
+    struct process sender = process_start();
+    struct offer offer;
+    RUN_IN(sender, make_offer, &offer);
+    new_early_block();
+    CUdeviceptr opened = open_offer(&offer);
+    size_t bytes = 0;
+    CHECK_CUDA(CALL_V2(cuMemGetAddressRange, 3020)(NULL, &bytes, opened));
+    CHECK_EQUAL(bytes, BYTES);
+    CHECK_CUDA(CALL(cuIpcCloseMemHandle, 4010)(opened));
+    exchange(sender, &offer);
+}
+
+TEST(handle_that_was_open_at_a_reset_opens_again) {
+    struct process sender = process_start();
+    struct offer offer;
+    RUN_IN(sender, make_offer, &offer);
+    new_early_block();
+    load_ucx();
+    uint64_t live = live_on_card();
+    open_offer(&offer);
+    reset_device();
+    exchange(sender, &offer);
+    CHECK_EQUAL(live_on_card(), live);
+}
+
+static void free_offered(void *argument) {
+    CHECK_OK(tenure_free((void *)((struct offer *)argument)->block, NULL));
+    for (uint64_t end = now_milliseconds() + 5000; reserved_on_card() >= BYTES;) {
+        CHECK(now_milliseconds() < end);
+        sleep_milliseconds(10);
+        CHECK_OK(tenure_trim());
+    }
+}
+
+TEST(handle_that_was_open_at_a_reset_is_given_back_by_a_trim) {
+    struct process sender = process_start();
+    struct offer offer;
+    RUN_IN(sender, make_offer, &offer);
+    new_early_block();
+    load_ucx();
+    open_offer(&offer);
+    reset_device();
+    CHECK_OK(tenure_trim());
+    RUN_IN(sender, free_offered, &offer);
+    process_finish(sender);
+}
+
+static CUresult ask_for_type(CUdeviceptr address) {
+    return CALL(cuPointerGetAttribute, 4000)(&(unsigned){0}, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                             address);
+}
+
+TEST(drivers_block_at_the_address_of_a_dead_slab_is_known) {
+    use_device(0);
+    load_ucx();
+    CUdeviceptr block = (uintptr_t)new_block(BYTES, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free((void *)block, NULL));
+    CUdeviceptr managed = (uintptr_t)new_block(BYTES, TENURE_MANAGED, NULL);
+    CHECK_OK(tenure_free((void *)managed, NULL));
+    reset_device();
+    for (int i = 0; i < 4; i++)
+        CHECK_CUDA(ask_for_type(new_plain(BYTES) + BYTES / 2));
+}
+
+TEST(early_block_does_not_name_a_context_that_has_been_destroyed) {
+    open_driver();
+    CUcontext context;
+    CHECK_CUDA(cuda.context_create(&context, 0, 0));
+    CUdeviceptr block = (uintptr_t)new_block(MIB, TENURE_DEVICE, NULL);
+    CHECK_CUDA(cuda.context_destroy(context));
+    use_device(0);
+    load_ucx();
+    CHECK_CUDA(CALL(cuPointerGetAttribute, 4000)(&context, CU_POINTER_ATTRIBUTE_CONTEXT, block));
+    CHECK(!context);
+}
+
+/* A transport registers the whole allocation that a block lies in. */
+TEST(start_of_a_later_blocks_range_is_device_memory) {
+    use_device(0);
+    load_ucx();
+    void *first = new_block(KIB, TENURE_DEVICE, NULL);
+    CUdeviceptr second = (uintptr_t)new_block(KIB, TENURE_DEVICE, NULL), start = 0;
+    CHECK_OK(tenure_free(first, NULL));
+    size_t bytes = 0;
+    CHECK_CUDA(CALL_V2(cuMemGetAddressRange, 3020)(&start, &bytes, second));
+    CHECK_CUDA(ask_for_type(start));
+    CHECK_CUDA(ask_for_type(start + bytes - 1));
+    CHECK_CUDA(
+        CALL(cuPointerSetAttribute, 6000)(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, start));
+}
+
+struct asker {
+    PFN_cuPointerGetAttribute_v4000 ask;
+    CUdeviceptr block;
+};
+
+static void *ask_as_a_launcher_does(void *argument) {
+    const struct asker *asker = argument;
+    CHECK_CUDA(asker->ask(&(CUdeviceptr){0}, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, asker->block));
+    return NULL;
+}
+
+static int wait_for_asker(struct dl_phdr_info *library, size_t size, void *asker) {
+    (void)library, (void)size;
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, ask_as_a_launcher_does, asker));
+    CHECK(!pthread_timedjoin_np(thread, NULL, &(struct timespec){.tv_sec = time(NULL) + 10}));
+    return 1;
+}
+
+/* A visitor that is written in Python waits for the GIL, which a kernel's launcher holds. */
+TEST(question_does_not_wait_for_a_thread_that_lists_the_libraries) {
+    struct asker asker = {.block = new_early_block()};
+    asker.ask = CALL(cuPointerGetAttribute, 4000);
+    dl_iterate_phdr(wait_for_asker, &asker);
+}
+
+static void *allocate_and_ask(void *barrier) {
+    use_device(0);
+    pthread_barrier_wait(barrier);
+    CUdeviceptr block = (uintptr_t)new_block(4 * MIB, TENURE_DEVICE, NULL);
+    load_ucx();
+    CHECK(is_said_to_be_classic(block));
+    return NULL;
+}
+
+TEST(threads_make_the_first_allocation_and_load_a_transport_at_once) {
+    open_driver();
+    pthread_t threads[8];
+    pthread_barrier_t barrier;
+    CHECK(!pthread_barrier_init(&barrier, NULL, COUNT_OF(threads)));
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK(!pthread_create(&threads[i], NULL, allocate_and_ask, &barrier));
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        CHECK(!pthread_join(threads[i], NULL));
 }
