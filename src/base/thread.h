@@ -19,16 +19,21 @@ pid_t thread_own_id(void);
 sigset_t thread_block_signals(void);
 void thread_restore_signals(const sigset_t *before);
 
-/* Around calls such as close() under a lock, which a cancelled thread would never let go. */
 static inline int thread_put_off_cancelling(void) {
     int before;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
     return before;
 }
 
-static inline void thread_restore_cancelling(int before) {
-    pthread_setcancelstate(before, NULL);
+static inline void thread_restore_cancelling(const int *before) {
+    pthread_setcancelstate(*before, NULL);
 }
+
+/* For the rest of a scope that may come to a call such as close() or nanosleep(). A thread that was
+ * cancelled there would never let go of its locks. */
+#define PUT_OFF_CANCELLING()                                                                       \
+    __attribute__((cleanup(thread_restore_cancelling), unused)) const int cancel_state =           \
+        thread_put_off_cancelling()
 
 /* Sleeps while the word is as `seen`, up to the limit if there is one, and may return early. Unlike
  * a condition variable's, a sleeper whose signal handler never returns holds nobody up. */

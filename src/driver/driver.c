@@ -1,6 +1,7 @@
 #include "driver/driver.h"
 
 #include "base/options.h"
+#include "base/thread.h"
 #include "driver/behind.h"
 #include "driver/gated_calls.h"
 
@@ -183,6 +184,7 @@ static tenure_status initialise(const struct library *library) {
 }
 
 static tenure_status start(void) {
+    PUT_OFF_CANCELLING();
     while (!driver_is_ready()) {
         uint64_t choice = option_value(OPTION_DRIVER);
         struct library *library = &libraries[choice];

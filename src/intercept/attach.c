@@ -3,6 +3,7 @@
 #include "backing/host_frames.h"
 #include "backing/transport.h"
 #include "base/options.h"
+#include "base/thread.h"
 #include "driver/gate.h"
 #include "order/watch.h"
 #include "trace/machine_code.h"
@@ -21,6 +22,7 @@ static tenure_status check_fit(const char *layout, const void *driver) {
 }
 
 const struct hooks *attach(const char *layout, const void *driver) {
+    PUT_OFF_CANCELLING();
     static const struct hooks hooks = {
 #define NAME(hook, symbol, parameters, arguments) hook_##hook,
         HOOKS(NAME, NAME) hook_current_synchronize, gate_enter, gate_leave,

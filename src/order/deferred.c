@@ -2,6 +2,7 @@
 
 #include "base/nvtx.h"
 #include "base/options.h"
+#include "base/thread.h"
 #include "order/capture.h"
 #include "order/watch.h"
 
@@ -184,6 +185,7 @@ static void wait_for_others(void) {
 }
 
 bool deferred_drain(enum patience patience, enum reach reach) {
+    PUT_OFF_CANCELLING();
     struct progress start = read_progress();
     if ((!start.queued && !start.taken) || !deferred_can_drain())
         return false;

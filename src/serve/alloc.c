@@ -3,6 +3,7 @@
 #include "backing/host_memory.h"
 #include "backing/transport.h"
 #include "base/options.h"
+#include "base/thread.h"
 #include "growth/choose.h"
 #include "growth/grow.h"
 #include "order/capture.h"
@@ -189,6 +190,7 @@ static void count_for_tenant(const struct attempt *attempt) {
 
 SLOW_PATH static tenure_status open_and_serve(tenure_kind kind, CUstream handle,
                                               struct request *request, bool clean) {
+    PUT_OFF_CANCELLING();
     assert(holds_no_lock_from(LOCK_GUARD));
     if (kind == TENURE_PINNED)
         pinned_align(request);

@@ -1,5 +1,6 @@
 #include "serve/free.h"
 
+#include "base/thread.h"
 #include "driver/gate.h"
 #include "ledger/heap_blocks.h"
 #include "order/capture.h"
@@ -114,6 +115,7 @@ static bool follow_earlier(fence_id *fences, const struct origin *origin) {
 /* The block stays live while its fences are made, which needs the driver and so no lock. */
 SLOW_PATH static tenure_status free_behind_fences(uintptr_t address, uint64_t generation,
                                                   CUstream handle, bool waited) {
+    PUT_OFF_CANCELLING();
     struct range *range;
     struct block *block = lock_exact(address, generation, &range);
     if (!block)

@@ -2,6 +2,7 @@
 
 #include "backing/host_frames.h"
 #include "base/nvtx.h"
+#include "base/thread.h"
 #include "growth/grow.h"
 #include "order/capture.h"
 #include "order/deferred.h"
@@ -71,6 +72,7 @@ static bool has_slabs(struct account *account) {
 }
 
 size_t trim_some(struct account *account, size_t wanted, enum need need) {
+    PUT_OFF_CANCELLING();
     if (need == PAGES_ONLY && has_slabs(account))
         return 0;
     nvtx_begin("trim");
@@ -133,6 +135,7 @@ size_t trim_all_unnoticed(enum cached cached) {
 }
 
 void trim_tenant(struct tenant *tenant) {
+    PUT_OFF_CANCELLING();
     struct account *account = tenant->account;
     if (!driver_is_ready())
         return;
@@ -155,6 +158,7 @@ void trim_tenant(struct tenant *tenant) {
 }
 
 void trim_all(void) {
+    PUT_OFF_CANCELLING();
     load_ensure();
     nvtx_begin("trim");
     enum patience patience = capture_is_known(NULL) ? ONLY_IF_READY : WAIT_FOR_FENCES;
@@ -193,6 +197,7 @@ static bool has_waiting_blocks(struct account *account) {
 }
 
 void trim_settle(enum reach reach) {
+    PUT_OFF_CANCELLING();
     children_notice_exits();
     for (struct account *account = account_first(); account; account = account_next(account)) {
         if (!has_waiting_blocks(account))

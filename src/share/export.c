@@ -1,5 +1,6 @@
 #include "share/export.h"
 
+#include "base/thread.h"
 #include "driver/gate.h"
 #include "pool/lane.h"
 #include "pool/region.h"
@@ -47,6 +48,7 @@ static bool lies_in(const struct block *block, uintptr_t address, size_t bytes) 
 }
 
 tenure_status export_block(uintptr_t address, size_t bytes, struct token *token) {
+    PUT_OFF_CANCELLING();
     tenure_address_info info = ledger_query(address);
     if (info.state != TENURE_ADDRESS_LIVE)
         return ledger_refuse("export", address, ANY_GENERATION);

@@ -1,6 +1,7 @@
 #include "share/import.h"
 
 #include "base/options.h"
+#include "base/thread.h"
 #include "growth/peers.h"
 #include "order/deferred.h"
 #include "outside/adopt.h"
@@ -213,6 +214,7 @@ static tenure_status import_from_device(struct link *link, const struct answer *
 }
 
 tenure_status import_block(struct token token, struct request *request) {
+    PUT_OFF_CANCELLING();
     struct link *link;
     tenure_status status = options_check();
     if (status)

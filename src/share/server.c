@@ -214,6 +214,7 @@ static tenure_status start(void) {
 }
 
 tenure_status server_start(uint64_t *name) {
+    PUT_OFF_CANCELLING();
     lock_acquire(&server_lock);
     tenure_status status = server.name ? TENURE_OK : start();
     *name = server.name;

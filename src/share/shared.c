@@ -2,6 +2,7 @@
 
 #include "backing/host_memory.h"
 #include "base/options.h"
+#include "base/thread.h"
 #include "observe/observe.h"
 #include "order/deferred.h"
 #include "outside/adopt.h"
@@ -70,6 +71,7 @@ static tenure_status create(size_t bytes, int *descriptor) {
 }
 
 SLOW_PATH tenure_status shared_alloc(CUstream handle, struct request *request) {
+    PUT_OFF_CANCELLING();
     tenure_status status = options_check();
     if (status)
         return status;

@@ -221,9 +221,8 @@ void file_add(struct record record) {
         store(record);
         return;
     }
-    int cancel_state = thread_put_off_cancelling();
+    PUT_OFF_CANCELLING();
     add_last(record);
-    thread_restore_cancelling(cancel_state);
 }
 
 void file_prefetch(void) {

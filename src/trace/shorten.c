@@ -48,7 +48,7 @@ static void restate_blocks(struct traced_block **live) {
 }
 
 void shorten_file(void (*restate_rest)(void)) {
-    int cancel_state = thread_put_off_cancelling();
+    PUT_OFF_CANCELLING();
     struct traced_block **live =
         (struct traced_block **)calloc(blocks_live_count() + 1, sizeof(struct traced_block *));
     if (live && file_begin_again()) {
@@ -60,5 +60,4 @@ void shorten_file(void (*restate_rest)(void)) {
         file_replace_the_old();
     }
     free((void *)live);
-    thread_restore_cancelling(cancel_state);
 }

@@ -320,11 +320,10 @@ static const char *gather(struct batch *batch) {
 }
 
 void sites_look_up(void) {
-    int cancel_state = thread_put_off_cancelling();
+    PUT_OFF_CANCELLING();
     struct batch batch;
     for (const char *path; (path = gather(&batch));)
         machine_code_look_up(path, batch.offsets, batch.count, refine, &batch);
-    thread_restore_cancelling(cancel_state);
 }
 
 static struct place place_in(uint32_t stack) {

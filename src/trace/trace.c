@@ -85,7 +85,7 @@ static uint32_t define_command(void) {
 }
 
 SLOW_PATH static void begin_file(void) {
-    int cancel_state = thread_put_off_cancelling();
+    PUT_OFF_CANCELLING();
     uint64_t limit = option_value(OPTION_TRACE_LIMIT);
     option_fix(OPTION_TRACE_LIMIT, limit);
     file_create(option_text(OPTION_TRACE_FILE), find_rank(), limit);
@@ -94,7 +94,6 @@ SLOW_PATH static void begin_file(void) {
     process_record = (struct record){RECORD_PROCESS, 0,       (uint64_t)getpid(),
                                      driver,         command, sites_text(find_rank())};
     file_add(process_record);
-    thread_restore_cancelling(cancel_state);
 }
 
 /* The file is made for the first event, so that a launcher leaves none. */

@@ -62,3 +62,6 @@ target_link_options(uct_cuda_for_tests PRIVATE LINKER:-z,now LINKER:-z,relro)
 add_dependencies(test_late_transports ucp-0123abcd uct_cuda_for_tests)
 tenure_add_runs(late_transports VARIANT alone DRIVERS cpu ENVIRONMENT LD_LIBRARY_PATH=simulated)
 tenure_add_runs(late_transports VARIANT alone DRIVERS gpu)
+
+tenure_add_test(cancelling DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
+tenure_add_runs(cancelling VARIANT alone DRIVERS cpu CASES tenures)
