@@ -52,9 +52,9 @@ bool pledge_open_beside_pools(struct pledge *pledge, tenure_kind kind, int devic
     /* A job that spills has idle pages on both sides, and only those on the card make room. */
     if (missing && spill_pool_of(pledge->account) && !watch_sees_capture(NULL)) {
         give_back(pledge->account, SIZE_MAX, WORTH_A_WAIT);
-        while ((missing = try_pledge(pledge, &idle)) &&
-               spill_make_room(pledge->account, missing, AN_ALLOCATION)) {
-        }
+        /* If no page could go, another thread may have freed them all. */
+        for (bool any = true; (missing = try_pledge(pledge, &idle)) && any;)
+            any = spill_make_room(pledge->account, missing, AN_ALLOCATION);
     }
     return !missing;
 }
@@ -84,13 +84,15 @@ void pledge_move(struct pledge *from, struct pledge *to, size_t bytes) {
 }
 
 /* Others may take the room before the driver is asked again. A graph or a context does not say how
- * much it needs. */
+ * much it needs. If no page could go, it is asked once more, since they may all have been freed. */
 static bool spill_for(struct pledge *pledge) {
     unsigned earlier = pledge->spills++;
-    if (earlier >= MOST_GUESSES)
+    if (earlier >= MOST_GUESSES || !spill_pool_of(pledge->account))
         return false;
     size_t guess = larger(surplus_share(pledge->account), SMALLEST_PAGE) << earlier;
-    return spill_make_room(pledge->account, pledge->bytes ? pledge->bytes : guess, AN_ALLOCATION);
+    if (!spill_make_room(pledge->account, pledge->bytes ? pledge->bytes : guess, AN_ALLOCATION))
+        pledge->spills = MOST_GUESSES;
+    return true;
 }
 
 bool pledge_retry(struct pledge *pledge, CUresult result) {

@@ -101,6 +101,13 @@ TEST(room_is_found_if_the_chosen_pages_are_freed_meanwhile) {
     CHECK_EQUAL(counts().spill_moved_bytes, 0);
 }
 
+TEST(room_is_found_if_all_pages_are_freed_before_any_is_chosen) {
+    struct sum sum = fill_the_card();
+    cpu.pause("cuMemCreate", 1, TENURE_CPU_AFTER, free_on_another_thread, (void *)sum.block);
+    new_page(BLOCK);
+    CHECK_EQUAL(counts().spill_moved_bytes, 0);
+}
+
 TEST(graphs_own_memory_gets_room_on_a_full_card) {
     struct sum sum = fill_the_card();
     CUstream stream = new_stream();
