@@ -5,7 +5,6 @@ import functools
 import gc
 import operator
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
