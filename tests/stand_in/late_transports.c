@@ -262,10 +262,12 @@ TEST(start_of_a_later_blocks_range_is_device_memory) {
 struct asker {
     PFN_cuPointerGetAttribute_v4000 ask;
     CUdeviceptr block;
+    CUcontext context;
 };
 
 static void *ask_as_a_launcher_does(void *argument) {
     const struct asker *asker = argument;
+    CHECK_CUDA(cuda.context_set_current(asker->context));
     CHECK_CUDA(asker->ask(&(CUdeviceptr){0}, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, asker->block));
     return NULL;
 }
@@ -281,6 +283,7 @@ static int wait_for_asker(struct dl_phdr_info *library, size_t size, void *asker
 /* A visitor that is written in Python waits for the GIL, which a kernel's launcher holds. */
 TEST(question_does_not_wait_for_a_thread_that_lists_the_libraries) {
     struct asker asker = {.block = new_early_block()};
+    asker.context = current_context();
     asker.ask = CALL(cuPointerGetAttribute, 4000);
     dl_iterate_phdr(wait_for_asker, &asker);
 }
