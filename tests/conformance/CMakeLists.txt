@@ -22,3 +22,9 @@ foreach(program symbols contexts streams memory host_memory pools graph_memory p
                 current_context capture_rules)
   tenure_add_runs(driver_${program} VARIANT stand_in ENVIRONMENT TENURE_TEST_STAND_IN=1)
 endforeach()
+
+# Other tests on the card would disturb these, which read its free memory or make thousands of pages.
+get_property(card_wide DIRECTORY PROPERTY TESTS)
+list(FILTER card_wide INCLUDE REGEX
+     "^gpu\\..*\\.(arrays_take_|arrays_die_|released_page_stays_|exported_page_is_counted|thousands_of_pages)")
+set_tests_properties(${card_wide} PROPERTIES RUN_SERIAL ON)
