@@ -10,10 +10,9 @@
 
 _Atomic(const char *) transport_found;
 _Thread_local bool own_slab_call;
-
-static _Atomic unsigned long long loads_seen;
 bool (*transport_place_hooks)(void);
 
+static _Atomic unsigned long long loads_seen;
 static _Atomic bool cannot_answer;
 
 static struct {

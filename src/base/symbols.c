@@ -60,17 +60,23 @@ static int find_segment(struct dl_phdr_info *library, size_t size, void *argumen
     return 0;
 }
 
+static bool read_library(void *library, library_walk *walk, struct symbols *symbols) {
+    struct link_map *map;
+    if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&map))
+        return false;
+    *symbols = find_symbols(map);
+    return walk(find_segment, symbols);
+}
+
 static int protect(const struct symbols *symbols, int protection) {
     uintptr_t start = (uintptr_t)symbols->first & -(uintptr_t)getpagesize();
     return mprotect((void *)start, (uintptr_t)symbols->end - start, protection);
 }
 
 bool symbols_redirect(void *library, library_walk *walk, symbol_choice *choose, void *argument) {
-    struct link_map *map;
-    if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&map))
-        return false;
-    struct symbols symbols = find_symbols(map);
-    if (!walk(find_segment, &symbols) || protect(&symbols, symbols.protection | PROT_WRITE))
+    struct symbols symbols;
+    if (!read_library(library, walk, &symbols) ||
+        protect(&symbols, symbols.protection | PROT_WRITE))
         return false;
     for (ElfW(Sym) *each = symbols.first; each < symbols.end; each++) {
         if (ELF64_ST_TYPE(each->st_info) != STT_FUNC || each->st_shndx == SHN_UNDEF ||
@@ -106,11 +112,8 @@ static void write_slot(const struct symbols *symbols, void **slot, void *functio
 }
 
 void symbols_rebind(void *library, library_walk *walk, symbol_choice *choose, void *argument) {
-    struct link_map *map;
-    if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&map))
-        return;
-    struct symbols symbols = find_symbols(map);
-    if (!walk(find_segment, &symbols))
+    struct symbols symbols;
+    if (!read_library(library, walk, &symbols))
         return;
     for (size_t table = 0; table < 2; table++) {
         for (size_t i = 0; i < symbols.uses[table].bytes / sizeof(ElfW(Rela)); i++) {

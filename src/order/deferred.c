@@ -185,10 +185,10 @@ static void wait_for_others(void) {
 }
 
 bool deferred_drain(enum patience patience, enum reach reach) {
-    PUT_OFF_CANCELLING();
     struct progress start = read_progress();
     if ((!start.queued && !start.taken) || !deferred_can_drain())
         return false;
+    PUT_OFF_CANCELLING();
     struct deferred *entry;
     for (size_t left = start.queued; left && (entry = take_first(false)); left--)
         done_with(try_to_run(entry, patience, reach) ? NULL : entry);

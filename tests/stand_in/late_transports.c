@@ -82,6 +82,12 @@ static void make_offer(void *argument) {
     CHECK_CUDA(CALL(cuIpcGetMemHandle, 4010)(&offer->handle, offer->block));
 }
 
+static struct process start_sender(struct offer *offer) {
+    struct process sender = process_start();
+    RUN_IN(sender, make_offer, offer);
+    return sender;
+}
+
 static void check_answer(void *argument) {
     CHECK_FILLED((void *)((struct offer *)argument)->block, BYTES, NEW);
 }
@@ -103,18 +109,16 @@ static void exchange(struct process sender, struct offer *offer) {
 }
 
 TEST(early_block_passes_whole_to_another_process) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     new_early_block();
     load_ucx();
     exchange(sender, &offer);
 }
 
 TEST(early_block_passes_to_a_process_that_loaded_its_transport_first) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     load_ucx();
     use_device(0);
     new_block(MIB, TENURE_DEVICE, NULL);
@@ -122,9 +126,8 @@ TEST(early_block_passes_to_a_process_that_loaded_its_transport_first) {
 }
 
 TEST(early_block_opens_in_a_context_that_is_not_the_primary) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     open_driver();
     CUcontext context;
     CHECK_CUDA(cuda.context_create(&context, 0, 0));
@@ -134,9 +137,8 @@ TEST(early_block_opens_in_a_context_that_is_not_the_primary) {
 }
 
 TEST(closing_its_handle_leaves_a_capture_whole) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     CUdeviceptr own = new_early_block();
     load_ucx();
     CUdeviceptr opened = open_offer(&offer);
@@ -150,9 +152,8 @@ TEST(closing_its_handle_leaves_a_capture_whole) {
 }
 
 TEST(early_block_passes_to_a_transport_that_was_bound_before_the_first_allocation) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     use_device(0);
     CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL));
     void *module = dlopen("./libuct_cuda_for_tests.so", RTLD_NOW);
@@ -168,9 +169,8 @@ TEST(early_block_passes_to_a_transport_that_was_bound_before_the_first_allocatio
 }
 
 TEST(early_block_passes_to_a_process_without_a_transport) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     new_early_block();
     CUdeviceptr opened = open_offer(&offer);
     size_t bytes = 0;
@@ -181,9 +181,8 @@ TEST(early_block_passes_to_a_process_without_a_transport) {
 }
 
 TEST(handle_that_was_open_at_a_reset_opens_again) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     new_early_block();
     load_ucx();
     uint64_t live = live_on_card();
@@ -203,9 +202,8 @@ static void free_offered(void *argument) {
 }
 
 TEST(handle_that_was_open_at_a_reset_is_given_back_by_a_trim) {
-    struct process sender = process_start();
     struct offer offer;
-    RUN_IN(sender, make_offer, &offer);
+    struct process sender = start_sender(&offer);
     new_early_block();
     load_ucx();
     open_offer(&offer);
