@@ -4,7 +4,6 @@
 #include "base/options.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,8 +11,12 @@ _Atomic(const char *) transport_found;
 _Thread_local bool own_slab_call;
 bool (*transport_place_hooks)(void);
 
+/* A look that needs a thread comes this rarely. A transport takes longer to load and start. */
+enum { SLOW_LOOK_NANOSECONDS = 1000000 };
+
 static _Atomic unsigned long long loads_seen;
-static _Atomic bool cannot_answer;
+static _Atomic uint64_t next_slow_look;
+static _Atomic bool in_doubt, had_pages_before;
 
 static struct {
     _Atomic(PFN_cuMemAlloc_v3020) alloc;
@@ -74,14 +77,8 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *argument
 
 static const char *settle_on(const char *name, uint64_t choice) {
     const char *none = NULL;
-    if (atomic_compare_exchange_strong(&transport_found, &none, name)) {
+    if (atomic_compare_exchange_strong(&transport_found, &none, name))
         option_fix(OPTION_DEVICE_BACKING, choice);
-        if (load_relaxed(&cannot_answer))
-            (void)fprintf(stderr,
-                          "tenure: %s cannot send the blocks from before it was loaded, since the "
-                          "system forbids changing the driver's symbols. Use `tenure run`\n",
-                          name);
-    }
     return load_acquire(&transport_found);
 }
 
@@ -90,12 +87,23 @@ const char *transport_look(void) {
     uint64_t choice = option_value(OPTION_DEVICE_BACKING);
     if (found || choice == BACKING_MAPPED)
         return found;
+    bool slow = libraries_walk_is_slow();
+    if (slow && clock_nanoseconds() < next_slow_look)
+        return NULL;
     struct search search = {0};
-    libraries_walk(try_library, &search);
+    bool busy = libraries_walk(try_library, &search) == LIBRARIES_BUSY;
     if (search.found)
         return settle_on(search.found, choice);
+    if (slow) {
+        in_doubt = busy;
+        next_slow_look = clock_nanoseconds() + SLOW_LOOK_NANOSECONDS;
+    }
     store_release(&loads_seen, search.loads);
     return load_acquire(&transport_found);
+}
+
+bool transport_may_be_there(void) {
+    return transport_look() || (in_doubt && libraries_walk_is_slow());
 }
 
 /* It may not be attached yet, but will be by the transport's first call. */
@@ -105,13 +113,20 @@ static bool has_stand_in(void) {
 }
 
 /* The hooks come first, so that a library which the look misses is bound to them. */
-const char *transport_expect(void) {
+bool transport_needs_classic(void) {
     bool covered = option_value(OPTION_DEVICE_BACKING) != BACKING_AUTO || !driver_front() ||
                    has_stand_in() || transport_place_hooks();
-    const char *found = transport_look();
-    if (!found && !covered)
-        store_relaxed(&cannot_answer, true);
-    return found;
+    return transport_look() || !covered;
+}
+
+void transport_note_pages(void) {
+    if (!load_relaxed(&had_pages_before))
+        had_pages_before = true;
+}
+
+bool transport_is_late_ucx(void) {
+    const char *found = transport_found;
+    return found && had_pages_before && strcmp(found, "UCX") == 0;
 }
 
 void transport_note_stand_in(void) {

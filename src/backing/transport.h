@@ -12,9 +12,17 @@ extern _Atomic(const char *) transport_found;
  * none while `device_backing` is mapped. No lock is held. */
 const char *transport_look(void);
 
-/* The same for an allocation, on a driver that has started. If it finds none, one that comes later
- * can send the block all the same: through the stand-in, or else through the hooks below. */
-const char *transport_expect(void);
+/* Whether a look finds one, or cannot be made just now. */
+bool transport_may_be_there(void);
+
+/* A look for an allocation, on a driver that has started. If it says no, one that comes later can
+ * send the block all the same: through the stand-in, or else through the hooks below. It says yes
+ * where the system forbids those. */
+bool transport_needs_classic(void);
+
+/* The first is for such a block in pages, and the second says whether UCX has come after one. */
+void transport_note_pages(void);
+bool transport_is_late_ucx(void);
 
 /* Whether that library is part of UCX, or may have it inside. */
 bool transport_is_ucx(const char *path);

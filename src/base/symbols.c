@@ -65,7 +65,7 @@ static bool read_library(void *library, library_walk *walk, struct symbols *symb
     if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&map))
         return false;
     *symbols = find_symbols(map);
-    return walk(find_segment, symbols);
+    return walk(find_segment, symbols) > 0;
 }
 
 static int protect(const struct symbols *symbols, int protection) {

@@ -71,7 +71,7 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
     const struct backing *backing;
     int device = request->device == NO_DEVICE && context ? context->device : request->device;
     bool may_be_sent = kind == TENURE_DEVICE && !request->flavour && !request->unsent;
-    uint32_t flavour = may_be_sent && transport_expect() ? TENURE_CLASSIC : request->flavour;
+    uint32_t flavour = may_be_sent && transport_needs_classic() ? TENURE_CLASSIC : request->flavour;
     tenure_status status = account_open(kind, device, &account);
     if (!status && kind == TENURE_PINNED)
         status = choose_pinned_flavour(request, &flavour);
@@ -81,6 +81,8 @@ tenure_status pool_choose(tenure_kind kind, const struct request *request, struc
         source_has_classic_tenants(device) &&
         (status = source_open(account, FLAVOUR_FOR_TENANTS, device, &backing)))
         return status;
+    if (may_be_sent && backing->pages)
+        transport_note_pages();
     if (!backing->slabs)
         context = NULL;
     enum pool_size size = POOL_LARGE;

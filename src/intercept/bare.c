@@ -24,13 +24,13 @@ static bool must_answer(enum when when) {
     if (!driver_is_ready() || watch_is_on())
         return false;
     return when == ALWAYS ||
-           (when == IF_ONE_IS_FOUND ? transport_look() : load_relaxed(&transport_found)) ||
+           (when == IF_ONE_IS_FOUND ? transport_may_be_there()
+                                    : !!load_relaxed(&transport_found)) ||
            load_relaxed(&ipc_has_opened);
 }
 
 /* The driver's own answers to these are right for a block in pages. Launchers ask them for each
- * argument, with Python's lock held, and a look waits for any thread that is listing the libraries,
- * which may be waiting for that lock. */
+ * argument, so they are spared the look. */
 static bool is_the_same_for_pages(CUpointer_attribute attribute) {
     return attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ||
            attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
@@ -103,7 +103,8 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *argument
  * process in which it came late. Opening a library waits until the loader has finished with it. */
 static void rebind_ucx(void) {
     struct search search;
-    for (unsigned count = 0; search.left = count, libraries_walk(try_library, &search); count++) {
+    for (unsigned count = 0; search.left = count, libraries_walk(try_library, &search) > 0;
+         count++) {
         void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
         if (!library)
             continue;

@@ -2,9 +2,11 @@
  * handle of one of Tenure's blocks holds a token, so its importer needs these hooks too. */
 #include "intercept/ipc.h"
 
+#include "backing/transport.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/free.h"
+#include "intercept/sealed.h"
 #include "observe/observe.h"
 #include "order/deferred.h"
 #include "order/watch.h"
@@ -38,10 +40,21 @@ static _Atomic uint64_t own_server;
 
 _Atomic bool ipc_has_opened;
 
+/* A peer's UCX tries the first handle of a GPU, and takes the outcome for that of all. One that is
+ * not on Tenure cannot open a token, and would fail on it after a handle of the driver's. So it
+ * gets none that it can open, and takes another path from the start. */
+static CUresult get_from_driver(ipc_get_call *pass_on, CUipcMemHandle *handle,
+                                CUdeviceptr address) {
+    CUresult result = pass_on(handle, address);
+    if (!result && transport_is_late_ucx())
+        sealed_wrap(handle);
+    return result;
+}
+
 CUresult hook_ipc_get(ipc_get_call *pass_on, CUipcMemHandle *handle, CUdeviceptr address) {
     struct known known = known_at(address);
     if (known.is == THE_DRIVERS || known.is == PASSED_ON || known.in_classic_slab)
-        return pass_on(handle, address);
+        return get_from_driver(pass_on, handle, address);
     if (!handle || known.is != IN_A_BLOCK || known.account->kind != TENURE_DEVICE ||
         known_is_ordered(&known))
         return CUDA_ERROR_INVALID_VALUE;
@@ -121,7 +134,7 @@ static struct opened **find(const struct token *token, int device, uintptr_t add
 
 CUresult hook_ipc_open(ipc_open_call *pass_on, CUdeviceptr *block, CUipcMemHandle handle,
                        unsigned flags) {
-    if (strncmp(handle.reserved, TOKEN_MARK, strlen(TOKEN_MARK)) != 0)
+    if (sealed_unwrap(&handle) || strncmp(handle.reserved, TOKEN_MARK, strlen(TOKEN_MARK)) != 0)
         return pass_on(block, handle, flags);
     struct token token;
     handle.reserved[TOKEN_TEXT_BYTES - 1] = 0;

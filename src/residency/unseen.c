@@ -52,6 +52,8 @@ tenure_status unseen_check(void) {
     closedir(files);
     if (!found && !(found = libraries_walk(try_library, NULL)))
         return TENURE_OK;
+    if (found == LIBRARIES_BUSY)
+        return fail(TENURE_BUSY, "another thread is listing the libraries");
     return fail(TENURE_UNSUPPORTED,
                 "%s may use any of the process's device memory, unseen by Tenure",
                 ways[found - 1].user);

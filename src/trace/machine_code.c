@@ -85,7 +85,7 @@ static int try_extent(struct dl_phdr_info *info, size_t size, void *argument) {
 }
 
 bool machine_code_find_file(uintptr_t address, struct loaded_file *file) {
-    return libraries_walk(try_extent, &(struct extent_search){address, file});
+    return libraries_walk(try_extent, &(struct extent_search){address, file}) > 0;
 }
 
 static const struct {

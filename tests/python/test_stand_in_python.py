@@ -81,6 +81,32 @@ in_child("print(served())")
     assert python(code) == ["0", "100", "False", "4096"]
 
 
+WHILE_LIBRARIES_ARE_LISTED = """
+import threading, time
+tenure.install()
+served()
+kept = tenure.Buffer(8 << 20)
+with_gil, listing = ctypes.PyDLL("libcuda.so.1"), threading.Event()
+
+@ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+def visit(*_):
+    listing.set()
+    time.sleep(0.5)
+    return 1
+
+threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(visit, None)).start()
+listing.wait()
+block, size = ctypes.c_uint64(), ctypes.c_size_t()
+print(with_gil.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(64 << 20)))
+print(with_gil.cuMemGetAddressRange_v2(None, ctypes.byref(size), block), size.value >> 20)
+"""
+
+
+@pytest.mark.parametrize("stand_in", ["on", "off"])
+def test_a_call_with_the_gil_does_not_wait_for_a_thread_that_lists_the_libraries(python, stand_in):
+    assert python(WHILE_LIBRARIES_ARE_LISTED, TENURE_INTERCEPT=stand_in) == ["0", "0", "64"]
+
+
 def test_a_process_whose_first_library_loads_the_driver_by_path_stays_on_it(python, tmp_path):
     own_name = b"libtenure_cpu_driver.so\0"
     driver = tmp_path / "real" / "libcuda.so.1"

@@ -6,7 +6,10 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { BYTES = 150 * MIB }; /* several pages */
 
@@ -123,6 +126,69 @@ TEST(early_block_passes_to_a_process_that_loaded_its_transport_first) {
     use_device(0);
     new_block(MIB, TENURE_DEVICE, NULL);
     exchange(sender, &offer);
+}
+
+static CUresult open_without_tenure(const struct offer *offer) {
+    PFN_cuIpcOpenMemHandle_v11000 open =
+        through_stand_in() ? find_behind_stand_in("cuIpcOpenMemHandle_v2") : cuda.slab_import;
+    return open(&(CUdeviceptr){0}, offer->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+static void offer_a_later_block(void *argument) {
+    struct offer *offer = argument;
+    new_early_block();
+    load_ucx();
+    CHECK(is_said_to_be_classic(new_plain(MIB)));
+    offer->block = (uintptr_t)filled(new_block(BYTES, TENURE_DEVICE, NULL), BYTES, OLD);
+    CHECK_CUDA(cuda.context_synchronize());
+    CHECK_CUDA(CALL(cuIpcGetMemHandle, 4010)(&offer->handle, offer->block));
+}
+
+/* A peer's UCX takes what it finds with one handle for true of all. */
+TEST(later_block_opens_only_where_an_early_one_would) {
+    struct offer offer;
+    struct process sender = process_start();
+    RUN_IN(sender, offer_a_later_block, &offer);
+    use_device(0);
+    CHECK(open_without_tenure(&offer));
+    new_early_block();
+    load_ucx();
+    exchange(sender, &offer);
+}
+
+static void offer_with_ucx_first(void *argument) {
+    struct offer *offer = argument;
+    load_ucx();
+    use_device(0);
+    offer->block = (uintptr_t)new_block(BYTES, TENURE_DEVICE, NULL);
+    CHECK_CUDA(CALL(cuIpcGetMemHandle, 4010)(&offer->handle, offer->block));
+}
+
+TEST(process_that_loaded_its_transport_first_gives_the_drivers_handles) {
+    struct offer offer;
+    struct process sender = process_start();
+    RUN_IN(sender, offer_with_ucx_first, &offer);
+    use_device(0);
+    CHECK_CUDA(open_without_tenure(&offer));
+    process_finish(sender);
+}
+
+static bool forbids_changes;
+
+/* It stands in for the C library's, as a system does that keeps libraries read-only. */
+__attribute__((visibility("default"))) int mprotect(void *start, size_t bytes, int protection) {
+    if (forbids_changes && protection & PROT_WRITE && dladdr(start, &(Dl_info){0}))
+        return -1;
+    return (int)syscall(SYS_mprotect, start, bytes, protection);
+}
+
+TEST(blocks_are_classic_where_the_drivers_symbols_cannot_be_changed) {
+    if (through_stand_in())
+        skip("the stand-in needs no such change");
+    use_device(0);
+    forbids_changes = true;
+    CUipcMemHandle handle;
+    CHECK_CUDA(cuda.slab_export(&handle, (uintptr_t)new_block(BYTES, TENURE_DEVICE, NULL)));
 }
 
 TEST(early_block_opens_in_a_context_that_is_not_the_primary) {
