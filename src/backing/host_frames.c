@@ -48,16 +48,28 @@ static size_t free_beyond_margin(struct context *context) {
                : excess(free_bytes, host_frames_margin(total_bytes));
 }
 
-static tenure_status make(const struct backing *backing, uint64_t *frame) {
+static int node_for(int device) {
+    return device_node(device) < 0 ? 0 : device_node(device);
+}
+
+static tenure_status create(int node, size_t bytes, bool exportable, uint64_t *frame) {
     CUmemAllocationProp properties = {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = backing->node}};
-    if (backing->exports_from_host)
+        .location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = node}};
+    if (exportable)
         properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     CUmemGenericAllocationHandle made = 0;
-    CUresult result = cuda.page_create(&made, backing->granule, &properties, 0);
+    CUresult result = cuda.page_create(&made, bytes, &properties, 0);
     *frame = made;
     return mapping_check(result, "cuMemCreate on the host");
+}
+
+tenure_status host_frame_make(int device, size_t bytes, uint64_t *frame) {
+    return create(node_for(device), bytes, false, frame);
+}
+
+static tenure_status make(const struct backing *backing, uint64_t *frame) {
+    return create(backing->node, backing->granule, backing->exports_from_host, frame);
 }
 
 /* A container can forbid what the driver needs for these, so only trying tells. */
@@ -71,7 +83,7 @@ static tenure_status try_one(const struct backing *backing) {
 
 tenure_status host_frames_offer(struct backing *backing) {
     struct backing spilling = *backing;
-    spilling.node = device_node(backing->device) < 0 ? 0 : device_node(backing->device);
+    spilling.node = node_for(backing->device);
     spilling.exports_from_host = backing->exportable;
     CUstreamCaptureMode mode = driver_relax();
     tenure_status status = try_one(&spilling);

@@ -21,6 +21,9 @@ size_t host_frames_margin(size_t capacity);
 
 /* For the rest, the caller holds no inner lock. */
 
+/* One of any size, which nothing here counts. It ends as a frame on the card does. */
+tenure_status host_frame_make(int device, size_t bytes, uint64_t *frame);
+
 /* How many more bytes of them the host can spare. */
 size_t host_frames_room(const struct backing *backing);
 

@@ -7,6 +7,7 @@
 #include "ledger/owner.h"
 #include "order/watch.h"
 #include "pool/usage.h"
+#include "residency/lodge.h"
 #include "residency/pause.h"
 
 #include <inttypes.h>
@@ -126,9 +127,9 @@ static void print_cards(FILE *line) {
         (void)fprintf(
             line,
             "%s{\"device\":%d,\"uuid\":\"%s\",\"total_bytes\":%" PRIu64 ",\"saved_bytes\":%" PRIu64
-            ",\"discarded_bytes\":%" PRIu64 ",\"staying_bytes\":%" PRIu64 "}",
+            ",\"discarded_bytes\":%" PRIu64 ",\"staying_bytes\":%" PRIu64 ",\"lodged_bytes\":%zu}",
             separator, each->device, name_of(each->device).text, load_relaxed(&each->capacity),
-            away.saved_bytes, away.discarded_bytes, away.staying_bytes);
+            away.saved_bytes, away.discarded_bytes, away.staying_bytes, lodge_bytes(each->device));
         separator = ",";
     }
 }

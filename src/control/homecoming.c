@@ -29,7 +29,7 @@ static void drop_idle_pages_if_calm(struct pool *pool, struct context *context) 
     calm->ticks = has_fitted(pool, context) ? calm->ticks + 1 : 0;
     if (calm->ticks >= (unsigned)FIRST_TICKS << smaller(calm->endings, MOST_DOUBLINGS)) {
         *calm = (struct calm){.endings = calm->endings + 1};
-        trim_unnoticed(account, SIZE_MAX, TAKE_CACHED_AFTER_A_GRACE);
+        trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
         overflow_end(account);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "backing/backing.h"
 #include "order/drain.h"
+#include "residency/pause.h"
 #include "serve/grace.h"
 #include "serve/trim.h"
 
@@ -15,6 +16,10 @@ enum { TICKS_IN_PERIOD = 20 };
 
 /* Of the peak, for the gaps that a pool has between its blocks. */
 enum { SLACK_SHARE = 8 };
+
+/* Lodging goes on for the first, but ends by the second after the order, while the borrower still
+ * waits. That one then asks again, if it needs more. */
+enum { LODGING_MILLISECONDS = 1000, ANSWER_MILLISECONDS = 2500 };
 
 static struct usage {
     _Atomic uint64_t calls, changed_at; /* as of the last tick */
@@ -62,11 +67,16 @@ size_t lend_at_most(struct account *account) {
 size_t lend(struct account *account) {
     if (!lend_at_most(account))
         return 0;
-    if (is_at_rest(account))
-        return trim_unnoticed(account, SIZE_MAX, TAKE_CACHED_AFTER_A_GRACE);
+    uint64_t latest = clock_milliseconds() + ANSWER_MILLISECONDS;
+    if (is_at_rest(account)) {
+        size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
+        return bytes ? bytes
+                     : pause_to_lodge(account,
+                                      smaller(clock_milliseconds() + LODGING_MILLISECONDS, latest));
+    }
     lock_acquire(&account->lock);
     uint64_t peak = larger(account->peak_live, usages[account->device].last_peak);
     size_t spare = excess(account->counts[COUNT_RESERVED], peak + peak / SLACK_SHARE);
     lock_release(&account->lock);
-    return spare ? trim_unnoticed(account, spare, TAKE_CACHED_AFTER_A_GRACE) : 0;
+    return spare ? trim_unnoticed(account, spare, TAKE_OLDER_CACHED) : 0;
 }

@@ -17,6 +17,9 @@ enum { ORDER_BYTES = 128, LONGEST_HOLD_MILLISECONDS = 60000, EXIT_WAIT_MILLISECO
 /* A command that has been stopped between its two orders must not hold the process for ever. */
 enum { HELD_MILLISECONDS = 30000 };
 
+/* Between two looks at whether the process is exiting. */
+enum { LODGING_MILLISECONDS = 1000 };
+
 static _Atomic unsigned working;
 static _Atomic bool exiting;
 
@@ -70,9 +73,21 @@ static void let_go(struct connection *connection) {
     connection->holds = false;
 }
 
+/* What a process that goes on allocating has just freed is not worth lodging. */
+static size_t trim_device(struct account *account) {
+    uint64_t allocations = account_stats(account).allocations;
+    size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
+    for (size_t lodged = 1; lodged && !exiting && allocations == account_stats(account).allocations;
+         bytes += lodged)
+        lodged = pause_to_lodge(account, clock_milliseconds() + LODGING_MILLISECONDS);
+    return bytes;
+}
+
 static size_t trim(void) {
-    return mappings_end_kept() +
-           (pause_is_on() ? 0 : trim_all_unnoticed(TAKE_CACHED_AFTER_A_GRACE));
+    size_t bytes = mappings_end_kept();
+    for (struct account *each = account_first(); each && !pause_is_on(); each = account_next(each))
+        bytes += each->kind == TENURE_DEVICE ? trim_device(each) : 0;
+    return bytes;
 }
 
 /* A closed import costs nothing to give up, and may be all that keeps some pages. */

@@ -8,6 +8,7 @@
 #include "driver/gate.h"
 #include "order/deferred.h"
 #include "order/watch.h"
+#include "residency/lodge.h"
 #include "residency/pause.h"
 #include "serve/grace.h"
 #include "share/mapping.h"
@@ -69,6 +70,7 @@ void *upkeep_run(void *unused) {
         mappings_expire();
         grace_tick();
         lend_tick();
+        lodge_tick();
         homecoming_tick();
         pause_if_idle(&idle);
         orders_end_work();

@@ -17,6 +17,8 @@ void attempt_grant_block(struct lane *lane, struct block *block, struct request 
     if (request_owner(request))
         owner_add(request->owner, block, lane->account, lane_leaves_unlisted(lane, request));
     account_add(lane->account, block);
+    if (lane->tenant)
+        recent_forget(&lane->recent);
     block->fences = fences;
     block->state = BLOCK_TAKEN;
     bool cacheable = block->size <= lane->largest_cached && !fences;

@@ -351,6 +351,17 @@ size_t pages_release(struct pool *pool, size_t wanted, struct extent kept) {
     return released;
 }
 
+bool pages_end_lodged(struct pool *pool, struct block *page) {
+    struct extent bytes = {block_address(page), block_end(page)};
+    if (destroy_pages(pool, bytes) != bytes.end)
+        return false;
+    lock_acquire(&pool->account->lock);
+    pool->lodged -= page->size;
+    add_vacant(pool, page);
+    lock_release(&pool->account->lock);
+    return true;
+}
+
 tenure_status pages_reopen(struct pool *pool) {
     const struct region *region = pool->regions;
     if (!region)

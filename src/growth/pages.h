@@ -25,6 +25,9 @@ size_t pages_room_on_host(struct pool *pool);
  * The caller does not hold the account's lock. */
 size_t pages_release(struct pool *pool, size_t wanted, struct extent kept);
 
+/* Destroys a lodged page that no work uses: see residency/lodge.h. False if the driver refuses. */
+bool pages_end_lodged(struct pool *pool, struct block *page);
+
 /* Applies a change of peers to all pages. */
 tenure_status pages_reopen(struct pool *pool);
 

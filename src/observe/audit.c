@@ -116,7 +116,9 @@ static tenure_status audit_pool(const struct pool *pool, struct census *census) 
     if (status)
         return status;
     EXPECT(census->idle == 0 && census->cached == 0);
-    EXPECT(census->mapped == pool->reserved && census->busy == census->stitched);
+    EXPECT(census->mapped == pool->reserved + pool->lodged);
+    EXPECT(census->busy == census->stitched + pool->lodged);
+    census->busy -= pool->lodged;
     return TENURE_OK;
 }
 

@@ -26,7 +26,7 @@ static bool may_merge(const struct lane *lane, const struct block *neighbour, ui
            (neighbour->ticket == ticket || !lane->tenant);
 }
 
-void idle_add(struct lane *lane, struct block *block, uint64_t ticket) {
+void idle_add_unused(struct lane *lane, struct block *block, uint64_t ticket) {
     assert(lock_is_held(&lane->account->lock));
     assert(block->state != BLOCK_SPARE && !block->stitched);
     assert(region_of(block)->pool == lane->pool);
@@ -54,7 +54,7 @@ void idle_add_fresh(struct lane *lane, struct block *block) {
     range->used_bytes = larger(range->used_bytes, block_end(block) - range->base);
     pool->reserved += block->size;
     account_raise(pool->account, COUNT_RESERVED, block->size);
-    idle_add(lane, block, lane->timeline ? timeline_latest(lane->timeline) : 0);
+    idle_add_unused(lane, block, lane->timeline ? timeline_latest(lane->timeline) : 0);
 }
 
 struct block *idle_take(struct pool *pool, struct block *first, uintptr_t address, size_t size) {

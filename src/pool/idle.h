@@ -13,7 +13,14 @@
 
 /* Merges the block with its neighbours in the lane. The result has the latest of their tickets. In
  * a tenant's lane, only blocks with the same ticket merge. */
-void idle_add(struct lane *lane, struct block *block, uint64_t ticket);
+void idle_add_unused(struct lane *lane, struct block *block, uint64_t ticket);
+
+/* The same for bytes that a block may have had just now. */
+static inline void idle_add(struct lane *lane, struct block *block, uint64_t ticket) {
+    if (lane->tenant)
+        recent_note(&lane->recent, (struct extent){block_address(block), block_end(block)});
+    idle_add_unused(lane, block, ticket);
+}
 
 /* Adds memory that has just come from the backing, and counts it as reserved. */
 void idle_add_fresh(struct lane *lane, struct block *block);

@@ -10,6 +10,7 @@
 
 #include "placement/bins.h"
 #include "pool/lease.h"
+#include "pool/recent.h"
 
 enum { SHELF_BITS = 8 };
 
@@ -71,6 +72,7 @@ struct lane {
     uint64_t held_until;
     struct bins idle;
     block_id runs[RUN_BINS]; /* see pool/run.h */
+    struct recent recent;    /* of a tenant's lane */
 };
 
 /* A block's `claimant` is the tag of the lane that it lies in or was allocated from, plus a claim.

@@ -145,12 +145,17 @@ static void advance_all(struct account *account, const struct tenant *only, enum
 }
 
 /* The epochs end first, so that a free which read an old one queued its work before the wait. */
-bool leases_end_term(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
+uint64_t leases_wait(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
     lock_acquire(&leases_lock);
     uint64_t term = ++terms_ended;
     advance_all(account, tenant, EPOCH, term + 1);
     lock_release(&leases_lock);
-    if (!wait(device_reach(account->device)))
+    return wait(device_reach(account->device)) ? term : 0;
+}
+
+bool leases_end_term(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
+    uint64_t term = leases_wait(account, tenant, wait);
+    if (!term)
         return false;
     lock_acquire(&leases_lock);
     advance_all(account, tenant, FINISHED, term);

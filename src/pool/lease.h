@@ -63,9 +63,12 @@ tenure_status lease_open(struct tenant *tenant, const struct stream *stream, siz
  * or if the handle may have passed to another branch of the same capture. */
 struct lease *lease_open_for_graphs(struct lease *lease, const struct stream *stream);
 
-/* Waits for all work that can reach the account's memory, and finishes the tickets that the tenant
- * (every one, given NULL) had been handed before. Fails if the wait does. */
+/* Waits for all work that can reach the account's memory. Returns the last ticket that the tenant
+ * (every one, given NULL) had been handed before, or zero if the wait fails. */
 typedef bool wait_for_devices(uint64_t devices); /* such as quiesce() */
+uint64_t leases_wait(struct account *account, struct tenant *tenant, wait_for_devices *wait);
+
+/* The same, and finishes those tickets. */
 bool leases_end_term(struct account *account, struct tenant *tenant, wait_for_devices *wait);
 
 #endif

@@ -36,6 +36,7 @@ struct pool {
     uint64_t graphs_seen; /* see order/graph.h */
     unsigned areas;       /* that tenants' lanes have grown in */
     size_t reserved;
+    size_t lodged;   /* see residency/lodge.h */
     uint64_t fences; /* see serve/pinned.c */
     /* With mapped pages, these change under the growth lock too. */
     struct region *regions;

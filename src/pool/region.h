@@ -19,7 +19,7 @@ struct page {
     uint32_t discardable_bytes;
     bool saved;    /* what it holds is in `copy`, and not on the card */
     bool unmapped; /* and so it has no handle */
-    bool anchored; /* something outside the process may reach it */
+    bool anchored; /* it must not move: something outside may reach it, or it is lodged */
     bool on_host;  /* its handle is a frame from backing/host_frames.h */
     bool adrift;   /* it holds its bytes, but is not yet open at all of its addresses */
     bool stale;    /* it is adrift, and its old frame is still mapped */

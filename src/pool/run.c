@@ -28,7 +28,7 @@ static void let_go(struct lane *lane, struct block *block) {
     assert(block->state == BLOCK_BUSY);
     lane->run_bytes -= block->size;
     if (block->reused || lane->tenant)
-        idle_add(lane, block, timeline_latest(lane->timeline));
+        idle_add_unused(lane, block, timeline_latest(lane->timeline));
     else
         idle_add(lane->pool->clean, block, 0);
 }

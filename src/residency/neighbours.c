@@ -16,6 +16,9 @@
  * it is at rest, and then has to wait for its device. */
 enum { OFFER_MILLISECONDS = 500, LOAN_MILLISECONDS = 3000 };
 
+/* For the gaps between blocks, and for the margin of a process that spills. */
+#define ROOM_TO_SPARE (2 * GIB)
+
 enum { MOST_NEIGHBOURS = 256, NAME_BYTES = 64, ANSWER_BYTES = 256 };
 
 static _Atomic uint64_t own_number;
@@ -118,10 +121,23 @@ static uint64_t hear_all(struct pollfd *links, size_t *count, uint64_t milliseco
     return sum;
 }
 
-/* What is free is read after the offers, since another borrower may be turning those into it. */
-static bool would_be_enough(int device, size_t needed, uint64_t offered) {
+/* Without a context that cannot be read. */
+static size_t free_bytes_or(int device, size_t guess) {
     struct context *context = context_in_use(device);
-    return !context || excess(needed, device_free_bytes(context)) <= offered;
+    return context ? device_free_bytes(context) : guess;
+}
+
+/* A lender that has to copy its pages gives them a part at a time. */
+static void take_loans(int device, size_t needed, uint64_t offered, struct pollfd *links,
+                       size_t *count) {
+    char order[NAME_BYTES];
+    int length = snprintf(order, sizeof order, "lend %s\n", neighbours_name_card(device).text);
+    uint64_t lent = 0;
+    do {
+        for (size_t i = 0; i < *count; i++)
+            (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
+        lent += hear_all(links, count, LOAN_MILLISECONDS);
+    } while (*count && lent < offered && free_bytes_or(device, lent) < needed + ROOM_TO_SPARE);
 }
 
 bool neighbours_borrow(int device, size_t needed) {
@@ -134,12 +150,10 @@ bool neighbours_borrow(int device, size_t needed) {
     size_t count = ask_all(order, links);
     bool any = count;
     uint64_t offered = hear_all(links, &count, OFFER_MILLISECONDS);
-    if (count && would_be_enough(device, needed, offered)) {
-        int length = snprintf(order, sizeof order, "lend %s\n", card.text);
-        for (size_t i = 0; i < count; i++)
-            (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
-        hear_all(links, &count, LOAN_MILLISECONDS);
-    }
+    /* What is free is read after the offers, since another borrower may be turning those into it.
+     */
+    if (count && excess(needed, free_bytes_or(device, needed)) <= offered)
+        take_loans(device, needed, offered, links, &count);
     while (count)
         close(links[--count].fd);
     return any;

@@ -22,8 +22,8 @@ struct card_name {
 struct card_name neighbours_name_card(int device);
 
 /* Asks them all for their idle pages on the device, if that could leave so many bytes free. It
- * waits a few seconds at most, and holds no lock. It says whether there is any neighbour, since one
- * may also have made room for another borrower, or by ending. */
+ * waits a few seconds at most for each part that comes, and holds no lock. It says whether there is
+ * any neighbour, since one may also have made room for another borrower, or by ending. */
 bool neighbours_borrow(int device, size_t needed);
 
 #endif

@@ -5,6 +5,7 @@
 #include "order/drain.h"
 #include "order/watch.h"
 #include "pool/pool.h"
+#include "residency/lodge.h"
 #include "residency/move.h"
 #include "residency/neighbours.h"
 #include "residency/split.h"
@@ -12,6 +13,7 @@
 #include "residency/unseen.h"
 #include "serve/pressure.h"
 #include "serve/trim.h"
+#include "trace/trace.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -162,6 +164,18 @@ tenure_status pause_begin(void) {
     }
 }
 
+size_t pause_to_lodge(struct account *account, uint64_t deadline) {
+    if (account->kind != TENURE_DEVICE || !lodge_may_gain(account) ||
+        hold(TRIM_PATIENCE_MILLISECONDS, gate_has_waiters))
+        return 0;
+    bool stranded = false;
+    size_t bytes = paused ? 0 : lodge_pages_of(account, deadline, &stranded);
+    (stranded ? pause_stranded : pause_let_go)();
+    if (trace_may_be_on())
+        trace_reserved_bytes();
+    return bytes;
+}
+
 tenure_status pause_begin_if_idle(uint64_t arrivals) {
     /* A process that cannot be paused, or whose work goes on, keeps its idle memory. */
     tenure_status status = hold(FIRST_TRY_MILLISECONDS, gate_has_waiters);
@@ -169,7 +183,10 @@ tenure_status pause_begin_if_idle(uint64_t arrivals) {
         return status;
     pause_let_go();
     if (!paused && gate_arrivals() == arrivals)
-        trim_all_unnoticed(TAKE_CACHED_AFTER_A_GRACE);
+        trim_all_unnoticed(TAKE_OLDER_CACHED);
+    for (struct account *each = account_first(); each && gate_arrivals() == arrivals;
+         each = account_next(each))
+        pause_to_lodge(each, UINT64_MAX);
     if ((status = hold(FIRST_TRY_MILLISECONDS, gate_has_waiters)))
         return status;
     if (!paused && gate_arrivals() == arrivals)
@@ -274,6 +291,8 @@ void pause_split_stranded(struct account *account) {
 
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
+    if (resort == ASK_NEIGHBOURS)
+        lodge_end_all(account); /* they may need that room on the host to lend */
     bool found = resort == SPLIT_PAGES ? split_before_failing(account, bytes)
                                        : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);

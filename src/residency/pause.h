@@ -36,6 +36,9 @@ tenure_status pause_end(void);
  * process can be held, it splits the pages. */
 void pause_split_stranded(struct account *account);
 
+/* Holds the process, if that can be done at once, for lodge_pages_of(). */
+size_t pause_to_lodge(struct account *account, uint64_t deadline);
+
 /* These take no lock. */
 enum waker pause_waker(void);
 void pause_set_waker(enum waker waker);

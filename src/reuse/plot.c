@@ -245,6 +245,17 @@ void plots_yield(struct lane *plots, struct lane *own, size_t size) {
     }
 }
 
+void plots_yield_spent(struct lane *plots, struct lane *own) {
+    assert(lock_is_held(&plots->account->lock));
+    for (struct block *piece = bins_first(&plots->idle), *next; piece && plots->spent_bytes;
+         piece = next) {
+        next = bins_next(&plots->idle, piece);
+        struct plot *plot = plot_with(piece->ticket);
+        if (plot_is_spent(piece))
+            shrink(plot, move_piece(piece, own, plot->ticket));
+    }
+}
+
 /* Returns the bytes that have left the plot. */
 static size_t clean_pieces(struct plot *plot) {
     size_t bytes = 0;

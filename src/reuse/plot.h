@@ -32,6 +32,9 @@ struct block *plots_take(struct lane *plots, struct lane *graph, const struct re
  * graph has had, so that they can merge there. The lane of the stream's lease gets spent ones. */
 void plots_yield(struct lane *plots, struct lane *own, size_t size);
 
+/* Moves all spent pieces to the lane of the stream's lease. */
+void plots_yield_spent(struct lane *plots, struct lane *own);
+
 /* Takes a waiting block back into its plot, if it has one and its other fences allow that now. */
 bool plot_receives(struct block *block);
 

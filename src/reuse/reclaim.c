@@ -12,8 +12,10 @@ static bool concerns(const struct tenant *asked, const struct lane *lane) {
     return lane->tenant && (!asked || lane->tenant == asked);
 }
 
+enum asker { THE_PROGRAM, ANOTHER };
+
 /* Brings all of their idle bytes into the bins, and says whether they have freed anything. */
-static bool gather(struct account *account, const struct tenant *tenant) {
+static bool gather(struct account *account, const struct tenant *tenant, enum asker asker) {
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect_graphs(pool);
     bool any = false;
@@ -24,6 +26,8 @@ static bool gather(struct account *account, const struct tenant *tenant) {
                 continue;
             cache_flush(lane);
             runs_end(lane);
+            if (asker == THE_PROGRAM)
+                recent_forget(&lane->recent);
             any |= (lane->has_plots ? lane->spent_bytes : lane->idle.bytes) || lane->tenant->away;
         }
     }
@@ -58,7 +62,7 @@ static bool has_idle_page(const struct lane *lane) {
 
 bool reclaim_would_release(struct tenant *tenant) {
     struct account *account = tenant->account;
-    if (!gather(account, tenant))
+    if (!gather(account, tenant, THE_PROGRAM))
         return false;
     lock_acquire(&account->growth);
     lock_acquire(&account->lock);
@@ -73,7 +77,7 @@ bool reclaim_would_release(struct tenant *tenant) {
 
 bool reclaim_by(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
     assert(holds_no_lock_from(LOCK_GUARD));
-    if (!gather(account, tenant))
+    if (!gather(account, tenant, THE_PROGRAM))
         return false;
     nvtx_begin("reclaim");
     bool ended = leases_end_term(account, tenant, wait);
@@ -89,4 +93,38 @@ bool reclaim_by(struct account *account, struct tenant *tenant, wait_for_devices
 
 bool reclaim(struct account *account, struct tenant *tenant) {
     return reclaim_by(account, tenant, quiesce);
+}
+
+static void yield_spent_plots(struct pool *pool) {
+    lock_acquire(&pool->account->lock);
+    for (struct tenant *tenant = tenant_first(pool->account); tenant; tenant = tenant->next) {
+        for (struct lease *lease = load_acquire(&tenant->leases); lease; lease = lease->next) {
+            struct lease *for_graphs = load_acquire(&lease->for_graphs);
+            struct lane *plots = for_graphs ? lane_find(pool, &for_graphs->timeline) : NULL;
+            struct lane *own = plots ? lane_find(pool, &lease->timeline) : NULL;
+            if (own)
+                plots_yield_spent(plots, own);
+        }
+    }
+    lock_release(&pool->account->lock);
+}
+
+/* No ticket finishes, or a recent block that waits for another stream would come back clean. */
+bool reclaim_older(struct account *account, wait_for_devices *wait) {
+    assert(holds_no_lock_from(LOCK_GUARD));
+    if (!gather(account, NULL, ANOTHER))
+        return false;
+    nvtx_begin("reclaim");
+    uint64_t covered = leases_wait(account, NULL, wait);
+    for (struct pool *pool = pool_first(account); pool && covered; pool = pool_next(pool)) {
+        if (!pool_maps_pages(pool))
+            continue;
+        waiting_collect(pool, QUEUES_ONLY, NULL, STREAMS_ONLY);
+        yield_spent_plots(pool);
+        for (struct lane *lane = lane_first(pool); lane; lane = lane->next)
+            if (lane->tenant && !lane->has_plots)
+                waiting_clean_older(lane, covered);
+    }
+    nvtx_end();
+    return covered;
 }

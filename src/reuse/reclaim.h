@@ -11,7 +11,11 @@ bool reclaim(struct account *account, struct tenant *tenant);
 /* The same with another way to wait. */
 bool reclaim_by(struct account *account, struct tenant *tenant, wait_for_devices *wait);
 
-/* Whether that could let a page or a slab go. */
+/* The same for all tenants' pages, at the wish of another than the program. So it leaves their
+ * recent blocks: see pool/recent.h. */
+bool reclaim_older(struct account *account, wait_for_devices *wait);
+
+/* Whether the first could let a page or a slab go. */
 bool reclaim_would_release(struct tenant *tenant);
 
 #endif

@@ -191,16 +191,53 @@ void waiting_collect(struct pool *pool, enum gather gather, const struct lane *s
     }
 }
 
+static void clean_up_to(struct lane *lane, uint64_t ticket) {
+    size_t idle = lane->idle.bytes;
+    hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){ticket, lane->pool->clean, 0});
+    if (lane->tenant)
+        lane->tenant->left += excess(idle, lane->idle.bytes);
+}
+
 void waiting_clean_finished(struct lane *lane) {
     uint64_t finished = load_acquire(&lane->timeline->finished);
     lock_acquire(&lane->account->lock);
-    if (lane->has_plots) {
+    if (lane->has_plots)
         plots_clean_finished(lane);
-    } else {
-        size_t idle = lane->idle.bytes;
-        hand_over(lane, IDLE_BLOCKS_TOO, (struct handover){finished, lane->pool->clean, 0});
-        if (lane->tenant)
-            lane->tenant->left += excess(idle, lane->idle.bytes);
+    else
+        clean_up_to(lane, finished);
+    lock_release(&lane->account->lock);
+}
+
+/* Moves the lane's idle bytes within the extent to the list. False for lack of records. */
+static bool set_aside(struct lane *lane, struct extent bytes, block_id *list) {
+    struct block *block = span_locate(&lane->pool->regions->span, bytes.start);
+    for (; block && block_address(block) < bytes.end; block = block_or_null(block->after)) {
+        if (!lane_claims(lane, block, CLAIM_IDLE))
+            continue;
+        if (!spares_reserve(&lane->account->spares, RECORDS_PER_TAKE))
+            return false;
+        uint64_t ticket = block->ticket;
+        uintptr_t start = larger(block_address(block), bytes.start);
+        block = idle_take(lane->pool, block, start, smaller(block_end(block), bytes.end) - start);
+        block->ticket = ticket;
+        block->next = *list;
+        *list = block_id_of(block);
+    }
+    return true;
+}
+
+void waiting_clean_older(struct lane *lane, uint64_t up_to) {
+    assert(lane->tenant && !lane->has_plots && pool_maps_pages(lane->pool));
+    lock_acquire(&lane->account->lock);
+    block_id aside = 0;
+    bool whole = true;
+    for (uint32_t i = 0; whole && i < lane->recent.count; i++)
+        whole = set_aside(lane, lane->recent.extents[i], &aside);
+    if (whole)
+        clean_up_to(lane, up_to);
+    for (struct block *block; (block = block_or_null(aside));) {
+        aside = block->next;
+        idle_add_unused(lane, block, block->ticket);
     }
     lock_release(&lane->account->lock);
 }

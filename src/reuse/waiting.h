@@ -34,9 +34,11 @@ void waiting_collect(struct pool *pool, enum gather gather, const struct lane *s
 /* The same only for the graphs that have ended. It calls no driver. */
 void waiting_collect_graphs(struct pool *pool);
 
-/* Makes the idle blocks clean whose tickets are known to have finished. Those of a tenant's lane
- * leave it in no other way. */
+/* Makes the idle blocks clean whose tickets are known to have finished. */
 void waiting_clean_finished(struct lane *lane);
+
+/* The same up to a ticket, for a tenant's lane of pages, but for its recent blocks. */
+void waiting_clean_older(struct lane *lane, uint64_t up_to);
 
 /* For the fence of a free on the unknown stream that has come over the cap. Its work is recorded
  * now, which is when cudaFree would have waited for it, and the pool does not grow until that has

@@ -1,7 +1,9 @@
-/* Leaving a program the time to launch on a block that it has just freed.
+/* Leaving a program the time to launch on a block that it has freed, although it has allocated
+ * since.
  *
- * `kernel(x.contiguous().data_ptr())` frees before it launches, and may compile the kernel in
- * between. A library's pool allows that, since it unmaps only within the program's own calls. */
+ * `kernel(x.contiguous().data_ptr(), out.new_empty(n))` frees before it launches, and may compile
+ * the kernel in between. A library's pool allows that, if the new block happens to lie elsewhere.
+ */
 #ifndef TENURE_SERVE_GRACE_H
 #define TENURE_SERVE_GRACE_H
 

@@ -105,8 +105,10 @@ static void collect_unnoticed(struct account *account, enum cached cached) {
     end_runs(account);
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);
-    if (cached == LEAVE_CACHED ||
-        !reclaim_by(account, NULL, cached == TAKE_CACHED ? wait_unnoticed : wait_after_a_grace))
+    bool waited = cached == TAKE_CACHED
+                      ? reclaim_by(account, NULL, wait_unnoticed)
+                      : cached == TAKE_OLDER_CACHED && reclaim_older(account, wait_after_a_grace);
+    if (!waited)
         wait_unnoticed(device_reach(account->device));
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect(pool, IDLE_BLOCKS_TOO, NULL, WHOLE_CONTEXTS);

@@ -22,9 +22,9 @@ enum need {
 /* Gives back so many of the account's bytes if it can, for the stand-in. Returns how many. */
 size_t trim_some(struct account *account, size_t wanted, enum need need);
 
-/* What becomes of tenants' freed blocks. Any thread but the program's has to leave it time to
- * launch on them, with the gate open: see serve/grace.h. */
-enum cached { LEAVE_CACHED, TAKE_CACHED_AFTER_A_GRACE, TAKE_CACHED };
+/* What becomes of tenants' freed blocks. Only the program's own call may take them all. Any other
+ * leaves the recent ones, and takes the rest with the gate open: see serve/grace.h. */
+enum cached { LEAVE_CACHED, TAKE_OLDER_CACHED, TAKE_CACHED };
 
 /* trim_some() for a device's pages, in a way that the program cannot notice: it holds up no thread,
  * runs no deleter and breaks no capture. Without the stand-in, only clean pages can go so. */

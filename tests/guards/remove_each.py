@@ -306,6 +306,21 @@ GUARDS = (
         "waited ? true",
         "stand_in/ordering.plain_free_of_an_unused_ordered_block_follows_its_earlier_user",
     ),
+    # Another process takes no bytes that the library's own pool would have kept.
+    Guard(
+        "reuse/waiting.c",
+        "whole && i < lane->recent.count",
+        "false",
+        "stand_in/lodging.recent_blocks_beside_live_ones_pass_to_no_other_library",
+    ),
+    Guard(
+        "residency/lodge.c",
+        "!drain_devices(device_reach(account->device), clock_milliseconds() + PATIENCE_MILLISECONDS,"
+        " NULL)",
+        "PATIENCE_MILLISECONDS",
+        "stand_in/lodging.lodged_page_outlasts_the_work_on_it",
+        "lodged()",
+    ),
     # A stream's promise ends with it.
     Guard(
         "intercept/streams.c",

@@ -186,6 +186,18 @@ def test_an_idle_pytorch_process_lends_its_cache(torch_puppet, gpu):
 
 
 @pytest.mark.gpu
+def test_a_freed_tensor_outlasts_a_trim_until_pytorch_allocates(torch_puppet):
+    job = torch_puppet
+    job.do("import ctypes; copy = ctypes.CDLL('libcuda.so.1').cuMemcpyDtoD_v2")
+    job.do("size = 1024 * MIB; out = full(size, 0); address = full(size, 7).data_ptr()")
+    command("trim", job.pid)
+    assert job.seen()["cards"][0]["held_bytes"] < 1200 * MIB
+    assert job.do("copy(*map(ctypes.c_uint64, (out.data_ptr(), address, size)))") == 0
+    assert job.do("ends(out)") == [7, 7]
+    assert job.do("ends(full(size, 9))") == [9, 9]
+
+
+@pytest.mark.gpu
 def test_a_discardable_cache_is_not_saved_and_can_be_used_again(torch_puppet):
     job = torch_puppet
     job.do("weights = full(256 * MIB, 3)\nwith tenure.discardable(): cache = full(1024 * MIB, 7)")

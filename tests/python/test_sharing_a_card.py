@@ -134,6 +134,14 @@ def test_a_block_that_is_launched_on_just_after_its_free_stays(start):
     assert job.do("verify").states() == ["running"]
 
 
+def test_a_block_that_is_launched_on_long_after_its_free_is_kept_on_the_host(start):
+    job = start().do("fill_and_free 40")
+    said = tenure("trim", job.pid).stdout
+    assert "gave back 40.0 MiB. The host keeps 40.0 MiB of freed blocks" in said
+    start().do("allocate 100")
+    job.do("verify")
+
+
 def test_a_paused_job_handles_a_signal_and_runs_its_exit_handlers(start):
     signalled = start().do("handle_sigterm", "allocate 10")
     exiting = start().do("call_at_exit", "allocate 10")

@@ -1,7 +1,7 @@
 # Programs that call the driver, with the stand-in in between. They ask Tenure only what it has seen.
 set(through TENURE_TEST_STAND_IN=1)
 
-add_library(stand_in_support STATIC unchanged.c)
+add_library(stand_in_support STATIC unchanged.c control_link.c)
 target_link_libraries(stand_in_support PUBLIC host_support heap_support)
 
 foreach(program serving pools ordering giving_back passing_on one_heap watching pausing splitting
@@ -28,6 +28,7 @@ tenure_add_test(odd_calls DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${t
 tenure_add_test(strangers DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 target_include_directories(test_strangers PRIVATE "${PROJECT_SOURCE_DIR}/src")
 tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
+tenure_add_test(lodging LIBRARIES stand_in_support kernel_files ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
 
 # Libraries that allocate: one directly, and one through a shared runtime.

@@ -1,5 +1,6 @@
 /* The control socket and lending, so that the sanitizers see their threads. The tests of the
  * command have the rest. */
+#include "stand_in/control_link.h"
 #include "stand_in/unchanged.h"
 
 #include <pthread.h>
@@ -7,9 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 /* Before any process is started. */
@@ -20,33 +19,6 @@ static void share_a_card(void) {
           !setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_LEND", "on", 1));
 }
 
-static FILE *connect_to(pid_t process) {
-    char start[64], line[512];
-    snprintf(start, sizeof start, "@tenure-control/%u/%d.", geteuid(), process);
-    FILE *sockets = fopen("/proc/net/unix", "r");
-    CHECK(sockets);
-    const char *name = NULL;
-    while (!name && fgets(line, sizeof line, sockets))
-        name = strstr(line, start);
-    fclose(sockets);
-    CHECK(name);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strcspn(name, "\n");
-    memcpy(address.sun_path + 1, name + 1, length - 1);
-    int link = socket(AF_UNIX, SOCK_STREAM, 0);
-    CHECK(link >= 0);
-    CHECK_EQUAL(connect(link, (struct sockaddr *)&address,
-                        (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length)),
-                0);
-    return fdopen(link, "r");
-}
-
-static const char *ask(FILE *link, const char *order) {
-    static char answer[4096];
-    CHECK(dprintf(fileno(link), "%s\n", order) > 0 && fgets(answer, sizeof answer, link));
-    return answer;
-}
-
 #define CHECK_OBEYS(link, order) CHECK_CONTAINS(ask(link, order), "\"status\":\"TENURE_OK\"")
 
 static void *kept;
@@ -55,8 +27,19 @@ static void keep_and_cache(void *unused) {
     (void)unused;
     use_device(0);
     tenure_owner tenant = new_tenant("a \"library\"\n");
+    CHECK_OK(tenure_free(new_block_of(tenant, 70 * MIB, TENURE_DEVICE, NULL), NULL));
     fill(kept = new_block_of(tenant, 10 * MIB, TENURE_DEVICE, NULL), 10 * MIB, OLD, NULL);
-    CHECK_OK(tenure_free(new_block_of(tenant, 60 * MIB, TENURE_DEVICE, NULL), NULL));
+}
+
+/* Its tenant allocates again, elsewhere, so only the grace protects it. */
+static void free_and_allocate(void *block, tenure_owner tenant) {
+    new_block_of(tenant, 2 * MIB, TENURE_DEVICE, NULL);
+    void *other = new_block_of(tenant, 2 * MIB, TENURE_DEVICE, NULL);
+    new_block_of(tenant, 2 * MIB, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(other, NULL));
+    CHECK_OK(tenure_free(block, NULL));
+    void *next = new_block_of(tenant, 2 * MIB, TENURE_DEVICE, NULL);
+    CHECK(next == other);
 }
 
 static void check_kept(void *unused) {
@@ -96,6 +79,23 @@ TEST(idle_pages_are_lent_only_if_that_is_enough) {
     CHECK_RESULT(cuda.memory_alloc(&(CUdeviceptr){0}, 96 * MIB), CUDA_ERROR_OUT_OF_MEMORY);
     CHECK_EQUAL(free_on_card(), 30 * MIB);
     CHECK_CUDA(cuda.page_release(new_page(80 * MIB)));
+    RUN_IN(lender, check_kept, &lender);
+    process_finish(lender);
+}
+
+static void fill_and_free(void *unused) {
+    (void)unused;
+    use_device(0);
+    kept = new_block_of(new_tenant("library"), 70 * MIB, TENURE_DEVICE, NULL);
+    CHECK_OK(tenure_free(filled(kept, 70 * MIB, OLD), NULL));
+}
+
+TEST(block_that_has_been_lent_can_still_be_launched_on) {
+    share_a_card();
+    struct process lender = process_start();
+    RUN_IN(lender, fill_and_free, &lender);
+    use_device(0);
+    filled((void *)new_plain(90 * MIB), 90 * MIB, NEW);
     RUN_IN(lender, check_kept, &lender);
     process_finish(lender);
 }
@@ -140,9 +140,10 @@ static void compile_beside_a_prefetcher(void) {
 static void check_kept_for_launch(void (*compile)(void)) {
     share_a_card();
     use_device(0);
-    void *block = new_block_of(new_tenant("library"), 60 * MIB, TENURE_DEVICE, NULL);
+    tenure_owner tenant = new_tenant("library");
+    void *block = new_block_of(tenant, 60 * MIB, TENURE_DEVICE, NULL);
     fill(block, 60 * MIB, NEW, NULL);
-    CHECK_OK(tenure_free(block, NULL));
+    free_and_allocate(block, tenant);
     FILE *link = connect_to(getpid());
     CHECK(dprintf(fileno(link), "trim\n") > 0);
     compile();
@@ -160,8 +161,17 @@ TEST(freed_block_stays_while_only_another_thread_gives_work) {
     check_kept_for_launch(compile_beside_a_prefetcher);
 }
 
-static void free_and_compile(void *block) {
-    CHECK_OK(tenure_free(block, NULL));
+struct owned {
+    tenure_owner tenant;
+    void *block;
+    CUcontext context;
+};
+
+static void free_and_compile(void *tenant_and_block) {
+    const struct owned *owned = tenant_and_block;
+    CHECK_CUDA(cuda.context_set_current(owned->context));
+    CHECK_OK(tenure_free(owned->block, NULL));
+    new_block_of(owned->tenant, 2 * MIB, TENURE_DEVICE, NULL);
     FILE *link = connect_to(getpid());
     CHECK(dprintf(fileno(link), "trim\n") > 0);
     compile_beside_a_prefetcher();
@@ -171,8 +181,9 @@ static void free_and_compile(void *block) {
 TEST(block_stays_that_a_thread_frees_before_its_first_work) {
     share_a_card();
     use_device(0);
-    run_on_thread(free_and_compile,
-                  new_block_of(new_tenant("library"), 60 * MIB, TENURE_DEVICE, NULL));
+    struct owned owned = {.tenant = new_tenant("library"), .context = current_context()};
+    owned.block = new_block_of(owned.tenant, 60 * MIB, TENURE_DEVICE, NULL);
+    run_on_thread(free_and_compile, &owned);
 }
 
 static void call_once(void *unused) {

@@ -22,10 +22,11 @@ _WITHOUT_STAND_IN = ". It runs without the stand-in, so most of its idle memory 
 
 def trim(pid: int) -> None:
     with _processes_of(pid) as processes:
-        for process, answer in _order(processes, "trim", _MOVE_SECONDS).items():
-            _require(process, answer, "trim")
-            released = format_bytes(answer["bytes"])
-            note = "" if processes[process]["stand_in"] else _WITHOUT_STAND_IN
+        answers = _order(processes, "trim", _MOVE_SECONDS)
+        for process, counts in _order(processes, "counts", _ANSWER_SECONDS).items():
+            _require(process, answers[process], "trim")
+            released = format_bytes(answers[process]["bytes"])
+            note = _what_is_lodged(counts) if processes[process]["stand_in"] else _WITHOUT_STAND_IN
             print(f"process {process.pid} gave back {released}{note}")
 
 
@@ -38,7 +39,9 @@ def pause(pid: int) -> None:
         if any(answer["cause"] for answer in answers.values()):
             _undo_pause(answers)
         for process, counts in _order(processes, "counts", _ANSWER_SECONDS).items():
-            print(f"process {process.pid} is paused{_where_memory_is(counts)}")
+            print(
+                f"process {process.pid} is paused{_where_memory_is(counts)}{_what_is_lodged(counts)}"
+            )
 
 
 def resume(pid: int) -> None:
@@ -109,6 +112,12 @@ def _order(processes: Collection[Process], order: str, seconds: float) -> dict[P
 def _require(process: Process, answer: Answer, action: str) -> None:
     if answer.get("cause"):
         raise CommandError(f"cannot {action} process {process.pid}: {answer['cause']}")
+
+
+def _what_is_lodged(counts: Answer) -> str:
+    lodged = sum(card["lodged_bytes"] for card in counts.get("cards", ()))
+    note = f". The host keeps {format_bytes(lodged)} of freed blocks until it next allocates"
+    return note if lodged else ""
 
 
 def _hold_all(processes: dict[Process, Answer]) -> None:

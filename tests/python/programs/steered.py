@@ -79,6 +79,13 @@ def use_what_is_freed():
     repeat(step)
 
 
+def fill_and_free(mebibytes):
+    size, library = int(mebibytes) * MIB, _core.owner_create("library")
+    block = _core.allocate(_core.DEVICE, size, 0, library, 0, _core.AS_TENANT)
+    blocks.append((ctypes.c_uint64(block.address), ctypes.c_size_t(size)))
+    call("cuMemsetD8_v2", blocks[-1][0], len(blocks), blocks[-1][1])
+
+
 def call_at_exit():
     """From C, and so after Python has ended. The call's argument is wrong, which does no harm."""
     ctypes.CDLL(None)["__cxa_atexit"](driver.cuMemcpy2D_v2, None, None)

@@ -1,0 +1,256 @@
+#include "residency/lodge.h"
+
+#include "backing/host_frames.h"
+#include "backing/host_memory.h"
+#include "driver/gate.h"
+#include "growth/pages.h"
+#include "order/drain.h"
+#include "pool/idle.h"
+#include "residency/spot.h"
+#include "residency/store.h"
+#include "serve/grace.h"
+
+#include <stdlib.h>
+
+/* Lodging leaves the first share of the host's memory available. Below the second, all of it ends.
+ */
+enum { HOST_KEEPS_SHARE = 4, HOST_IS_SHORT_SHARE = 16 };
+
+enum { PATIENCE_MILLISECONDS = 700, RETRY_MILLISECONDS = 3000 };
+
+/* One page, which is a busy block of its pool. */
+struct lodger {
+    struct block *block;
+    struct lane *lane;
+    uint64_t era; /* of the lane's recent blocks */
+    struct lodger *next;
+};
+
+/* Each is under its device's growth lock. */
+static struct lodger *lodgers[MAX_DEVICES];
+static _Atomic size_t bytes_of[MAX_DEVICES];
+
+size_t lodge_bytes(int device) {
+    return bytes_of[device];
+}
+
+static size_t all_bytes(void) {
+    size_t bytes = 0;
+    for (int device = 0; device < MAX_DEVICES; device++)
+        bytes += bytes_of[device];
+    return bytes;
+}
+
+/* Not every system takes frames off what it calls available. */
+static bool host_keeps_share(size_t share, size_t more) {
+    size_t total = host_total_bytes(NO_SWAP);
+    return smaller(host_available_bytes(NO_SWAP), excess(total, all_bytes())) >=
+           total / share + more;
+}
+
+/* ---- Onto the host -------------------------------------------------------------------------- */
+
+/* The one lane that has recent blocks in the page, if all else in it is clean; or NULL. The
+ * account's lock is held. */
+static struct lane *find_tenants_lane(struct spot spot) {
+    struct extent page = {spot.address, spot.address + spot.bytes};
+    struct lane *found = NULL;
+    if (spot.page->anchored || spot.page->on_host)
+        return NULL;
+    for (const struct block *block = span_locate(&spot.pool->regions->span, page.start);
+         block && block_address(block) < page.end; block = block_or_null(block->after)) {
+        if (lane_claims(spot.pool->clean, block, CLAIM_IDLE))
+            continue;
+        struct lane *lane = block->state == BLOCK_IDLE ? lane_of(block) : NULL;
+        if (!lane || !lane->tenant || lane->has_plots || (found && lane != found))
+            return NULL;
+        found = lane;
+    }
+    return found && recent_touches(&found->recent, page) ? found : NULL;
+}
+
+/* The first page to lodge from that one on. The growth lock is held. */
+static struct spot find_page(struct spot spot) {
+    for (; spot.page; spot = spot_from(spot.pool, spot.address + spot.bytes)) {
+        lock_acquire(&spot.pool->account->lock);
+        bool suits = find_tenants_lane(spot);
+        lock_release(&spot.pool->account->lock);
+        if (suits)
+            break;
+    }
+    return spot;
+}
+
+bool lodge_may_gain(struct account *account) {
+    lock_acquire(&account->growth);
+    bool any = find_page(spot_from(pool_first(account), 0)).page;
+    lock_release(&account->growth);
+    return any;
+}
+
+/* An allocation needs no gate, and may have taken some of the page. */
+static bool take_page(struct spot spot, struct lodger *lodger) {
+    struct pool *pool = spot.pool;
+    lock_acquire(&pool->account->lock);
+    struct lane *lane = find_tenants_lane(spot);
+    bool takes = lane && spares_reserve(&pool->account->spares, RECORDS_PER_TAKE);
+    if (takes) {
+        struct block *first = span_locate(&pool->regions->span, spot.address);
+        *lodger = (struct lodger){.block = idle_take(pool, first, spot.address, spot.bytes),
+                                  .lane = lane,
+                                  .era = lane->recent.era};
+    }
+    lock_release(&pool->account->lock);
+    return takes;
+}
+
+static void put_back(const struct lodger *lodger) {
+    struct lane *lane = lodger->lane;
+    lock_acquire(&lane->account->lock);
+    idle_add(lane, lodger->block, timeline_latest(lane->timeline));
+    lock_release(&lane->account->lock);
+}
+
+static tenure_status fill_frame(struct spot spot, uint64_t frame) {
+    const struct backing *backing = spot.pool->backing;
+    uintptr_t quay;
+    tenure_status status = backing->pages->reserve(backing, spot.bytes, &quay);
+    if (status)
+        return status;
+    bool mapped = !(status = backing->pages->alias(quay, spot.bytes, frame));
+    if (mapped && !(status = backing->pages->open(backing, quay, spot.bytes)))
+        status = store_await_copies(driver_check(
+            cuda.copy_async(quay, spot.address, spot.bytes, CU_STREAM_LEGACY), "cuMemcpyAsync"));
+    if (!mapped || backing->pages->unalias(quay, spot.bytes))
+        backing->pages->unreserve(quay, spot.bytes);
+    return status;
+}
+
+static void enter(struct spot spot, struct lodger *lodger) {
+    struct account *account = spot.pool->account;
+    lock_acquire(&account->lock);
+    spot.pool->reserved -= spot.bytes;
+    spot.pool->lodged += spot.bytes;
+    account_lower(account, COUNT_RESERVED, spot.bytes);
+    lock_release(&account->lock);
+    spot.page->anchored = true;
+    account->page_changes++;
+    lodger->next = lodgers[account->device];
+    lodgers[account->device] = lodger;
+    bytes_of[account->device] += spot.bytes;
+}
+
+struct lodging {
+    struct pool *pool; /* with `address`, where the search goes on */
+    uintptr_t address;
+    size_t bytes;
+    bool stranded;
+};
+
+static tenure_status move_to_frame(struct spot spot, uint64_t frame, struct lodging *lodging) {
+    struct lodger *lodger = malloc(sizeof *lodger);
+    bool taken = lodger && take_page(spot, lodger);
+    tenure_status status = taken ? fill_frame(spot, frame) : TENURE_BUSY;
+    if (status) {
+        if (taken)
+            put_back(lodger);
+        free(lodger);
+        cuda.page_release(frame);
+        return status;
+    }
+    uint64_t on_card = spot.page->handle;
+    spot_give_frame(spot, frame, false);
+    status = spot_moor(spot);
+    cuda.page_release(on_card);
+    enter(spot, lodger);
+    lodging->bytes += spot.bytes;
+    lodging->stranded = status;
+    return status;
+}
+
+/* Fails if there is none. */
+static tenure_status lodge_next(struct account *account, struct context *context, void *argument) {
+    (void)account;
+    struct lodging *lodging = argument;
+    struct spot spot = find_page(spot_from(lodging->pool, lodging->address));
+    if (!spot.page || !host_keeps_share(HOST_KEEPS_SHARE, spot.bytes))
+        return TENURE_OUT_OF_MEMORY;
+    lodging->pool = spot.pool;
+    lodging->address = spot.address + spot.bytes;
+    uint64_t frame;
+    tenure_status status = host_frame_make(context->device, spot.bytes, &frame);
+    return status ? status : move_to_frame(spot, frame, lodging);
+}
+
+/* The growth lock is let go of between pages, so that a call waits for one at most. */
+size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded) {
+    struct lodging lodging = {.pool = pool_first(account)};
+    while (!spots_on_device(account, lodge_next, &lodging) && clock_milliseconds() < deadline &&
+           !gate_has_waiters()) {
+    }
+    *stranded = lodging.stranded;
+    return lodging.bytes;
+}
+
+/* ---- Their end ------------------------------------------------------------------------------ */
+
+enum which { OUTLIVED, ALL };
+
+static struct lodger *take_lodgers(struct account *account, enum which which) {
+    struct lodger *taken = NULL;
+    lock_acquire(&account->growth);
+    lock_acquire(&account->lock);
+    for (struct lodger **link = &lodgers[account->device], *each; (each = *link);) {
+        if (which == ALL || each->era != each->lane->recent.era) {
+            *link = each->next;
+            each->next = taken;
+            taken = each;
+        } else {
+            link = &each->next;
+        }
+    }
+    lock_release(&account->lock);
+    lock_release(&account->growth);
+    return taken;
+}
+
+/* They are chosen before the wait, so that it covers every launch that may still use them. Says
+ * whether they are gone. */
+static bool end_lodgers(struct account *account, enum which which) {
+    struct lodger *taken = take_lodgers(account, which);
+    bool unused = taken && (which == ALL || grace_wait()) &&
+                  !drain_devices(device_reach(account->device),
+                                 clock_milliseconds() + PATIENCE_MILLISECONDS, NULL);
+    bool gone = true;
+    for (struct lodger *each; (each = taken);) {
+        taken = each->next;
+        lock_acquire(&account->growth);
+        size_t bytes = each->block->size;
+        CUstreamCaptureMode mode = driver_relax();
+        if (unused && pages_end_lodged(each->lane->pool, each->block)) {
+            bytes_of[account->device] -= bytes;
+            free(each);
+        } else {
+            each->next = lodgers[account->device];
+            lodgers[account->device] = each;
+            gone = false;
+        }
+        driver_unrelax(mode);
+        lock_release(&account->growth);
+    }
+    return gone;
+}
+
+void lodge_tick(void) {
+    static uint64_t next_try;
+    if (!all_bytes() || clock_milliseconds() < next_try)
+        return;
+    enum which which = host_keeps_share(HOST_IS_SHORT_SHARE, 0) ? OUTLIVED : ALL;
+    for (struct account *each = account_first(); each; each = account_next(each))
+        if (each->kind == TENURE_DEVICE && !end_lodgers(each, which))
+            next_try = clock_milliseconds() + RETRY_MILLISECONDS;
+}
+
+void lodge_end_all(struct account *account) {
+    end_lodgers(account, ALL);
+}

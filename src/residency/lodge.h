@@ -1,0 +1,25 @@
+/* Lodging on the host the idle pages that hold a tenant's recent blocks (pool/recent.h).
+ *
+ * Such a page gets a frame of host memory at the same addresses, so a late launch on it is still
+ * right. It serves no new block and is not counted as reserved. It ends once its lane has served
+ * again, or memory runs out. No lock is held. */
+#ifndef TENURE_RESIDENCY_LODGE_H
+#define TENURE_RESIDENCY_LODGE_H
+
+#include "ledger/account.h"
+
+bool lodge_may_gain(struct account *account);
+
+/* Goes on until the deadline, in milliseconds, or until a call waits at the gate. Returns the bytes
+ * that have left the card. The caller and `stranded` are as for split_pages_of(). */
+size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded);
+
+size_t lodge_bytes(int device);
+
+/* Called a few times a second, to end the pages that are due. */
+void lodge_tick(void);
+
+/* Ends them all, for a process that is out of memory. */
+void lodge_end_all(struct account *account);
+
+#endif

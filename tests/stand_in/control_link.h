@@ -1,0 +1,13 @@
+/* A link to a process's control socket. */
+#ifndef TENURE_TESTS_CONTROL_LINK_H
+#define TENURE_TESTS_CONTROL_LINK_H
+
+#include <stdio.h>
+#include <sys/types.h>
+
+FILE *connect_to(pid_t process);
+
+/* The answer lasts until the next call. */
+const char *ask(FILE *link, const char *order);
+
+#endif

@@ -1,0 +1,284 @@
+/* What a library has freed since its last allocation keeps its bytes, whoever takes the process's
+ * idle memory. Those pages go to the host. */
+#include "host/kernel_files.h"
+#include "stand_in/control_link.h"
+#include "stand_in/unchanged.h"
+#include "support/reader.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ARRAY (8 * MIB)
+
+static tenure_owner library;
+static FILE *control;
+
+/* This limit gives pages of 2 MiB on any card. */
+static void set_up(void) {
+    CHECK(!setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_DEVICE_LIMIT", "512MiB", 1));
+    use_device(0);
+    library = new_tenant("library");
+    CHECK_OK(tenure_free(new_block(KIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_OK(tenure_trim());
+    control = connect_to(getpid());
+}
+
+static uint64_t number_in(const char *order, const char *key) {
+    const char *found = strstr(ask(control, order), key);
+    CHECK(found);
+    return strtoull(strchr(found, ':') + 1, NULL, 10);
+}
+
+static uint64_t trim(void) {
+    uint64_t bytes = number_in("trim", "\"bytes\"");
+    CHECK_OK(tenure_check());
+    return bytes;
+}
+
+static uint64_t lodged(void) {
+    return number_in("counts", "lodged_bytes");
+}
+
+static void *written(void *block, size_t bytes, uint8_t value) {
+    filled(block, bytes, value);
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    return block;
+}
+
+static void *array(size_t bytes, uint8_t value) {
+    return written(new_block_of(library, bytes, TENURE_DEVICE, NULL), bytes, value);
+}
+
+static void *dropped(void *block) {
+    CHECK_OK(tenure_free(block, NULL));
+    return block;
+}
+
+static void check_usable(void *block, size_t bytes, uint8_t value) {
+    CHECK_FILLED(block, bytes, value);
+    CHECK_FILLED(written(block, bytes, value + 1), bytes, value + 1);
+}
+
+/* It would take any bytes that had become clean. */
+static void let_another_library_write(void) {
+    tenure_owner other = new_tenant("other");
+    for (size_t bytes = KIB; bytes <= ARRAY; bytes *= 2)
+        written(new_block_of(other, bytes, TENURE_DEVICE, NULL), bytes, NEW);
+}
+
+TEST(recent_block_leaves_the_card_and_keeps_its_bytes) {
+    set_up();
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    CHECK_EQUAL(reserved_on_card(), 0);
+    CHECK_EQUAL(lodged(), ARRAY);
+    CHECK_EQUAL(trim(), 0);
+    let_another_library_write();
+    CHECK_EQUAL(kernel_count(block, ARRAY, OLD), ARRAY);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(older_blocks_go_without_a_copy) {
+    set_up();
+    dropped(array(10 * ARRAY, NEW));
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), 10 * ARRAY);
+    CHECK_EQUAL(lodged(), ARRAY);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(recent_blocks_beside_live_ones_pass_to_no_other_library) {
+    set_up();
+    const size_t sizes[] = {KIB, 768 * KIB};
+    void *blocks[COUNT_OF(sizes)];
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        array(sizes[i], NEW);
+        blocks[i] = array(sizes[i], OLD);
+    }
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        dropped(blocks[i]);
+    CHECK_EQUAL(trim(), 0);
+    let_another_library_write();
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        check_usable(blocks[i], sizes[i], OLD);
+}
+
+TEST(any_number_of_blocks_can_be_recent) {
+    set_up();
+    enum { BLOCKS = 100, STRIDE = 37 };
+    void *blocks[BLOCKS];
+    for (int i = 0; i < BLOCKS; i++) {
+        blocks[i] = array(2 * MIB, (uint8_t)i);
+        array(2 * MIB, NEW);
+    }
+    for (int i = 0; i < BLOCKS; i++)
+        dropped(blocks[i * STRIDE % BLOCKS]);
+    CHECK(trim() >= 2 * MIB * BLOCKS);
+    for (int i = 0; i < BLOCKS; i++)
+        check_usable(blocks[i], 2 * MIB, (uint8_t)i);
+}
+
+TEST(allocation_on_another_stream_or_of_a_small_block_ends_nothing) {
+    set_up();
+    void *block = dropped(array(ARRAY, OLD));
+    new_block_of(library, ARRAY, TENURE_DEVICE, new_stream());
+    array(KIB, NEW);
+    CHECK_EQUAL(trim(), ARRAY);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(recent_block_that_another_stream_has_used_is_kept) {
+    set_up();
+    CUstream side = new_stream();
+    void *block = array(ARRAY, OLD);
+    CHECK_OK(tenure_record_use(block, side));
+    dropped(block);
+    CHECK_EQUAL(trim(), ARRAY);
+    let_another_library_write();
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(recent_stitched_block_is_kept_at_its_own_address) {
+    set_up();
+    void *arrays[5];
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        arrays[i] = array(4 * ARRAY, NEW);
+    dropped(arrays[1]);
+    dropped(arrays[3]);
+    void *block = dropped(array(8 * ARRAY, OLD));
+    CHECK_EQUAL(reserved_on_card(), 20 * ARRAY);
+    CHECK_EQUAL(trim(), 8 * ARRAY);
+    check_usable(block, 8 * ARRAY, OLD);
+    array(ARRAY, NEW);
+    CHECK_EVENTUALLY(lodged() == 0);
+    CHECK_OK(tenure_check());
+}
+
+TEST(recent_result_of_a_graph_that_has_ended_is_kept) {
+    set_up();
+    CUstream stream = new_stream();
+    begin_capture(stream);
+    void *block = new_block_of(library, ARRAY, TENURE_DEVICE, stream);
+    fill(block, ARRAY, OLD, stream);
+    CUgraphExec graph = end_capture(stream);
+    CHECK_CUDA(cuda.graph_launch(graph, stream));
+    CHECK_CUDA(cuda.stream_synchronize(stream));
+    CHECK_CUDA(cuda.executable_destroy(graph));
+    CHECK_OK(tenure_free(block, stream));
+    CHECK_EVENTUALLY(trim() == ARRAY);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(host_gets_its_memory_back_once_the_library_allocates) {
+    set_up();
+    dropped(array(ARRAY, OLD));
+    trim();
+    void *next = array(ARRAY, NEW);
+    CHECK_EVENTUALLY(lodged() == 0);
+    CHECK_OK(tenure_check());
+    CHECK_EQUAL(reserved_on_card(), ARRAY);
+    CHECK_FILLED(next, ARRAY, NEW);
+}
+
+TEST(host_gets_its_memory_back_when_the_cache_is_emptied) {
+    set_up();
+    dropped(array(ARRAY, OLD));
+    trim();
+    CHECK_OK(tenure_tenant_trim(library, TENURE_DEVICE, 0));
+    CHECK_EVENTUALLY(lodged() == 0);
+}
+
+TEST(lodged_page_outlasts_the_work_on_it) {
+    set_up();
+    void *result = array(ARRAY, NEW), *block = dropped(array(ARRAY, OLD));
+    trim();
+    CUstream side = new_stream();
+    struct gate gate = gate_close(side, 5000);
+    CHECK_CUDA(cuda.copy_async((uintptr_t)result, (uintptr_t)block, ARRAY, side));
+    CHECK_OK(tenure_tenant_trim(library, TENURE_DEVICE, 0));
+    sleep_milliseconds(1500);
+    CHECK_EQUAL(lodged(), ARRAY);
+    CHECK(gate_open(gate));
+    CHECK_CUDA(cuda.stream_synchronize(side));
+    CHECK_FILLED(result, ARRAY, OLD);
+    CHECK_EVENTUALLY(lodged() == 0);
+}
+
+TEST(lodged_block_outlasts_a_pause) {
+    set_up();
+    void *live = array(ARRAY, NEW), *block = dropped(array(ARRAY, OLD));
+    trim();
+    ask(control, "hold 5000");
+    ask(control, "pause");
+    CHECK_EQUAL(number_in("counts", "saved_bytes"), ARRAY);
+    CHECK_EQUAL(number_in("counts", "staying_bytes"), 0);
+    ask(control, "resume");
+    check_usable(live, ARRAY, NEW);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(recent_block_outlasts_a_pause_for_idleness) {
+    CHECK(!setenv("TENURE_PAUSE_IDLE", "500ms", 1));
+    set_up();
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"state\":\"paused\"") && lodged());
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(host_that_is_short_takes_none_and_gets_all_back) {
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1024 kB\n");
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), 0);
+    check_usable(block, ARRAY, OLD);
+    show_file("/proc", "meminfo", "MemAvailable: 1099511627776 kB\n");
+    CHECK_EQUAL(trim(), ARRAY);
+    show_file("/proc", "meminfo", "MemAvailable: 1024 kB\n");
+    CHECK_EVENTUALLY(lodged() == 0);
+}
+
+TEST(refusal_by_the_driver_loses_nothing) {
+    require_cpu_driver();
+    set_up();
+    const char *const calls[] = {"cuMemCreate",    "cuMemAddressReserve", "cuMemMap",
+                                 "cuMemSetAccess", "cuMemcpyAsync",       "cuMemUnmap"};
+    for (size_t i = 0; i < 2 * COUNT_OF(calls); i++) {
+        void *block = dropped(array(2 * MIB, OLD));
+        cpu.fail(calls[i / 2], 1 + i % 2, CUDA_ERROR_OUT_OF_MEMORY, false);
+        trim();
+        cpu.stop_failing();
+        check_usable(block, 2 * MIB, OLD);
+        CHECK_OK(tenure_trim());
+        CHECK_EVENTUALLY(lodged() == 0);
+    }
+}
+
+static atomic_bool done;
+
+/* Each sleep is longer than the grace. */
+static void *launch_late(void *unused) {
+    use_device(0);
+    for (uint8_t step = 0; step < 6; step++) {
+        void *block = dropped(array(16 * ARRAY, step));
+        sleep_milliseconds(250 + 60U * step);
+        written(block, 16 * ARRAY, step + 1);
+        sleep_milliseconds(100);
+        CHECK_FILLED(block, 16 * ARRAY, step + 1);
+    }
+    done = true;
+    return unused;
+}
+
+TEST(launches_that_meet_a_trim_at_any_point_are_right) {
+    set_up();
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, launch_late, NULL));
+    uint64_t taken = 0;
+    while (!done)
+        taken += number_in("trim", "\"bytes\"");
+    pthread_join(thread, NULL);
+    CHECK(taken);
+}
