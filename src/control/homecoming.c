@@ -1,10 +1,10 @@
 #include "control/homecoming.h"
 
 #include "backing/host_frames.h"
+#include "control/orders.h"
 #include "residency/exchange.h"
 #include "residency/pause.h"
 #include "serve/overflow.h"
-#include "serve/trim.h"
 #include "spill/spill.h"
 
 /* Idle pages make way once the live ones have fitted for so many ticks. A long step can fit for a
@@ -29,7 +29,7 @@ static void drop_idle_pages_if_calm(struct pool *pool, struct context *context) 
     calm->ticks = has_fitted(pool, context) ? calm->ticks + 1 : 0;
     if (calm->ticks >= (unsigned)FIRST_TICKS << smaller(calm->endings, MOST_DOUBLINGS)) {
         *calm = (struct calm){.endings = calm->endings + 1};
-        trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
+        orders_trim_device(account);
         overflow_end(account);
     }
 }

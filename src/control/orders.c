@@ -74,7 +74,7 @@ static void let_go(struct connection *connection) {
 }
 
 /* What a process that goes on allocating has just freed is not worth lodging. */
-static size_t trim_device(struct account *account) {
+size_t orders_trim_device(struct account *account) {
     uint64_t allocations = account_stats(account).allocations;
     size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
     for (size_t lodged = 1; lodged && !exiting && allocations == account_stats(account).allocations;
@@ -86,7 +86,7 @@ static size_t trim_device(struct account *account) {
 static size_t trim(void) {
     size_t bytes = mappings_end_kept();
     for (struct account *each = account_first(); each && !pause_is_on(); each = account_next(each))
-        bytes += each->kind == TENURE_DEVICE ? trim_device(each) : 0;
+        bytes += each->kind == TENURE_DEVICE ? orders_trim_device(each) : 0;
     return bytes;
 }
 
