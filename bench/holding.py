@@ -1,6 +1,7 @@
 """A worker of pausing.py: an ordinary program of the driver's API, which holds so many bytes."""
 
 import ctypes
+import importlib
 import os
 import sys
 import time
@@ -59,6 +60,7 @@ class _Holder:
         return {
             "pid": os.getpid,
             "fill": self._fill,
+            "fill and free": self._fill_and_free,
             "is whole": self._is_whole,
             "bus": self._upload_bytes_a_second,
             "memsets": self._memset_milliseconds,
@@ -68,6 +70,16 @@ class _Holder:
         for value in range(1, 1 + _BLOCKS):
             self._blocks.append(self._driver.make("cuMemAlloc_v2", self._block_bytes))
             self._driver.call("cuMemsetD8_v2", self._blocks[-1], value, self._block_bytes)
+        self._driver.call("cuCtxSynchronize")
+
+    def _fill_and_free(self) -> None:
+        """As a library on Tenure does. The blocks' addresses are kept, to be read after all."""
+        core = importlib.import_module("tenure._core")
+        size, owner, kept = self._block_bytes, core.owner_create("library"), []
+        for value in range(1, 1 + _BLOCKS):
+            kept.append(core.allocate(core.DEVICE, size, 0, owner, 0, core.AS_TENANT))
+            self._blocks.append(kept[-1].address)
+            self._driver.call("cuMemsetD8_v2", self._blocks[-1], value, size)
         self._driver.call("cuCtxSynchronize")
 
     def _is_whole(self) -> bool:

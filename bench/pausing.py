@@ -27,7 +27,7 @@ from tenure._cli.output import CommandError
 from tenure._cli.survey import survey_once
 
 _BENCH = Path(__file__).resolve().parent
-_PARTS = ("pause", "top")
+_PARTS = ("pause", "trim", "top")
 _MIB, _GIB = 1 << 20, 1 << 30
 _LEAST_GIB = 1 / 64
 # Each first pause needs a new process.
@@ -48,7 +48,7 @@ def main() -> int:
     if not machine.announce():
         return 1
 
-    parts = {"pause": _compare_pauses, "top": _compare_steps}
+    parts = {"pause": _compare_pauses, "trim": _time_trim, "top": _compare_steps}
     status = 0
     for name in [arguments.only] if arguments.only else _PARTS:
         try:
@@ -121,6 +121,20 @@ def _pause(driver: Driver, size: int) -> dict[str, float]:
         _check_whole(worker)
         figures["kept"] = _resident_bytes(pid) - before
     return figures
+
+
+def _time_trim(size: int) -> None:
+    """Of blocks that a library has freed last, which have to be copied to the host."""
+    driver = Driver()
+    with _started([*RUN, *_holder(size)]) as worker, contextlib.redirect_stdout(io.StringIO()):
+        worker.ask("fill and free")
+        pid, free = worker.ask("pid"), driver.free_bytes()
+        seconds = _seconds(lambda: orders.trim(pid))
+        gained = driver.free_bytes() - free
+        _check_whole(worker)
+    print_heading(f"a trim of {size / _GIB:g} GiB that was freed last", "Tenure")
+    print_row("given back", f"{gained / _GIB:.2f} GiB")
+    print_row("time", f"{seconds:.3g} s")
 
 
 def _checkpoint(driver: Driver, size: int) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 #include "backing/backing.h"
 #include "order/drain.h"
+#include "residency/lodge.h"
 #include "residency/pause.h"
 #include "serve/grace.h"
 #include "serve/trim.h"
@@ -64,16 +65,22 @@ size_t lend_at_most(struct account *account) {
     return round_down(stats.cached_bytes + stats.waiting_bytes, SMALLEST_PAGE);
 }
 
+/* What another order has lodged meanwhile counts too, or this borrower would ask no more. */
+static size_t lend_at_rest(struct account *account, uint64_t latest) {
+    size_t lodged = lodge_bytes(account->device);
+    size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
+    if (!bytes)
+        bytes =
+            pause_to_lodge(account, smaller(clock_milliseconds() + LODGING_MILLISECONDS, latest));
+    return larger(bytes, excess(lodge_bytes(account->device), lodged));
+}
+
 size_t lend(struct account *account) {
     if (!lend_at_most(account))
         return 0;
     uint64_t latest = clock_milliseconds() + ANSWER_MILLISECONDS;
-    if (is_at_rest(account)) {
-        size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
-        return bytes ? bytes
-                     : pause_to_lodge(account,
-                                      smaller(clock_milliseconds() + LODGING_MILLISECONDS, latest));
-    }
+    if (is_at_rest(account))
+        return lend_at_rest(account, latest);
     lock_acquire(&account->lock);
     uint64_t peak = larger(account->peak_live, usages[account->device].last_peak);
     size_t spare = excess(account->counts[COUNT_RESERVED], peak + peak / SLACK_SHARE);

@@ -18,7 +18,7 @@ void attempt_grant_block(struct lane *lane, struct block *block, struct request 
         owner_add(request->owner, block, lane->account, lane_leaves_unlisted(lane, request));
     account_add(lane->account, block);
     if (lane->tenant)
-        recent_forget(&lane->recent);
+        recent_forget(&lane->recent, lane->account);
     block->fences = fences;
     block->state = BLOCK_TAKEN;
     bool cacheable = block->size <= lane->largest_cached && !fences;

@@ -13,7 +13,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -85,6 +84,14 @@ static void *choose_again(const char *name, void *bound, void *unused) {
     return NULL;
 }
 
+static _Thread_local bool met_busy_loader;
+
+static int walk(library_visit *visit, void *argument) {
+    int result = libraries_walk(visit, argument);
+    met_busy_loader |= result == LIBRARIES_BUSY;
+    return result;
+}
+
 struct search {
     unsigned left; /* to pass over */
     char path[PATH_MAX];
@@ -103,31 +110,40 @@ static int try_library(struct dl_phdr_info *library, size_t size, void *argument
  * process in which it came late. Opening a library waits until the loader has finished with it. */
 static void rebind_ucx(void) {
     struct search search;
-    for (unsigned count = 0; search.left = count, libraries_walk(try_library, &search) > 0;
-         count++) {
+    for (unsigned count = 0; search.left = count, walk(try_library, &search) > 0; count++) {
         void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
         if (!library)
             continue;
-        symbols_rebind(library, libraries_walk, choose_again, NULL);
+        symbols_rebind(library, walk, choose_again, NULL);
         dlclose(library);
     }
 }
 
-static bool placed;
+enum { PATIENCE_MILLISECONDS = 1000 };
 
-static void place(void) {
-    placed = symbols_redirect(driver_front(), libraries_walk, choose, NULL);
+enum step { DUE, UNDER_WAY, DONE, FORBIDDEN };
+
+static bool begin(_Atomic enum step *step) {
+    met_busy_loader = false;
+    return *step == DUE && atomic_compare_exchange_strong(step, &(enum step){DUE}, UNDER_WAY);
 }
 
-/* No thread waits for the rebinding, since that waits for the loader, which may be running a
- * constructor that allocates. */
+/* The placing waits for the loader, and so may wait for a thread that waits for it here. No thread
+ * waits for the rebinding, since the loader may be running a constructor that allocates. */
 static bool place_once(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    static _Atomic bool rebound;
-    pthread_once(&once, place);
-    if (placed && !load_relaxed(&rebound) && !atomic_exchange(&rebound, true))
+    static _Atomic enum step placing, rebinding;
+    if (begin(&placing)) {
+        bool placed = symbols_redirect(driver_front(), walk, choose, NULL);
+        placing = placed ? DONE : met_busy_loader ? DUE : FORBIDDEN;
+    }
+    uint64_t end = placing == UNDER_WAY ? clock_milliseconds() + PATIENCE_MILLISECONDS : 0;
+    for (unsigned round = 0; placing == UNDER_WAY && clock_milliseconds() < end;)
+        back_off(&round);
+    if (placing == DONE && begin(&rebinding)) {
         rebind_ucx();
-    return placed;
+        rebinding = met_busy_loader ? DUE : DONE;
+    }
+    return placing == DONE;
 }
 
 AT_LOAD(offer_bare_hooks) {

@@ -3,6 +3,7 @@
 #include "intercept/ipc.h"
 
 #include "backing/transport.h"
+#include "base/call_stack.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/free.h"
@@ -14,6 +15,7 @@
 #include "share/export.h"
 #include "share/import.h"
 #include "share/server.h"
+#include "trace/machine_code.h"
 #include "trace/trace.h"
 
 #include <stdlib.h>
@@ -40,13 +42,22 @@ static _Atomic uint64_t own_server;
 
 _Atomic bool ipc_has_opened;
 
+static bool is_called_by_ucx(void) {
+    void *frames[8];
+    struct loaded_file file;
+    for (int left = call_stack(frames, COUNT_OF(frames)); left--;)
+        if (machine_code_find_file((uintptr_t)frames[left], &file) && transport_is_ucx(file.name))
+            return true;
+    return false;
+}
+
 /* A peer's UCX tries the first handle of a GPU, and takes the outcome for that of all. One that is
  * not on Tenure cannot open a token, and would fail on it after a handle of the driver's. So it
  * gets none that it can open, and takes another path from the start. */
 static CUresult get_from_driver(ipc_get_call *pass_on, CUipcMemHandle *handle,
                                 CUdeviceptr address) {
     CUresult result = pass_on(handle, address);
-    if (!result && transport_is_late_ucx())
+    if (!result && transport_is_late_ucx() && is_called_by_ucx())
         sealed_wrap(handle);
     return result;
 }

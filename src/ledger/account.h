@@ -68,6 +68,7 @@ struct account {
 
     struct lock lock; /* guards the rest, the index, and the account's blocks and pools */
     struct spares spares;
+    unsigned recent_holds; /* see pool/recent.h */
     struct balance balance;
     struct tally *tallies; /* the attached ones */
     uint64_t counts[COUNT_KINDS];

@@ -17,19 +17,21 @@ struct recent {
     struct extent extents[RECENT_EXTENTS];
 };
 
-/* Stretches the nearest extent over one more. */
-void recent_widen(struct recent *recent, struct extent freed);
+/* Joins the extents that lie closest, until half of them are left at most. */
+void recent_condense(struct recent *recent);
 
 static inline void recent_note(struct recent *recent, struct extent freed) {
-    if (LIKELY(recent->count < RECENT_EXTENTS))
-        recent->extents[recent->count++] = freed;
-    else
-        recent_widen(recent, freed);
+    if (UNLIKELY(recent->count == RECENT_EXTENTS))
+        recent_condense(recent);
+    recent->extents[recent->count++] = freed;
 }
 
-static inline void recent_forget(struct recent *recent) {
+/* A wait for the device does not cover a launch that comes during it. So whoever waits to take the
+ * older blocks has one of the account's `recent_holds`, and the extents stay meanwhile. */
+static inline void recent_forget(struct recent *recent, const struct account *account) {
     recent->era++;
-    recent->count = 0;
+    if (LIKELY(!account->recent_holds))
+        recent->count = 0;
 }
 
 bool recent_touches(const struct recent *recent, struct extent bytes);

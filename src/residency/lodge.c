@@ -12,9 +12,10 @@
 
 #include <stdlib.h>
 
-/* Lodging leaves the first share of the host's memory available. Below the second, all of it ends.
- */
+/* Of what the host could give when it began, lodging leaves the first share. Below the second, all
+ * of it ends. The same shares of the least base stay in any case. */
 enum { HOST_KEEPS_SHARE = 4, HOST_IS_SHORT_SHARE = 16 };
+#define LEAST_BASE (2 * GIB)
 
 enum { PATIENCE_MILLISECONDS = 700, RETRY_MILLISECONDS = 3000 };
 
@@ -29,6 +30,7 @@ struct lodger {
 /* Each is under its device's growth lock. */
 static struct lodger *lodgers[MAX_DEVICES];
 static _Atomic size_t bytes_of[MAX_DEVICES];
+static _Atomic size_t last_base;
 
 size_t lodge_bytes(int device) {
     return bytes_of[device];
@@ -42,10 +44,17 @@ static size_t all_bytes(void) {
 }
 
 /* Not every system takes frames off what it calls available. */
-static bool host_keeps_share(size_t share, size_t more) {
-    size_t total = host_total_bytes(NO_SWAP);
-    return smaller(host_available_bytes(NO_SWAP), excess(total, all_bytes())) >=
-           total / share + more;
+static size_t host_room(void) {
+    return smaller(host_available_bytes(NO_SWAP), excess(host_total_bytes(NO_SWAP), all_bytes()));
+}
+
+static size_t base_now(size_t room) {
+    return larger(room + all_bytes(), LEAST_BASE);
+}
+
+static bool host_can_take(size_t bytes) {
+    size_t room = host_room();
+    return room >= base_now(room) / HOST_KEEPS_SHARE + bytes;
 }
 
 /* ---- Onto the host -------------------------------------------------------------------------- */
@@ -173,7 +182,7 @@ static tenure_status lodge_next(struct account *account, struct context *context
     (void)account;
     struct lodging *lodging = argument;
     struct spot spot = find_page(spot_from(lodging->pool, lodging->address));
-    if (!spot.page || !host_keeps_share(HOST_KEEPS_SHARE, spot.bytes))
+    if (!spot.page || !host_can_take(spot.bytes))
         return TENURE_OUT_OF_MEMORY;
     lodging->pool = spot.pool;
     lodging->address = spot.address + spot.bytes;
@@ -185,6 +194,7 @@ static tenure_status lodge_next(struct account *account, struct context *context
 /* The growth lock is let go of between pages, so that a call waits for one at most. */
 size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded) {
     struct lodging lodging = {.pool = pool_first(account)};
+    last_base = base_now(host_room());
     while (!spots_on_device(account, lodge_next, &lodging) && clock_milliseconds() < deadline &&
            !gate_has_waiters()) {
     }
@@ -245,12 +255,13 @@ void lodge_tick(void) {
     static uint64_t next_try;
     if (!all_bytes() || clock_milliseconds() < next_try)
         return;
-    enum which which = host_keeps_share(HOST_IS_SHORT_SHARE, 0) ? OUTLIVED : ALL;
+    enum which which = host_room() >= last_base / HOST_IS_SHORT_SHARE ? OUTLIVED : ALL;
     for (struct account *each = account_first(); each; each = account_next(each))
         if (each->kind == TENURE_DEVICE && !end_lodgers(each, which))
             next_try = clock_milliseconds() + RETRY_MILLISECONDS;
 }
 
-void lodge_end_all(struct account *account) {
-    end_lodgers(account, ALL);
+void lodge_make_way(struct account *account, size_t bytes) {
+    if (bytes_of[account->device] && !host_can_take(bytes))
+        end_lodgers(account, ALL);
 }

@@ -19,7 +19,8 @@ size_t lodge_bytes(int device);
 /* Called a few times a second, to end the pages that are due. */
 void lodge_tick(void);
 
-/* Ends them all, for a process that is out of memory. */
-void lodge_end_all(struct account *account);
+/* For a process that is out of memory: ends them all, unless the host has room for another
+ * process to lodge so many bytes. */
+void lodge_make_way(struct account *account, size_t bytes);
 
 #endif

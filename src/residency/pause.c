@@ -166,10 +166,14 @@ tenure_status pause_begin(void) {
 
 size_t pause_to_lodge(struct account *account, uint64_t deadline) {
     if (account->kind != TENURE_DEVICE || !lodge_may_gain(account) ||
-        hold(TRIM_PATIENCE_MILLISECONDS, gate_has_waiters))
+        become_keeper(smaller(deadline, clock_milliseconds() + KEEPER_PATIENCE_MILLISECONDS)))
         return 0;
+    if (paused || close_gate(clock_milliseconds() + TRIM_PATIENCE_MILLISECONDS, gate_has_waiters)) {
+        gate_stop_keeping();
+        return 0;
+    }
     bool stranded = false;
-    size_t bytes = paused ? 0 : lodge_pages_of(account, deadline, &stranded);
+    size_t bytes = lodge_pages_of(account, deadline, &stranded);
     (stranded ? pause_stranded : pause_let_go)();
     if (trace_may_be_on())
         trace_reserved_bytes();
@@ -292,7 +296,7 @@ void pause_split_stranded(struct account *account) {
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
     if (resort == ASK_NEIGHBOURS)
-        lodge_end_all(account); /* they may need that room on the host to lend */
+        lodge_make_way(account, bytes);
     bool found = resort == SPLIT_PAGES ? split_before_failing(account, bytes)
                                        : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);

@@ -36,7 +36,7 @@ tenure_status pause_end(void);
  * process can be held, it splits the pages. */
 void pause_split_stranded(struct account *account);
 
-/* Holds the process, if that can be done at once, for lodge_pages_of(). */
+/* Holds the process for lodge_pages_of(), if it has no work left. It waits for another keeper. */
 size_t pause_to_lodge(struct account *account, uint64_t deadline);
 
 /* These take no lock. */

@@ -27,7 +27,7 @@ static bool gather(struct account *account, const struct tenant *tenant, enum as
             cache_flush(lane);
             runs_end(lane);
             if (asker == THE_PROGRAM)
-                recent_forget(&lane->recent);
+                recent_forget(&lane->recent, account);
             any |= (lane->has_plots ? lane->spent_bytes : lane->idle.bytes) || lane->tenant->away;
         }
     }
@@ -109,12 +109,19 @@ static void yield_spent_plots(struct pool *pool) {
     lock_release(&pool->account->lock);
 }
 
+static void count_holds(struct account *account, int change) {
+    lock_acquire(&account->lock);
+    account->recent_holds += (unsigned)change;
+    lock_release(&account->lock);
+}
+
 /* No ticket finishes, or a recent block that waits for another stream would come back clean. */
 bool reclaim_older(struct account *account, wait_for_devices *wait) {
     assert(holds_no_lock_from(LOCK_GUARD));
     if (!gather(account, NULL, ANOTHER))
         return false;
     nvtx_begin("reclaim");
+    count_holds(account, 1);
     uint64_t covered = leases_wait(account, NULL, wait);
     for (struct pool *pool = pool_first(account); pool && covered; pool = pool_next(pool)) {
         if (!pool_maps_pages(pool))
@@ -125,6 +132,7 @@ bool reclaim_older(struct account *account, wait_for_devices *wait) {
             if (lane->tenant && !lane->has_plots)
                 waiting_clean_older(lane, covered);
     }
+    count_holds(account, -1);
     nvtx_end();
     return covered;
 }

@@ -314,9 +314,16 @@ GUARDS = (
         "stand_in/lodging.recent_blocks_beside_live_ones_pass_to_no_other_library",
     ),
     Guard(
+        "pool/recent.h",
+        "if (LIKELY(!account->recent_holds))",
+        "if (account)",
+        "stand_in/lodging.launch_and_allocation_that_come_during_the_wait_are_safe",
+        "ILLEGAL_ADDRESS",
+    ),
+    Guard(
         "residency/lodge.c",
-        "!drain_devices(device_reach(account->device), clock_milliseconds() + PATIENCE_MILLISECONDS,"
-        " NULL)",
+        "!drain_devices(device_reach(account->device), clock_milliseconds() +"
+        " PATIENCE_MILLISECONDS, NULL)",
         "PATIENCE_MILLISECONDS",
         "stand_in/lodging.lodged_page_outlasts_the_work_on_it",
         "lodged()",

@@ -129,9 +129,17 @@ TEST(early_block_passes_to_a_process_that_loaded_its_transport_first) {
 }
 
 static CUresult open_without_tenure(const struct offer *offer) {
-    PFN_cuIpcOpenMemHandle_v11000 open =
-        through_stand_in() ? find_behind_stand_in("cuIpcOpenMemHandle_v2") : cuda.slab_import;
+    PFN_cuIpcOpenMemHandle_v11000 open = cuda.slab_import;
+    if (through_stand_in())
+        open = find_behind_stand_in("cuIpcOpenMemHandle_v2");
     return open(&(CUdeviceptr){0}, offer->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+static void offer_as_ucx(struct offer *offer) {
+    CHECK(dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL));
+    int (*get)(CUipcMemHandle *, CUdeviceptr) =
+        dlsym(dlopen("./libuct_cuda_for_tests.so", RTLD_NOW), "mock_get");
+    CHECK(get && get(&offer->handle, offer->block));
 }
 
 static void offer_a_later_block(void *argument) {
@@ -141,7 +149,7 @@ static void offer_a_later_block(void *argument) {
     CHECK(is_said_to_be_classic(new_plain(MIB)));
     offer->block = (uintptr_t)filled(new_block(BYTES, TENURE_DEVICE, NULL), BYTES, OLD);
     CHECK_CUDA(cuda.context_synchronize());
-    CHECK_CUDA(CALL(cuIpcGetMemHandle, 4010)(&offer->handle, offer->block));
+    offer_as_ucx(offer);
 }
 
 /* A peer's UCX takes what it finds with one handle for true of all. */
@@ -161,21 +169,68 @@ static void offer_with_ucx_first(void *argument) {
     load_ucx();
     use_device(0);
     offer->block = (uintptr_t)new_block(BYTES, TENURE_DEVICE, NULL);
-    CHECK_CUDA(CALL(cuIpcGetMemHandle, 4010)(&offer->handle, offer->block));
+    offer_as_ucx(offer);
 }
 
-TEST(process_that_loaded_its_transport_first_gives_the_drivers_handles) {
+static void offer_beside_a_late_ucx(void *argument) {
+    struct offer *offer = argument;
+    new_early_block();
+    load_ucx();
+    CHECK_CUDA(CALL(cuIpcGetMemHandle, 4010)(&offer->handle, new_plain(BYTES)));
+}
+
+static void check_opens_without_tenure(void (*make)(void *)) {
     struct offer offer;
     struct process sender = process_start();
-    RUN_IN(sender, offer_with_ucx_first, &offer);
+    RUN_IN(sender, make, &offer);
     use_device(0);
     CHECK_CUDA(open_without_tenure(&offer));
     process_finish(sender);
 }
 
+TEST(programs_own_handle_stays_the_drivers_beside_a_late_ucx) {
+    check_opens_without_tenure(offer_beside_a_late_ucx);
+}
+
+TEST(process_that_loaded_its_transport_first_gives_the_drivers_handles) {
+    check_opens_without_tenure(offer_with_ucx_first);
+}
+
+static _Thread_local bool has_gil;
+
+__attribute__((visibility("default"))) int PyGILState_Check(void);
+int PyGILState_Check(void) {
+    return has_gil;
+}
+
+static void allocate_with_the_gil(void *context) {
+    CHECK_CUDA(cuda.context_set_current(context));
+    has_gil = true;
+    new_block(MIB, TENURE_DEVICE, NULL);
+}
+
+static int wait_for_allocation(struct dl_phdr_info *library, size_t size, void *context) {
+    (void)library, (void)size;
+    run_on_thread(allocate_with_the_gil, context);
+    return 1;
+}
+
+TEST(hooks_come_later_if_the_first_allocation_finds_the_loader_busy) {
+    struct offer offer;
+    struct process sender = start_sender(&offer);
+    require_cpu_driver();
+    use_device(0);
+    new_block(KIB, TENURE_PINNED, NULL);
+    dl_iterate_phdr(wait_for_allocation, current_context());
+    new_block(BYTES, TENURE_DEVICE, NULL);
+    load_ucx();
+    exchange(sender, &offer);
+}
+
 static bool forbids_changes;
 
 /* It stands in for the C library's, as a system does that keeps libraries read-only. */
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 __attribute__((visibility("default"))) int mprotect(void *start, size_t bytes, int protection) {
     if (forbids_changes && protection & PROT_WRITE && dladdr(start, &(Dl_info){0}))
         return -1;

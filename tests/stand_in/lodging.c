@@ -240,6 +240,78 @@ TEST(host_that_is_short_takes_none_and_gets_all_back) {
     CHECK_EVENTUALLY(lodged() == 0);
 }
 
+TEST(hosts_shares_are_those_of_the_container) {
+    set_up();
+    show_file("/proc/self", "cgroup", "0::/\n");
+    show_file("/sys/fs/cgroup", "memory.max", "1073741824\n");
+    show_file("/sys/fs/cgroup", "memory.current", "0\n");
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    show_file("/sys/fs/cgroup", "memory.current", "805306368\n");
+    sleep_milliseconds(600);
+    check_usable(block, ARRAY, OLD);
+}
+
+static void *order_a_trim(void *unused) {
+    ask(control, "trim");
+    return unused;
+}
+
+TEST(launch_and_allocation_that_come_during_the_wait_are_safe) {
+    set_up();
+    void *result = array(ARRAY, NEW), *spare = array(ARRAY, NEW);
+    array(ARRAY, NEW);
+    void *block = array(4 * ARRAY, OLD);
+    struct gate earlier = gate_close(new_stream(), GATE_LONG);
+    dropped(spare);
+    dropped(block);
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, order_a_trim, NULL));
+    sleep_milliseconds(500); /* until the grace is over */
+    struct gate later = gate_close(NULL, GATE_LONG);
+    CHECK_CUDA(cuda.copy_async((uintptr_t)result, (uintptr_t)block, ARRAY, NULL));
+    CHECK(new_block_of(library, ARRAY, TENURE_DEVICE, NULL) == spare);
+    CHECK(gate_open(earlier));
+    pthread_join(thread, NULL);
+    CHECK(gate_open(later));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    CHECK_FILLED(result, ARRAY, OLD);
+}
+
+/* A borrower that is told of nothing asks no more. */
+TEST(each_of_two_borrowers_is_told_of_pages) {
+    CHECK(!setenv("TENURE_LEND", "on", 1));
+    set_up();
+    dropped(array(60 * ARRAY, OLD));
+    char order[64];
+    CHECK(sscanf(strstr(ask(control, "counts"), "uuid"), "uuid\":\"%32s", order) == 1);
+    FILE *links[] = {connect_to(getpid()), connect_to(getpid())};
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        CHECK(dprintf(fileno(links[i]), "lend %s\n", order) > 0);
+    for (size_t i = 0; i < COUNT_OF(links); i++) {
+        const char *answer = ask(links[i], "counts");
+        CHECK(strstr(answer, "{\"bytes\":") && !strstr(answer, "\"bytes\":0,"));
+    }
+}
+
+TEST(many_frees_around_an_older_block_do_not_make_it_recent) {
+    set_up();
+    void *low[50], *high[50];
+    for (size_t i = 0; i < COUNT_OF(low); i++)
+        low[i] = array(2 * MIB, OLD);
+    void *older = array(20 * ARRAY, NEW);
+    for (size_t i = 0; i < COUNT_OF(high); i++)
+        high[i] = array(2 * MIB, OLD);
+    dropped(older);
+    array(2 * MIB, NEW);
+    for (size_t i = 0; i < COUNT_OF(low); i++)
+        dropped(low[i]);
+    for (size_t i = 0; i < COUNT_OF(high); i++)
+        dropped(high[i]);
+    trim();
+    CHECK(lodged() >= 200 * MIB && lodged() < 200 * MIB + 10 * ARRAY);
+}
+
 TEST(refusal_by_the_driver_loses_nothing) {
     require_cpu_driver();
     set_up();

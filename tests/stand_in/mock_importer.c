@@ -10,3 +10,9 @@ CUresult mock_close(CUdeviceptr block);
 CUresult mock_close(CUdeviceptr block) {
     return cuIpcCloseMemHandle(block);
 }
+
+/* It returns a flag, so that its frame stays on the stack. */
+int mock_get(CUipcMemHandle *handle, CUdeviceptr block);
+int mock_get(CUipcMemHandle *handle, CUdeviceptr block) {
+    return cuIpcGetMemHandle(handle, block) == CUDA_SUCCESS;
+}

@@ -39,9 +39,8 @@ def pause(pid: int) -> None:
         if any(answer["cause"] for answer in answers.values()):
             _undo_pause(answers)
         for process, counts in _order(processes, "counts", _ANSWER_SECONDS).items():
-            print(
-                f"process {process.pid} is paused{_where_memory_is(counts)}{_what_is_lodged(counts)}"
-            )
+            places = _where_memory_is(counts) + _what_is_lodged(counts)
+            print(f"process {process.pid} is paused{places}")
 
 
 def resume(pid: int) -> None:
