@@ -70,9 +70,9 @@ struct lane {
     block_id parked;
     uint32_t holds;
     uint64_t held_until;
+    struct recent recent; /* of a tenant's lane */
     struct bins idle;
     block_id runs[RUN_BINS]; /* see pool/run.h */
-    struct recent recent;    /* of a tenant's lane */
 };
 
 /* A block's `claimant` is the tag of the lane that it lies in or was allocated from, plus a claim.

@@ -12,9 +12,9 @@ enum { RECENT_EXTENTS = 32 };
 
 /* The extents cover those blocks, and may cover more. */
 struct recent {
+    struct extent extents[RECENT_EXTENTS];
     uint64_t era; /* rises whenever they are forgotten */
     uint32_t count;
-    struct extent extents[RECENT_EXTENTS];
 };
 
 /* Joins the extents that lie closest, until half of them are left at most. */
