@@ -3,6 +3,7 @@
 #include "base/parse.h"
 #include "control/counts.h"
 #include "control/lend.h"
+#include "residency/lodge.h"
 #include "residency/pause.h"
 #include "serve/trim.h"
 #include "share/mapping.h"
@@ -16,9 +17,6 @@ enum { ORDER_BYTES = 128, LONGEST_HOLD_MILLISECONDS = 60000, EXIT_WAIT_MILLISECO
 
 /* A command that has been stopped between its two orders must not hold the process for ever. */
 enum { HELD_MILLISECONDS = 30000 };
-
-/* Between two looks at whether the process is exiting. */
-enum { LODGING_MILLISECONDS = 1000 };
 
 static _Atomic unsigned working;
 static _Atomic bool exiting;
@@ -37,6 +35,7 @@ void orders_end_work(void) {
 
 void orders_stop(void) {
     atomic_store(&exiting, true);
+    lodge_stop();
     uint64_t end = clock_milliseconds() + EXIT_WAIT_MILLISECONDS;
     for (unsigned round = 0;
          atomic_load(&working) && driver_is_ready() && clock_milliseconds() < end;)
@@ -77,10 +76,8 @@ static void let_go(struct connection *connection) {
 size_t orders_trim_device(struct account *account) {
     uint64_t allocations = account_stats(account).allocations;
     size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
-    for (size_t lodged = 1; lodged && !exiting && allocations == account_stats(account).allocations;
-         bytes += lodged)
-        lodged = pause_to_lodge(account, clock_milliseconds() + LODGING_MILLISECONDS);
-    return bytes;
+    bool quiet = allocations == account_stats(account).allocations;
+    return bytes + (quiet ? pause_to_lodge(account, UINT64_MAX) : 0);
 }
 
 static size_t trim(void) {

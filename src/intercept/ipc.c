@@ -4,6 +4,7 @@
 
 #include "backing/transport.h"
 #include "base/call_stack.h"
+#include "base/libraries.h"
 #include "intercept/attach.h"
 #include "intercept/contexts.h"
 #include "intercept/free.h"
@@ -42,11 +43,13 @@ static _Atomic uint64_t own_server;
 
 _Atomic bool ipc_has_opened;
 
+/* Or may be, if the loader is busy. */
 static bool is_called_by_ucx(void) {
     void *frames[8];
     struct loaded_file file;
     for (int left = call_stack(frames, COUNT_OF(frames)); left--;)
-        if (machine_code_find_file((uintptr_t)frames[left], &file) && transport_is_ucx(file.name))
+        if (machine_code_find_file((uintptr_t)frames[left], &file) ? transport_is_ucx(file.name)
+                                                                   : libraries_walk_is_slow())
             return true;
     return false;
 }

@@ -9,6 +9,7 @@
 #include "residency/spot.h"
 #include "residency/store.h"
 #include "serve/grace.h"
+#include "serve/pressure.h"
 
 #include <stdlib.h>
 
@@ -17,7 +18,8 @@
 enum { HOST_KEEPS_SHARE = 4, HOST_IS_SHORT_SHARE = 16 };
 #define LEAST_BASE (2 * GIB)
 
-enum { PATIENCE_MILLISECONDS = 700, RETRY_MILLISECONDS = 3000 };
+/* The waits for the device: of the upkeep, and of a request that would fail otherwise. */
+enum { BRIEF_MILLISECONDS = 700, PATIENT_MILLISECONDS = 10000, RETRY_MILLISECONDS = 3000 };
 
 /* One page, which is a busy block of its pool. */
 struct lodger {
@@ -31,6 +33,7 @@ struct lodger {
 static struct lodger *lodgers[MAX_DEVICES];
 static _Atomic size_t bytes_of[MAX_DEVICES];
 static _Atomic size_t last_base;
+static _Atomic bool stopped;
 
 size_t lodge_bytes(int device) {
     return bytes_of[device];
@@ -195,8 +198,9 @@ static tenure_status lodge_next(struct account *account, struct context *context
 size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded) {
     struct lodging lodging = {.pool = pool_first(account)};
     last_base = base_now(host_room());
-    while (!spots_on_device(account, lodge_next, &lodging) && clock_milliseconds() < deadline &&
-           !gate_has_waiters()) {
+    struct context *context = context_in_use(account->device);
+    while (context && !stopped && !spots_in_context(account, context, lodge_next, &lodging) &&
+           clock_milliseconds() < deadline && !gate_has_waiters()) {
     }
     *stranded = lodging.stranded;
     return lodging.bytes;
@@ -226,11 +230,11 @@ static struct lodger *take_lodgers(struct account *account, enum which which) {
 
 /* They are chosen before the wait, so that it covers every launch that may still use them. Says
  * whether they are gone. */
-static bool end_lodgers(struct account *account, enum which which) {
+static bool end_lodgers(struct account *account, enum which which, uint64_t patience) {
     struct lodger *taken = take_lodgers(account, which);
-    bool unused = taken && (which == ALL || grace_wait()) &&
-                  !drain_devices(device_reach(account->device),
-                                 clock_milliseconds() + PATIENCE_MILLISECONDS, NULL);
+    bool unused =
+        taken && (which == ALL || grace_wait()) &&
+        !drain_devices(device_reach(account->device), clock_milliseconds() + patience, NULL);
     bool gone = true;
     for (struct lodger *each; (each = taken);) {
         taken = each->next;
@@ -257,11 +261,29 @@ void lodge_tick(void) {
         return;
     enum which which = host_room() >= last_base / HOST_IS_SHORT_SHARE ? OUTLIVED : ALL;
     for (struct account *each = account_first(); each; each = account_next(each))
-        if (each->kind == TENURE_DEVICE && !end_lodgers(each, which))
+        if (each->kind == TENURE_DEVICE && !end_lodgers(each, which, BRIEF_MILLISECONDS))
             next_try = clock_milliseconds() + RETRY_MILLISECONDS;
 }
 
-void lodge_make_way(struct account *account, size_t bytes) {
-    if (bytes_of[account->device] && !host_can_take(bytes))
-        end_lodgers(account, ALL);
+static bool end_all(void) {
+    size_t before = all_bytes();
+    struct saved_error cause = error_save();
+    for (struct account *each = account_first(); each && before; each = account_next(each))
+        if (each->kind == TENURE_DEVICE && driver_is_ready())
+            end_lodgers(each, ALL, PATIENT_MILLISECONDS);
+    error_set("%s", cause.text);
+    return all_bytes() < before;
+}
+
+void lodge_make_way(size_t bytes) {
+    if (all_bytes() && !host_can_take(bytes))
+        end_all();
+}
+
+void lodge_stop(void) {
+    stopped = true;
+}
+
+AT_LOAD(offer_ending_lodged_pages) {
+    pressure_end_lodged = end_all;
 }

@@ -19,8 +19,11 @@ size_t lodge_bytes(int device);
 /* Called a few times a second, to end the pages that are due. */
 void lodge_tick(void);
 
-/* For a process that is out of memory: ends them all, unless the host has room for another
- * process to lodge so many bytes. */
-void lodge_make_way(struct account *account, size_t bytes);
+/* For a process that is about to borrow so many bytes. It ends them all, unless the host has room
+ * for the lender to lodge that much. */
+void lodge_make_way(size_t bytes);
+
+/* No more are lodged from now on, since the process is exiting. */
+void lodge_stop(void);
 
 #endif

@@ -296,7 +296,7 @@ void pause_split_stranded(struct account *account) {
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
     if (resort == ASK_NEIGHBOURS)
-        lodge_make_way(account, bytes);
+        lodge_make_way(bytes);
     bool found = resort == SPLIT_PAGES ? split_before_failing(account, bytes)
                                        : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);

@@ -23,13 +23,18 @@ struct spot spot_from(struct pool *pool, uintptr_t address) {
 
 tenure_status spots_on_device(struct account *account, spots_step *act, void *argument) {
     struct context *context;
-    struct context_scope scope;
     tenure_status status = context_choose(account->device, &context);
-    if (status || !context_enter(context, &scope))
-        return status ? status : context_fail(context);
+    return status ? status : spots_in_context(account, context, act, argument);
+}
+
+tenure_status spots_in_context(struct account *account, struct context *context, spots_step *act,
+                               void *argument) {
+    struct context_scope scope;
+    if (!context_enter(context, &scope))
+        return context_fail(context);
     lock_acquire(&account->growth);
     store_begin_copies(context);
-    status = act(account, context, argument);
+    tenure_status status = act(account, context, argument);
     store_end_copies();
     lock_release(&account->growth);
     context_leave(&scope);

@@ -27,6 +27,10 @@ struct spot spot_from(struct pool *pool, uintptr_t address);
 typedef tenure_status spots_step(struct account *account, struct context *context, void *argument);
 tenure_status spots_on_device(struct account *account, spots_step *act, void *argument);
 
+/* The same in that context, so that it makes none. */
+tenure_status spots_in_context(struct account *account, struct context *context, spots_step *act,
+                               void *argument);
+
 /* Takes a saved page off the card. If the driver refuses, it stays. */
 void spot_unmap(struct spot spot);
 

@@ -12,10 +12,10 @@ static bool concerns(const struct tenant *asked, const struct lane *lane) {
     return lane->tenant && (!asked || lane->tenant == asked);
 }
 
-enum asker { THE_PROGRAM, ANOTHER };
+enum recents { FORGET_RECENT, KEEP_RECENT };
 
 /* Brings all of their idle bytes into the bins, and says whether they have freed anything. */
-static bool gather(struct account *account, const struct tenant *tenant, enum asker asker) {
+static bool gather(struct account *account, const struct tenant *tenant, enum recents recents) {
     for (struct pool *pool = pool_first(account); pool; pool = pool_next(pool))
         waiting_collect_graphs(pool);
     bool any = false;
@@ -26,7 +26,7 @@ static bool gather(struct account *account, const struct tenant *tenant, enum as
                 continue;
             cache_flush(lane);
             runs_end(lane);
-            if (asker == THE_PROGRAM)
+            if (recents == FORGET_RECENT)
                 recent_forget(&lane->recent, account);
             any |= (lane->has_plots ? lane->spent_bytes : lane->idle.bytes) || lane->tenant->away;
         }
@@ -62,7 +62,7 @@ static bool has_idle_page(const struct lane *lane) {
 
 bool reclaim_would_release(struct tenant *tenant) {
     struct account *account = tenant->account;
-    if (!gather(account, tenant, THE_PROGRAM))
+    if (!gather(account, tenant, FORGET_RECENT))
         return false;
     lock_acquire(&account->growth);
     lock_acquire(&account->lock);
@@ -77,7 +77,7 @@ bool reclaim_would_release(struct tenant *tenant) {
 
 bool reclaim_by(struct account *account, struct tenant *tenant, wait_for_devices *wait) {
     assert(holds_no_lock_from(LOCK_GUARD));
-    if (!gather(account, tenant, THE_PROGRAM))
+    if (!gather(account, tenant, FORGET_RECENT))
         return false;
     nvtx_begin("reclaim");
     bool ended = leases_end_term(account, tenant, wait);
@@ -118,7 +118,8 @@ static void count_holds(struct account *account, int change) {
 /* No ticket finishes, or a recent block that waits for another stream would come back clean. */
 bool reclaim_older(struct account *account, wait_for_devices *wait) {
     assert(holds_no_lock_from(LOCK_GUARD));
-    if (!gather(account, NULL, ANOTHER))
+    /* A library's own pool ends with its context. */
+    if (!gather(account, NULL, context_in_use(account->device) ? KEEP_RECENT : FORGET_RECENT))
         return false;
     nvtx_begin("reclaim");
     count_holds(account, 1);

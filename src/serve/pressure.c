@@ -10,6 +10,7 @@
  *   8. the idle memory of the driver's own pools and graphs
  *   9. the idle parts of partly live pages, behind a closed gate
  *  10. other processes' idle pages
+ *  11. the host memory and the addresses of lodged pages
  *
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "serve/pressure.h"
@@ -41,6 +42,7 @@ bool (*pressure_shrink_heap)(int device);
 bool (*pressure_trim_drivers_pools)(int device);
 size_t (*pressure_end_imports)(void);
 void (*pressure_close_orphans)(void);
+bool (*pressure_end_lodged)(void);
 bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
 static bool is_settled(tenure_status status) {
@@ -300,6 +302,8 @@ tenure_status pressure_serve(struct attempt *attempt) {
     }
     if (!is_settled(status) && !guarded && account->kind == TENURE_DEVICE)
         status = try_last_resorts(attempt);
+    if (!is_settled(status) && !guarded && pressure_end_lodged())
+        status = climb_to_the_tenants(attempt);
     nvtx_end();
     return is_settled(status) ? status : out_of_memory_explain(attempt);
 }

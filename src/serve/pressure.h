@@ -23,7 +23,10 @@ extern size_t (*pressure_end_imports)(void);
 /* Frees the imports of legacy handles whose contexts have ended unseen. intercept/ipc.c sets it. */
 extern void (*pressure_close_orphans)(void);
 
-/* The last two, which residency/pause.c sets. It says whether the device may have more room now. */
+/* Ends all lodged pages, and says whether any has gone. residency/lodge.c sets it. */
+extern bool (*pressure_end_lodged)(void);
+
+/* Two more, which residency/pause.c sets. It says whether the device may have more room now. */
 enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };
 extern bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 

@@ -8,6 +8,7 @@
 #include "outside/adopt.h"
 #include "serve/free.h"
 #include "serve/handlers.h"
+#include "serve/pressure.h"
 
 #include <stdlib.h>
 
@@ -82,7 +83,10 @@ SLOW_PATH tenure_status shared_alloc(CUstream handle, struct request *request) {
     deferred_drain_if_due();
 
     struct shared_file file = {.bytes = request->bytes};
-    if ((status = create(request->bytes, &file.descriptor)))
+    status = create(request->bytes, &file.descriptor);
+    if (status == TENURE_OUT_OF_MEMORY && pressure_end_lodged())
+        status = create(request->bytes, &file.descriptor);
+    if (status)
         return observe_outcome(status, TENURE_SHARED, handle, request);
     if ((status = enter(file, context, false, request)))
         return status;

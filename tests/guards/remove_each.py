@@ -322,9 +322,8 @@ GUARDS = (
     ),
     Guard(
         "residency/lodge.c",
-        "!drain_devices(device_reach(account->device), clock_milliseconds() +"
-        " PATIENCE_MILLISECONDS, NULL)",
-        "PATIENCE_MILLISECONDS",
+        "!drain_devices(device_reach(account->device), clock_milliseconds() + patience, NULL)",
+        "patience",
         "stand_in/lodging.lodged_page_outlasts_the_work_on_it",
         "lodged()",
     ),

@@ -312,6 +312,35 @@ TEST(many_frees_around_an_older_block_do_not_make_it_recent) {
     CHECK(lodged() >= 200 * MIB && lodged() < 200 * MIB + 10 * ARRAY);
 }
 
+TEST(pinned_request_that_the_host_has_no_room_for_ends_them) {
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+    dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    CHECK_EQUAL(tenure_alloc(&(void *){0}, GIB + ARRAY, TENURE_PINNED, NULL), TENURE_OUT_OF_MEMORY);
+    CHECK_EQUAL(lodged(), 0);
+}
+
+TEST(rounds_on_new_streams_do_not_run_out_of_addresses) {
+    CHECK(!setenv("TENURE_CPU_MEMORY", "32MiB", 1));
+    set_up();
+    require_cpu_driver();
+    for (int round = 0; round < 14; round++) {
+        CUstream stream = new_stream();
+        CHECK_OK(tenure_free(new_block_of(library, 24 * MIB, TENURE_DEVICE, stream), stream));
+        CHECK_EQUAL(trim(), 24 * MIB);
+    }
+}
+
+TEST(trim_after_a_reset_copies_nothing_and_makes_no_context) {
+    set_up();
+    dropped(array(ARRAY, OLD));
+    CHECK_CUDA(cuda.primary_reset(0));
+    trim();
+    CHECK_EQUAL(reserved_on_card() + lodged(), 0);
+    CHECK(!primary_is_active(0));
+}
+
 TEST(refusal_by_the_driver_loses_nothing) {
     require_cpu_driver();
     set_up();

@@ -37,6 +37,7 @@ _SHARE = {
     "held_bytes": "Bytes that the process has on the card now",
     "saved_bytes": "Bytes that a pause has moved to the host",
     "discarded_bytes": "Bytes that a pause has given up without a copy",
+    "lodged_bytes": "Bytes of freed blocks that were lent, and are kept on the host",
 }
 _CARD = {
     "total_bytes": "The card's memory",
