@@ -38,13 +38,40 @@ STATIC_LOCK(start_lock, LOCK_DRIVER)
 static char cpu_path[PATH_MAX];
 static _Atomic bool cpu_path_is_known;
 
+/* A child that is forked in the middle of a dlopen() can crash in its own. So forks and the loading
+ * of the driver take turns. Either may hold a lock that the other needs, so neither waits long. */
+enum { TURN_MILLISECONDS = 1000 };
+static _Atomic unsigned loads, forks;
+
+static void before_fork(void) {
+    forks++;
+    uint64_t end = clock_milliseconds() + TURN_MILLISECONDS;
+    for (unsigned round = 0; loads && clock_milliseconds() < end;)
+        back_off(&round);
+}
+
+static void begin_load(void) {
+    uint64_t end = clock_milliseconds() + TURN_MILLISECONDS;
+    for (unsigned round = 0;; back_off(&round)) {
+        loads++;
+        if (!forks || clock_milliseconds() >= end)
+            return;
+        loads--;
+    }
+}
+
+static void after_fork_in_parent(void) {
+    forks--;
+}
+
 static void after_fork_in_child(void) {
+    loads = forks = 0;
     atomic_store(&forked, atomic_load(&initialisations) != 0);
     atomic_store(&driver_ready, false);
 }
 
 AT_LOAD(watch_forks) {
-    pthread_atfork(NULL, NULL, after_fork_in_child);
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 /* The CPU driver lies beside this library. */
@@ -150,7 +177,9 @@ static tenure_status load(uint64_t choice) {
     if (load_acquire(&loaded[choice]))
         return TENURE_OK;
     struct library library = {0};
+    begin_load();
     tenure_status status = open_library(choice, &library);
+    loads--;
     if (status)
         return status;
     lock_acquire(&start_lock);
