@@ -12,7 +12,7 @@ static struct {
     char path[256];
     const char *text;
 } files[64];
-static size_t file_count;
+static _Atomic size_t file_count;
 
 /* A later entry hides an earlier one. */
 static FILE *open_shown(const char *path, const char *mode) {
@@ -28,8 +28,9 @@ static FILE *open_shown(const char *path, const char *mode) {
 void show_file(const char *folder, const char *name, const char *text) {
     CHECK(file_count < COUNT_OF(files));
     snprintf(files[file_count].path, sizeof files->path, "%s/%s", folder, name);
-    files[file_count++].text = text;
-    redirect_import("fopen", (void *)open_shown);
+    files[file_count].text = text;
+    if (!file_count++)
+        redirect_import("fopen", (void *)open_shown);
 }
 
 void check_available(size_t mebibytes) {

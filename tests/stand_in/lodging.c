@@ -42,6 +42,14 @@ static uint64_t lodged(void) {
     return number_in("counts", "lodged_bytes");
 }
 
+/* They end only while the process sleeps or gives work, so it asks rarely. */
+static void await_their_end(void) {
+    for (int looks = 0; lodged(); looks++) {
+        CHECK(looks < 30);
+        sleep_milliseconds(600);
+    }
+}
+
 static void *written(void *block, size_t bytes, uint8_t value) {
     filled(block, bytes, value);
     CHECK_CUDA(cuda.stream_synchronize(NULL));
@@ -153,7 +161,7 @@ TEST(recent_stitched_block_is_kept_at_its_own_address) {
     CHECK_EQUAL(trim(), 8 * ARRAY);
     check_usable(block, 8 * ARRAY, OLD);
     array(ARRAY, NEW);
-    CHECK_EVENTUALLY(lodged() == 0);
+    await_their_end();
     CHECK_OK(tenure_check());
 }
 
@@ -177,7 +185,7 @@ TEST(host_gets_its_memory_back_once_the_library_allocates) {
     dropped(array(ARRAY, OLD));
     trim();
     void *next = array(ARRAY, NEW);
-    CHECK_EVENTUALLY(lodged() == 0);
+    await_their_end();
     CHECK_OK(tenure_check());
     CHECK_EQUAL(reserved_on_card(), ARRAY);
     CHECK_FILLED(next, ARRAY, NEW);
@@ -188,7 +196,7 @@ TEST(host_gets_its_memory_back_when_the_cache_is_emptied) {
     dropped(array(ARRAY, OLD));
     trim();
     CHECK_OK(tenure_tenant_trim(library, TENURE_DEVICE, 0));
-    CHECK_EVENTUALLY(lodged() == 0);
+    await_their_end();
 }
 
 TEST(lodged_page_outlasts_the_work_on_it) {
@@ -204,7 +212,7 @@ TEST(lodged_page_outlasts_the_work_on_it) {
     CHECK(gate_open(gate));
     CHECK_CUDA(cuda.stream_synchronize(side));
     CHECK_FILLED(result, ARRAY, OLD);
-    CHECK_EVENTUALLY(lodged() == 0);
+    await_their_end();
 }
 
 TEST(lodged_block_outlasts_a_pause) {
@@ -237,7 +245,7 @@ TEST(host_that_is_short_takes_none_and_gets_all_back) {
     show_file("/proc", "meminfo", "MemAvailable: 1099511627776 kB\n");
     CHECK_EQUAL(trim(), ARRAY);
     show_file("/proc", "meminfo", "MemAvailable: 1024 kB\n");
-    CHECK_EVENTUALLY(lodged() == 0);
+    await_their_end();
 }
 
 TEST(hosts_shares_are_those_of_the_container) {
@@ -353,7 +361,7 @@ TEST(refusal_by_the_driver_loses_nothing) {
         cpu.stop_failing();
         check_usable(block, 2 * MIB, OLD);
         CHECK_OK(tenure_trim());
-        CHECK_EVENTUALLY(lodged() == 0);
+        await_their_end();
     }
 }
 
