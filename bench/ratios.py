@@ -89,7 +89,7 @@ def _device_speed_ups(results: Results) -> Ratios:
         "8 threads, mixed sizes with an owner, likewise": _speed_up(mixed, TENURE, PEERS),
         "traces, warm, geometric mean, likewise": _speed_up(mean_of_traces, TENURE, PEERS),
         "worst trace, warm, against its fastest peer": worst_trace("warm_ns", PEERS),
-        "worst trace, cold": worst_trace("cold_ms", [EXPANDABLE]),
+        "worst trace, cold, against expandable segments": worst_trace("cold_ms", [EXPANDABLE]),
     }
 
 

@@ -6,6 +6,7 @@
 #include "intercept/surplus.h"
 #include "order/watch.h"
 #include "residency/neighbours.h"
+#include "serve/pressure.h"
 #include "spill/spill.h"
 
 /* Each is twice the last, and together they are nearly the card. */
@@ -101,9 +102,10 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
            pledge->tries < COUNT_OF(ladder))
         if (give_back(pledge->account, SIZE_MAX, ladder[pledge->tries++]))
             return true;
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || !pledge->account ||
-        pledge->account->kind != TENURE_DEVICE)
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !pledge->account)
         return false;
+    if (pledge->account->kind != TENURE_DEVICE)
+        return pressure_end_lodged();
     if (pledge->tries == COUNT_OF(ladder)) {
         pledge->tries++;
         if (neighbours_borrow(pledge->account->device, pledge->bytes))

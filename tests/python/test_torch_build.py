@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import PATIENCE
 
+from tenure._adapters import torch as adapter
 from tenure._adapters.torch_build import _HEADERS, BuildError, build
 
 COMPILER = """
@@ -92,3 +93,16 @@ def test_each_failure_says_why_and_leaves_no_library(torch, tmp_path, monkeypatc
     with pytest.raises(BuildError, match=r"needs 2\.11 or later"):
         build(torch)
     assert list(tmp_path.rglob("*.so")) == []
+
+
+@pytest.mark.parametrize(("value", "warns"), [("1", True), ("0", False), ("", False)])
+def test_nccls_hook_for_segments_gets_a_warning(monkeypatch, value, warns):
+    cuda = types.SimpleNamespace(is_initialized=lambda: False, memory_allocated=None)
+    torch = types.SimpleNamespace(version=types.SimpleNamespace(cuda="13.0"), cuda=cuda)
+    library = types.SimpleNamespace(tenure_torch_install=lambda _: None)
+    monkeypatch.setattr(adapter, "_has_driver", lambda: True)
+    monkeypatch.setattr(adapter, "_load", lambda _: library)
+    monkeypatch.setattr(adapter, "cache_emptiers", [])
+    monkeypatch.setattr(adapter._stand_in, "is_simulated", lambda _: False)
+    monkeypatch.setenv("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", value)
+    assert ("only its private pools with NCCL" in str(adapter._install(torch))) == warns

@@ -329,6 +329,16 @@ TEST(pinned_request_that_the_host_has_no_room_for_ends_them) {
     CHECK_EQUAL(lodged(), 0);
 }
 
+TEST(pinned_request_that_the_driver_refuses_gets_their_room) {
+    set_up();
+    require_cpu_driver();
+    dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    cpu.fail("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY, false);
+    new_pinned(ARRAY, CU_MEMHOSTALLOC_WRITECOMBINED);
+    CHECK_EQUAL(lodged(), 0);
+}
+
 TEST(rounds_on_new_streams_do_not_run_out_of_addresses) {
     CHECK(!setenv("TENURE_CPU_MEMORY", "32MiB", 1));
     set_up();

@@ -9,6 +9,11 @@ from tenure import _core, _stand_in
 from tenure._adapters.torch_build import BuildError, build
 from tenure._pool import OWNERS, cache_emptiers
 
+_NCCL_HOOKS = (
+    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+    "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
+)
+
 
 def _has_driver() -> bool:
     try:
@@ -41,6 +46,13 @@ def _load(torch: Any) -> ctypes.CDLL:
         raise BuildError(f"its allocator does not load ({error})") from None
 
 
+def _warn_of_nccls_hook() -> str | None:
+    for name in _NCCL_HOOKS:
+        if os.getenv(name, "")[:1] not in "0nNfF":
+            return f"registers only its private pools with NCCL on Tenure, although {name} is set"
+    return None
+
+
 def _install(torch: Any) -> str | None:
     # PyTorch needs the CUDA runtime, which does not start on the CPU driver.
     if not torch.version.cuda or _stand_in.is_simulated(os.environ) or not _has_driver():
@@ -54,7 +66,7 @@ def _install(torch: Any) -> str | None:
     cache_emptiers.append(functools.partial(_empty_private_pools, torch, library))
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     if not (outside := sum(map(torch.cuda.memory_allocated, devices))):
-        return None
+        return _warn_of_nccls_hook()
     return (
         f"had allocated {outside:,} bytes before tenure.install(). They stay outside Tenure's "
         "pool; later tensors are in it"
