@@ -30,6 +30,9 @@ enum { KEEPER_PATIENCE_MILLISECONDS = 60000, ROOM_RETRY_MILLISECONDS = 500 };
 /* An allocation that is about to fail has waited for the device, so little work can be left. */
 enum { SPLIT_PATIENCE_MILLISECONDS = 500 };
 
+/* A borrower fails if lodging does, and on a busy host even an idle device answers late. */
+enum { LODGE_PATIENCE_MILLISECONDS = 300 };
+
 /* A trim may leave the first, and half as much again as is live. */
 #define STRANDED_ANYWAY (128 * MIB)
 #define LEAST_FREE_TO_SPLIT GIB
@@ -168,7 +171,8 @@ size_t pause_to_lodge(struct account *account, uint64_t deadline) {
     if (account->kind != TENURE_DEVICE || !lodge_may_gain(account) ||
         become_keeper(smaller(deadline, clock_milliseconds() + KEEPER_PATIENCE_MILLISECONDS)))
         return 0;
-    if (paused || close_gate(clock_milliseconds() + TRIM_PATIENCE_MILLISECONDS, gate_has_waiters)) {
+    if (paused ||
+        close_gate(clock_milliseconds() + LODGE_PATIENCE_MILLISECONDS, gate_has_waiters)) {
         gate_stop_keeping();
         return 0;
     }

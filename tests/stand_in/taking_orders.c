@@ -88,6 +88,7 @@ static void fill_and_free(void *unused) {
     use_device(0);
     kept = new_block_of(new_tenant("library"), 70 * MIB, TENURE_DEVICE, NULL);
     CHECK_OK(tenure_free(filled(kept, 70 * MIB, OLD), NULL));
+    CHECK_CUDA(cuda.context_synchronize());
 }
 
 TEST(block_that_has_been_lent_can_still_be_launched_on) {
