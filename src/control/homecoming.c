@@ -1,7 +1,7 @@
 #include "control/homecoming.h"
 
 #include "backing/host_frames.h"
-#include "control/orders.h"
+#include "control/lend.h"
 #include "residency/exchange.h"
 #include "residency/pause.h"
 #include "serve/overflow.h"
@@ -29,7 +29,7 @@ static void drop_idle_pages_if_calm(struct pool *pool, struct context *context) 
     calm->ticks = has_fitted(pool, context) ? calm->ticks + 1 : 0;
     if (calm->ticks >= (unsigned)FIRST_TICKS << smaller(calm->endings, MOST_DOUBLINGS)) {
         *calm = (struct calm){.endings = calm->endings + 1};
-        orders_trim_device(account);
+        lend_all(account);
         overflow_end(account);
     }
 }

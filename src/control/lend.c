@@ -87,3 +87,11 @@ size_t lend(struct account *account) {
     lock_release(&account->lock);
     return spare ? trim_unnoticed(account, spare, TAKE_OLDER_CACHED) : 0;
 }
+
+/* What a process that goes on allocating has just freed is not worth lodging. */
+size_t lend_all(struct account *account) {
+    uint64_t allocations = account_stats(account).allocations;
+    size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
+    bool quiet = allocations == account_stats(account).allocations;
+    return bytes + (quiet ? pause_to_lodge(account, UINT64_MAX) : 0);
+}

@@ -16,4 +16,7 @@ size_t lend_at_most(struct account *account);
 /* Gives back what the account can spare, and returns the bytes. It may take two seconds or so. */
 size_t lend(struct account *account);
 
+/* Gives back idle pages with none kept for the peak, and takes as long as that needs. */
+size_t lend_all(struct account *account);
+
 #endif

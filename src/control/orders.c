@@ -5,7 +5,6 @@
 #include "control/lend.h"
 #include "residency/lodge.h"
 #include "residency/pause.h"
-#include "serve/trim.h"
 #include "share/mapping.h"
 
 #include <inttypes.h>
@@ -72,18 +71,10 @@ static void let_go(struct connection *connection) {
     connection->holds = false;
 }
 
-/* What a process that goes on allocating has just freed is not worth lodging. */
-size_t orders_trim_device(struct account *account) {
-    uint64_t allocations = account_stats(account).allocations;
-    size_t bytes = trim_unnoticed(account, SIZE_MAX, TAKE_OLDER_CACHED);
-    bool quiet = allocations == account_stats(account).allocations;
-    return bytes + (quiet ? pause_to_lodge(account, UINT64_MAX) : 0);
-}
-
 static size_t trim(void) {
     size_t bytes = mappings_end_kept();
     for (struct account *each = account_first(); each && !pause_is_on(); each = account_next(each))
-        bytes += each->kind == TENURE_DEVICE ? orders_trim_device(each) : 0;
+        bytes += each->kind == TENURE_DEVICE ? lend_all(each) : 0;
     return bytes;
 }
 

@@ -3,7 +3,7 @@
 #ifndef TENURE_CONTROL_ORDERS_H
 #define TENURE_CONTROL_ORDERS_H
 
-#include "ledger/account.h"
+#include <stdbool.h>
 
 /* Carries out the orders of one connection, until that ends. */
 void orders_serve(int link);
@@ -15,8 +15,5 @@ void orders_end_work(void);
 
 /* Lets no more such work begin, and waits a while for what has. */
 void orders_stop(void);
-
-/* One device's part of the order `trim`. Returns the bytes that have left the card. */
-size_t orders_trim_device(struct account *account);
 
 #endif

@@ -116,9 +116,8 @@ static tenure_status audit_pool(const struct pool *pool, struct census *census) 
     if (status)
         return status;
     EXPECT(census->idle == 0 && census->cached == 0);
-    EXPECT(census->mapped == pool->reserved + pool->lodged);
-    EXPECT(census->busy == census->stitched + pool->lodged);
     census->busy -= pool->lodged;
+    EXPECT(census->mapped == pool->reserved + pool->lodged && census->busy == census->stitched);
     return TENURE_OK;
 }
 

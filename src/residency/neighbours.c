@@ -128,10 +128,10 @@ static size_t free_bytes_or(int device, size_t guess) {
 }
 
 /* A lender that has to copy its pages gives them a part at a time. */
-static void take_loans(int device, size_t needed, uint64_t offered, struct pollfd *links,
-                       size_t *count) {
+static void take_loans(int device, const struct card_name *card, size_t needed, uint64_t offered,
+                       struct pollfd *links, size_t *count) {
     char order[NAME_BYTES];
-    int length = snprintf(order, sizeof order, "lend %s\n", neighbours_name_card(device).text);
+    int length = snprintf(order, sizeof order, "lend %s\n", card->text);
     uint64_t lent = 0;
     do {
         for (size_t i = 0; i < *count; i++)
@@ -153,7 +153,7 @@ bool neighbours_borrow(int device, size_t needed) {
     /* What is free is read after the offers, since another borrower may be turning those into it.
      */
     if (count && excess(needed, free_bytes_or(device, needed)) <= offered)
-        take_loans(device, needed, offered, links, &count);
+        take_loans(device, &card, needed, offered, links, &count);
     while (count)
         close(links[--count].fd);
     return any;

@@ -245,17 +245,6 @@ void plots_yield(struct lane *plots, struct lane *own, size_t size) {
     }
 }
 
-void plots_yield_spent(struct lane *plots, struct lane *own) {
-    assert(lock_is_held(&plots->account->lock));
-    for (struct block *piece = bins_first(&plots->idle), *next; piece && plots->spent_bytes;
-         piece = next) {
-        next = bins_next(&plots->idle, piece);
-        struct plot *plot = plot_with(piece->ticket);
-        if (plot_is_spent(piece))
-            shrink(plot, move_piece(piece, own, plot->ticket));
-    }
-}
-
 /* Returns the bytes that have left the plot. */
 static size_t clean_pieces(struct plot *plot) {
     size_t bytes = 0;
@@ -313,15 +302,24 @@ bool plot_is_spent(const struct block *piece) {
     return !plot_with(piece->ticket)->users;
 }
 
-void plots_clean_finished(struct lane *plots) {
+/* Only a quiet plot's can become clean. */
+static void move_spent(struct lane *plots, struct lane *heir) {
     assert(lock_is_held(&plots->account->lock));
     for (struct block *piece = bins_first(&plots->idle), *next; piece && plots->spent_bytes;
          piece = next) {
         next = bins_next(&plots->idle, piece);
         struct plot *plot = plot_with(piece->ticket);
-        if (plot_is_spent(piece) && is_quiet(plot))
-            shrink(plot, move_piece(piece, plots->pool->clean, 0));
+        if (plot_is_spent(piece) && (heir->tenant || is_quiet(plot)))
+            shrink(plot, move_piece(piece, heir, heir->tenant ? plot->ticket : 0));
     }
+}
+
+void plots_yield_spent(struct lane *plots, struct lane *own) {
+    move_spent(plots, own);
+}
+
+void plots_clean_finished(struct lane *plots) {
+    move_spent(plots, plots->pool->clean);
 }
 
 /* ---- Back from a free ----------------------------------------------------------------------- */

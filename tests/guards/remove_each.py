@@ -237,7 +237,7 @@ GUARDS = (
     ),
     Guard(
         "reuse/plot.c",
-        "&& is_quiet(plot))",
+        "&& (heir->tenant || is_quiet(plot)))",
         ")",
         "shared_plots.wait_covers_no_result_that_is_dropped_later",
     ),
