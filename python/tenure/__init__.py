@@ -3,7 +3,10 @@
 `tenure run pytest` imports it first, which pytest warns of without this word: PYTEST_DONT_REWRITE
 """
 
+import _thread
 import importlib
+import os
+import time
 
 # The typing module takes longer to import than all that install() needs.
 TYPE_CHECKING = False
@@ -78,17 +81,52 @@ _MODULES = (
 _SUBMODULES = ("clone", "cuda_core", "cupy", "dask", "heap", "numba", "pycuda")
 _FROM_THE_CORE = ("Error", "InvalidArgumentError", "OutOfMemoryError")
 
+# A child that is forked during another thread's import waits for that import for ever. So a fork
+# waits for those that a name has begun. It gives up at last, since they may be waiting for it.
+_FORK_PATIENCE_SECONDS = 30
+_forking = _thread.RLock()
+_importers: set[int] = set()
 
-def _look_up(name: str) -> object:
+
+def _begin_fork() -> None:
+    _forking.acquire()
+    end = time.monotonic() + _FORK_PATIENCE_SECONDS
+    while _importers - {_thread.get_ident()} and time.monotonic() < end:
+        time.sleep(0.001)
+
+
+def _begin_child() -> None:
+    _importers.intersection_update({_thread.get_ident()})
+    _forking.release()
+
+
+os.register_at_fork(
+    before=_begin_fork, after_in_parent=_forking.release, after_in_child=_begin_child
+)
+
+
+def _import_name(name: str) -> object:
     if name == "__version__":
         return importlib.import_module("tenure._core").version()
     if name in _SUBMODULES:
         return importlib.import_module(f"tenure.{name}")
-    if name in __all__:
-        for place in ("_core",) if name in _FROM_THE_CORE else _MODULES:
-            if found := getattr(importlib.import_module(f"tenure.{place}"), name, None):
-                return globals().setdefault(name, found)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    for place in ("_core",) if name in _FROM_THE_CORE else _MODULES:
+        if hasattr(module := importlib.import_module(f"tenure.{place}"), name):
+            break
+    return globals().setdefault(name, getattr(module, name))
+
+
+def _look_up(name: str) -> object:
+    if name not in (*__dir__(), *_SUBMODULES):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if (thread := _thread.get_ident()) in _importers:
+        return _import_name(name)
+    try:
+        with _forking:
+            _importers.add(thread)
+        return _import_name(name)
+    finally:
+        _importers.discard(thread)
 
 
 def __dir__() -> list[str]:

@@ -113,6 +113,53 @@ print(*(name for name in added if name.split(".")[0] not in sys.stdlib_module_na
     ]
 
 
+FIRST_USE = """
+import os, signal, sys, threading, time
+import tenure
+
+def fork():
+    if not (child := os.fork()):
+        signal.alarm(20)
+        in_child()
+        os._exit(0)
+    print(os.waitpid(child, 0)[1])
+
+def during_import(action):
+    pending = [action]
+    sys.addaudithook(
+        lambda event, about: event == "import" and about[0] == "numpy" and pending
+        and pending.pop()()
+    )
+"""
+
+
+@pytest.mark.parametrize("name", ["shared_empty", "heap"])
+def test_a_child_that_is_forked_during_another_threads_first_use_has_the_name(python, name):
+    code = f"""{FIRST_USE}
+def in_child():
+    (thread := threading.Thread(target=lambda: tenure.Pipeline)).start()
+    thread.join()
+    tenure.{name}
+
+inside = threading.Event()
+during_import(lambda: (inside.set(), time.sleep(0.3)))
+threading.Thread(target=lambda: tenure.{name}).start()
+inside.wait()
+fork()
+"""
+    assert python(code).stdout == "0\n"
+
+
+def test_a_fork_does_not_wait_for_its_own_threads_first_use(python):
+    code = f"""{FIRST_USE}
+in_child = lambda: tenure.Stream
+tenure._FORK_PATIENCE_SECONDS = {2 * PATIENCE}
+during_import(fork)
+tenure.shared_empty
+"""
+    assert python(code).stdout == "0\n"
+
+
 @pytest.mark.parametrize("how", ["install", "run"])
 def test_children_of_every_kind_are_installed(python, how):
     code = f"""
