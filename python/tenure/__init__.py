@@ -78,12 +78,14 @@ _MODULES = (
     "_pipeline",
     "_tokens",
 )
-_SUBMODULES = ("clone", "cuda_core", "cupy", "dask", "heap", "numba", "pycuda")
+_SUBMODULES = ("clone", "heap")
+_ADAPTERS = ("cuda_core", "cupy", "dask", "numba", "pycuda")
 _FROM_THE_CORE = ("Error", "InvalidArgumentError", "OutOfMemoryError")
 
 # A child that is forked during another thread's import waits for that import for ever. So a fork
-# waits for those that a name has begun. It gives up at last, since they may be waiting for it.
-_FORK_PATIENCE_SECONDS = 30
+# waits for those that a name has begun. It gives up at last, since they may be waiting for it. It
+# does not wait for an adapter, whose framework may need a lock that the fork has taken.
+_FORK_PATIENCE_SECONDS = 5
 _forking = _thread.RLock()
 _importers: set[int] = set()
 
@@ -95,14 +97,17 @@ def _begin_fork() -> None:
         time.sleep(0.001)
 
 
-def _begin_child() -> None:
-    _importers.intersection_update({_thread.get_ident()})
+def _end_fork() -> None:
     _forking.release()
 
 
-os.register_at_fork(
-    before=_begin_fork, after_in_parent=_forking.release, after_in_child=_begin_child
-)
+# A server that forks from C may call this one alone.
+def _begin_child() -> None:
+    _importers.intersection_update({_thread.get_ident()})
+    globals()["_forking"] = _thread.RLock()
+
+
+os.register_at_fork(before=_begin_fork, after_in_parent=_end_fork, after_in_child=_begin_child)
 
 
 def _import_name(name: str) -> object:
@@ -117,6 +122,8 @@ def _import_name(name: str) -> object:
 
 
 def _look_up(name: str) -> object:
+    if name in _ADAPTERS:
+        return importlib.import_module(f"tenure.{name}")
     if name not in (*__dir__(), *_SUBMODULES):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if (thread := _thread.get_ident()) in _importers:

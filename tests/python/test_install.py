@@ -160,6 +160,57 @@ tenure.shared_empty
     assert python(code).stdout == "0\n"
 
 
+def test_a_fork_does_not_wait_for_an_adapters_framework(python):
+    code = f"""{FIRST_USE}
+in_child = lambda: None
+tenure._FORK_PATIENCE_SECONDS = {2 * PATIENCE}
+inside = threading.Event()
+sys.addaudithook(
+    lambda event, about: event == "import" and about[0].startswith("distributed")
+    and (inside.set(), threading.Event().wait())
+)
+threading.Thread(target=lambda: tenure.dask, daemon=True).start()
+inside.wait()
+fork()
+"""
+    assert python(code).stdout == "0\n"
+
+
+def test_the_imports_that_a_fork_waits_for_take_no_lock_of_a_fork_handler(python):
+    code = """
+import os, tenure
+handlers = []
+os.register_at_fork = lambda before=None, **_: before and handlers.append(before)
+for name in (*dir(tenure), "clone", "heap"):
+    getattr(tenure, name)
+print(handlers)
+"""
+    assert python(code).stdout == "[]\n"
+
+
+def test_other_threads_have_the_names_after_a_reload_and_a_fork(python):
+    code = f"""{FIRST_USE}
+import importlib
+in_child = lambda: None
+importlib.reload(tenure)
+fork()
+(thread := threading.Thread(target=lambda: tenure.Stream)).start()
+thread.join()
+"""
+    assert python(code).stdout == "0\n"
+
+
+def test_a_fork_from_c_that_tells_only_the_child_is_quiet(python):
+    code = """
+import ctypes, os, tenure
+if not (child := ctypes.PyDLL(None).fork()):
+    ctypes.pythonapi.PyOS_AfterFork_Child()
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+    assert python(code).stderr == ""
+
+
 @pytest.mark.parametrize("how", ["install", "run"])
 def test_children_of_every_kind_are_installed(python, how):
     code = f"""
