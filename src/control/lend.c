@@ -54,8 +54,8 @@ static bool is_at_rest(struct account *account) {
     for (; calls == grace_count_calls(account); usleep(LOOK_MILLISECONDS * 1000)) {
         uint64_t now = clock_milliseconds();
         if (now >= since + REST_MILLISECONDS)
-            return drain_check() ||
-                   !drain_devices(device_reach(account->device), now + LOOK_MILLISECONDS, NULL);
+            return drain_check() || !drain_devices(device_reach(account->device),
+                                                   now + LODGE_PATIENCE_MILLISECONDS, NULL);
     }
     return false;
 }

@@ -184,6 +184,13 @@ struct context *context_in_use(int device) {
     return oldest;
 }
 
+bool context_may_live_on(int device) {
+    struct context *each = context_first();
+    while (each && (each->device != device || context_is_dead(each)))
+        each = context_next(each);
+    return each;
+}
+
 tenure_status context_choose(int device, struct context **context) {
     *context = context_in_use(device);
     if (*context)

@@ -43,6 +43,9 @@ struct context *context_in_use(int device);
 /* The same, but falls back on the device's primary context (device 0's, given NO_DEVICE). */
 tenure_status context_choose(int device, struct context **context);
 
+/* Whether the device has one that is not certainly dead. */
+bool context_may_live_on(int device);
+
 /* The context that has taken a dead primary context's place after a reset. NULL if there is none,
  * or the dead one was no primary context. Creates none. */
 tenure_status context_successor(const struct context *dead, struct context **successor);

@@ -105,7 +105,7 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !pledge->account)
         return false;
     if (pledge->account->kind != TENURE_DEVICE)
-        return pressure_end_lodged();
+        return pressure_end_lodged(NO_DEVICE, pledge->bytes);
     if (pledge->tries == COUNT_OF(ladder)) {
         pledge->tries++;
         if (neighbours_borrow(pledge->account->device, pledge->bytes))

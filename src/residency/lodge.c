@@ -2,6 +2,7 @@
 
 #include "backing/host_frames.h"
 #include "backing/host_memory.h"
+#include "base/thread.h"
 #include "driver/gate.h"
 #include "growth/pages.h"
 #include "order/drain.h"
@@ -33,6 +34,7 @@ struct lodger {
 static struct lodger *lodgers[MAX_DEVICES];
 static _Atomic size_t bytes_of[MAX_DEVICES];
 static _Atomic size_t last_base;
+static _Atomic uint64_t endings;
 static _Atomic bool stopped;
 
 size_t lodge_bytes(int device) {
@@ -213,6 +215,8 @@ enum which { OUTLIVED, ALL };
 static struct lodger *take_lodgers(struct account *account, enum which which) {
     struct lodger *taken = NULL;
     lock_acquire(&account->growth);
+    if (!context_may_live_on(account->device))
+        which = ALL;
     lock_acquire(&account->lock);
     for (struct lodger **link = &lodgers[account->device], *each; (each = *link);) {
         if (which == ALL || each->era != each->lane->recent.era) {
@@ -229,7 +233,7 @@ static struct lodger *take_lodgers(struct account *account, enum which which) {
 }
 
 /* They are chosen before the wait, so that it covers every launch that may still use them. Says
- * whether they are gone. */
+ * whether all that it chose are gone. */
 static bool end_lodgers(struct account *account, enum which which, uint64_t patience) {
     struct lodger *taken = take_lodgers(account, which);
     bool unused =
@@ -242,6 +246,7 @@ static bool end_lodgers(struct account *account, enum which which, uint64_t pati
         size_t bytes = each->block->size;
         CUstreamCaptureMode mode = driver_relax();
         if (unused && pages_end_lodged(each->lane->pool, each->block)) {
+            endings++;
             bytes_of[account->device] -= bytes;
             free(each);
         } else {
@@ -265,19 +270,40 @@ void lodge_tick(void) {
             next_try = clock_milliseconds() + RETRY_MILLISECONDS;
 }
 
-static bool end_all(void) {
-    size_t before = all_bytes();
+/* Another thread may have chosen some, and will either end them or put them back. */
+static void end_all_of(struct account *account) {
+    uint64_t deadline = clock_milliseconds() + PATIENT_MILLISECONDS;
+    for (unsigned round = 0; bytes_of[account->device]; back_off(&round)) {
+        uint64_t left = excess(deadline, clock_milliseconds());
+        if (!left || !end_lodgers(account, ALL, left))
+            return;
+    }
+}
+
+static void end_all(int device) {
     struct saved_error cause = error_save();
-    for (struct account *each = account_first(); each && before; each = account_next(each))
-        if (each->kind == TENURE_DEVICE && driver_is_ready())
-            end_lodgers(each, ALL, PATIENT_MILLISECONDS);
+    for (struct account *each = account_first(); each && driver_is_ready();
+         each = account_next(each))
+        if (each->kind == TENURE_DEVICE && (device == NO_DEVICE || device == each->device))
+            end_all_of(each);
     error_set("%s", cause.text);
-    return all_bytes() < before;
+}
+
+/* Another thread may have ended them since this one's request failed. */
+static bool end_for_request(int device, size_t host_bytes) {
+    static _Thread_local uint64_t endings_seen;
+    PUT_OFF_CANCELLING();
+    size_t lodged = all_bytes();
+    if (lodged && excess(host_bytes, lodged) <= host_available_bytes(WITH_SWAP))
+        end_all(device);
+    uint64_t before = endings_seen;
+    endings_seen = endings;
+    return endings_seen != before;
 }
 
 void lodge_make_way(size_t bytes) {
     if (all_bytes() && !host_can_take(bytes))
-        end_all();
+        end_all(NO_DEVICE);
 }
 
 void lodge_stop(void) {
@@ -285,5 +311,5 @@ void lodge_stop(void) {
 }
 
 AT_LOAD(offer_ending_lodged_pages) {
-    pressure_end_lodged = end_all;
+    pressure_end_lodged = end_for_request;
 }

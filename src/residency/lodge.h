@@ -2,11 +2,14 @@
  *
  * Such a page gets a frame of host memory at the same addresses, so a late launch on it is still
  * right. It serves no new block and is not counted as reserved. It ends once its lane has served
- * again, or memory runs out. No lock is held. */
+ * again, its device has no context, or memory runs out. No lock is held. */
 #ifndef TENURE_RESIDENCY_LODGE_H
 #define TENURE_RESIDENCY_LODGE_H
 
 #include "ledger/account.h"
+
+/* A borrower fails if lodging does, and on a busy host even an idle device answers late. */
+enum { LODGE_PATIENCE_MILLISECONDS = 300 };
 
 bool lodge_may_gain(struct account *account);
 

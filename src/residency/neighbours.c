@@ -3,6 +3,8 @@
 #include "backing/backing.h"
 #include "base/options.h"
 #include "base/peer.h"
+#include "base/thread.h"
+#include "residency/lodge.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -133,6 +135,7 @@ static void take_loans(int device, const struct card_name *card, size_t needed, 
     char order[NAME_BYTES];
     int length = snprintf(order, sizeof order, "lend %s\n", card->text);
     uint64_t lent = 0;
+    lodge_make_way(needed);
     do {
         for (size_t i = 0; i < *count; i++)
             (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
@@ -143,6 +146,7 @@ static void take_loans(int device, const struct card_name *card, size_t needed, 
 bool neighbours_borrow(int device, size_t needed) {
     if (!neighbours_share_cards())
         return false;
+    PUT_OFF_CANCELLING();
     struct card_name card = neighbours_name_card(device);
     char order[NAME_BYTES];
     (void)snprintf(order, sizeof order, "offer %s\n", card.text);

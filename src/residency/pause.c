@@ -30,9 +30,6 @@ enum { KEEPER_PATIENCE_MILLISECONDS = 60000, ROOM_RETRY_MILLISECONDS = 500 };
 /* An allocation that is about to fail has waited for the device, so little work can be left. */
 enum { SPLIT_PATIENCE_MILLISECONDS = 500 };
 
-/* A borrower fails if lodging does, and on a busy host even an idle device answers late. */
-enum { LODGE_PATIENCE_MILLISECONDS = 300 };
-
 /* A trim may leave the first, and half as much again as is live. */
 #define STRANDED_ANYWAY (128 * MIB)
 #define LEAST_FREE_TO_SPLIT GIB
@@ -171,8 +168,8 @@ size_t pause_to_lodge(struct account *account, uint64_t deadline) {
     if (account->kind != TENURE_DEVICE || !lodge_may_gain(account) ||
         become_keeper(smaller(deadline, clock_milliseconds() + KEEPER_PATIENCE_MILLISECONDS)))
         return 0;
-    if (paused ||
-        close_gate(clock_milliseconds() + LODGE_PATIENCE_MILLISECONDS, gate_has_waiters)) {
+    if (paused || close_gate(smaller(deadline, clock_milliseconds() + LODGE_PATIENCE_MILLISECONDS),
+                             gate_has_waiters)) {
         gate_stop_keeping();
         return 0;
     }
@@ -299,8 +296,6 @@ void pause_split_stranded(struct account *account) {
 
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
-    if (resort == ASK_NEIGHBOURS)
-        lodge_make_way(bytes);
     bool found = resort == SPLIT_PAGES ? split_before_failing(account, bytes)
                                        : neighbours_borrow(account->device, bytes);
     error_set("%s", cause.text);

@@ -119,7 +119,7 @@ static void count_holds(struct account *account, int change) {
 bool reclaim_older(struct account *account, wait_for_devices *wait) {
     assert(holds_no_lock_from(LOCK_GUARD));
     /* A library's own pool ends with its context. */
-    if (!gather(account, NULL, context_in_use(account->device) ? KEEP_RECENT : FORGET_RECENT))
+    if (!gather(account, NULL, context_may_live_on(account->device) ? KEEP_RECENT : FORGET_RECENT))
         return false;
     nvtx_begin("reclaim");
     count_holds(account, 1);

@@ -42,7 +42,7 @@ bool (*pressure_shrink_heap)(int device);
 bool (*pressure_trim_drivers_pools)(int device);
 size_t (*pressure_end_imports)(void);
 void (*pressure_close_orphans)(void);
-bool (*pressure_end_lodged)(void);
+bool (*pressure_end_lodged)(int device, size_t host_bytes);
 bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
 static bool is_settled(tenure_status status) {
@@ -246,17 +246,24 @@ static tenure_status climb_from_the_handlers(struct attempt *attempt, bool *aske
     return is_settled(status) ? status : wait_for_graphs(attempt);
 }
 
-/* Room on the card is of no use to a request that a limit refuses. */
-static bool only_the_card_is_full(const struct attempt *attempt) {
+static uint64_t allowed_by_limits(const struct attempt *attempt) {
     struct account *account = attempt->pool->account;
     struct tenant *tenant = attempt->unbound ? NULL : attempt_tenant(attempt);
     lock_acquire(&account->lock);
     uint64_t allowed =
         smaller(pool_allowance(account), tenant ? tenant_allowance(tenant) : NO_LIMIT);
-    tenure_stats stats = account_read(account);
     lock_release(&account->lock);
-    return excess(attempt->request->size, stats.cached_bytes) <= allowed &&
-           grow_headroom(attempt) < allowed;
+    return allowed;
+}
+
+static size_t bytes_to_grow(const struct attempt *attempt) {
+    return excess(attempt->request->size, account_stats(attempt->pool->account).cached_bytes);
+}
+
+/* Room on the card is of no use to a request that a limit refuses. */
+static bool only_the_card_is_full(const struct attempt *attempt) {
+    uint64_t allowed = allowed_by_limits(attempt);
+    return bytes_to_grow(attempt) <= allowed && grow_headroom(attempt) < allowed;
 }
 
 static tenure_status split_pages(struct attempt *attempt) {
@@ -271,12 +278,24 @@ static tenure_status try_last_resorts(struct attempt *attempt) {
     struct account *account = attempt->pool->account;
     tenure_status status = split_pages(attempt);
     if (is_settled(status) || !only_the_card_is_full(attempt) ||
-        !pressure_find_room(account,
-                            excess(attempt->request->size, account_stats(account).cached_bytes),
-                            ASK_NEIGHBOURS))
+        !pressure_find_room(account, bytes_to_grow(attempt), ASK_NEIGHBOURS))
         return status;
     /* The rungs below were passed over if they could not have been enough. */
     return is_settled(status = climb_to_the_tenants(attempt)) ? status : split_pages(attempt);
+}
+
+/* They take up host memory, and addresses of their own device. Ending them waits for the device and
+ * loses their bytes, so it is only for a request that may lack one of those. */
+static bool end_lodged_pages(const struct attempt *attempt) {
+    const struct account *account = attempt->pool->account;
+    if (attempt->pool->backing->spills)
+        return pressure_end_lodged(NO_DEVICE,
+                                   excess(attempt->request->size, pressure_reach(attempt)));
+    if (bytes_to_grow(attempt) > allowed_by_limits(attempt))
+        return false;
+    if (account->kind != TENURE_DEVICE)
+        return pressure_end_lodged(NO_DEVICE, bytes_to_grow(attempt));
+    return is_within_reach(attempt) && pressure_end_lodged(account->device, 0);
 }
 
 tenure_status pressure_serve(struct attempt *attempt) {
@@ -302,7 +321,7 @@ tenure_status pressure_serve(struct attempt *attempt) {
     }
     if (!is_settled(status) && !guarded && account->kind == TENURE_DEVICE)
         status = try_last_resorts(attempt);
-    if (!is_settled(status) && !guarded && pressure_end_lodged())
+    if (!is_settled(status) && !guarded && end_lodged_pages(attempt))
         status = climb_to_the_tenants(attempt);
     nvtx_end();
     return is_settled(status) ? status : out_of_memory_explain(attempt);

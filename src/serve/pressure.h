@@ -23,8 +23,10 @@ extern size_t (*pressure_end_imports)(void);
 /* Frees the imports of legacy handles whose contexts have ended unseen. intercept/ipc.c sets it. */
 extern void (*pressure_close_orphans)(void);
 
-/* Ends all lodged pages, and says whether any has gone. residency/lodge.c sets it. */
-extern bool (*pressure_end_lodged)(void);
+/* Ends the lodged pages of the device (of all, given NO_DEVICE), unless the host would lack
+ * `host_bytes` all the same. Says whether any has gone since this thread last asked.
+ * residency/lodge.c sets it. */
+extern bool (*pressure_end_lodged)(int device, size_t host_bytes);
 
 /* Two more, which residency/pause.c sets. It says whether the device may have more room now. */
 enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };

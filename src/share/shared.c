@@ -84,7 +84,7 @@ SLOW_PATH tenure_status shared_alloc(CUstream handle, struct request *request) {
 
     struct shared_file file = {.bytes = request->bytes};
     status = create(request->bytes, &file.descriptor);
-    if (status == TENURE_OUT_OF_MEMORY && pressure_end_lodged())
+    if (status == TENURE_OUT_OF_MEMORY && pressure_end_lodged(NO_DEVICE, request->bytes))
         status = create(request->bytes, &file.descriptor);
     if (status)
         return observe_outcome(status, TENURE_SHARED, handle, request);

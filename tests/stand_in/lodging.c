@@ -286,20 +286,36 @@ TEST(launch_and_allocation_that_come_during_the_wait_are_safe) {
     CHECK_FILLED(result, ARRAY, OLD);
 }
 
+static void order_a_loan(FILE *link) {
+    char card[64];
+    CHECK(sscanf(strstr(ask(control, "counts"), "uuid"), "uuid\":\"%32s", card) == 1);
+    CHECK(dprintf(fileno(link), "lend %s\n", card) > 0);
+}
+
 /* A borrower that is told of nothing asks no more. */
 TEST(each_of_two_borrowers_is_told_of_pages) {
     CHECK(!setenv("TENURE_LEND", "on", 1));
     set_up();
     dropped(array(60 * ARRAY, OLD));
-    char order[64];
-    CHECK(sscanf(strstr(ask(control, "counts"), "uuid"), "uuid\":\"%32s", order) == 1);
     FILE *links[] = {connect_to(getpid()), connect_to(getpid())};
     for (size_t i = 0; i < COUNT_OF(links); i++)
-        CHECK(dprintf(fileno(links[i]), "lend %s\n", order) > 0);
+        order_a_loan(links[i]);
     for (size_t i = 0; i < COUNT_OF(links); i++) {
         const char *answer = ask(links[i], "counts");
         CHECK(strstr(answer, "{\"bytes\":") && !strstr(answer, "\"bytes\":0,"));
     }
+}
+
+TEST(lender_whose_device_answers_late_is_at_rest) {
+    CHECK(!setenv("TENURE_LEND", "on", 1));
+    set_up();
+    dropped(array(ARRAY, OLD));
+    struct gate gate = gate_close(new_stream(), GATE_LONG);
+    sleep_milliseconds(1600);
+    order_a_loan(control);
+    sleep_milliseconds(80);
+    gate_open(gate);
+    CHECK_EQUAL(number_in("counts", "\"bytes\""), ARRAY);
 }
 
 TEST(many_frees_around_an_older_block_do_not_make_it_recent) {
@@ -339,6 +355,91 @@ TEST(pinned_request_that_the_driver_refuses_gets_their_room) {
     CHECK_EQUAL(lodged(), 0);
 }
 
+static void *ask_for_pinned(void *result) {
+    use_device(0);
+    *(CUresult *)result = cuda.host_alloc(&(void *){0}, ARRAY, CU_MEMHOSTALLOC_WRITECOMBINED);
+    return NULL;
+}
+
+/* Ending them waits for the device, and the second request comes meanwhile. */
+TEST(request_gets_the_room_that_another_thread_is_making) {
+    set_up();
+    require_cpu_driver();
+    dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    struct gate gate = gate_close(new_stream(), GATE_LONG);
+    pthread_t threads[2];
+    CUresult results[COUNT_OF(threads)];
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        cpu.fail("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY, false);
+        CHECK(!pthread_create(&threads[i], NULL, ask_for_pinned, &results[i]));
+        sleep_milliseconds(300);
+    }
+    gate_open(gate);
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        pthread_join(threads[i], NULL);
+        CHECK_CUDA(results[i]);
+    }
+}
+
+/* The upkeep does not end them while a thread is busy on the host. */
+TEST(request_gets_the_room_of_those_that_are_due) {
+    set_up();
+    require_cpu_driver();
+    dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    array(ARRAY, NEW);
+    for (uint64_t end = now_milliseconds() + 400; now_milliseconds() < end;) {
+    }
+    cpu.fail("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY, false);
+    new_pinned(ARRAY, CU_MEMHOSTALLOC_WRITECOMBINED);
+    CHECK_EQUAL(lodged(), 0);
+}
+
+static void *ask_for_pinned_cancelled(void *result) {
+    use_device(0);
+    cpu.fail("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY, false);
+    pthread_cancel(pthread_self());
+    *(CUresult *)result = cuda.host_alloc(&(void *){0}, ARRAY, CU_MEMHOSTALLOC_WRITECOMBINED);
+    return NULL;
+}
+
+TEST(thread_that_is_cancelled_still_ends_them) {
+    set_up();
+    require_cpu_driver();
+    dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    gate_close(new_stream(), 300);
+    pthread_t thread;
+    CUresult result = CUDA_ERROR_UNKNOWN;
+    CHECK(!pthread_create(&thread, NULL, ask_for_pinned_cancelled, &result));
+    pthread_join(thread, NULL);
+    CHECK_CUDA(result);
+    CHECK_EQUAL(lodged(), 0);
+}
+
+TEST(request_that_they_cannot_help_ends_none_and_waits_for_no_work) {
+    CHECK(!setenv("TENURE_PINNED_LIMIT", "64MiB", 1));
+    set_up();
+    require_cpu_driver();
+    void *block = dropped(array(ARRAY, OLD)), *none;
+    CHECK_EQUAL(trim(), ARRAY);
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 0 kB\n");
+    new_block(400 * MIB, TENURE_DEVICE, NULL);
+    new_block(48 * MIB, TENURE_PINNED, NULL);
+    struct gate gate = gate_close(new_stream(), GATE_LONG / 2);
+    CHECK_EQUAL(tenure_alloc(&none, 400 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
+    CHECK_EQUAL(tenure_alloc(&none, 48 * MIB, TENURE_PINNED, NULL), TENURE_OUT_OF_MEMORY);
+    CHECK_EQUAL(tenure_alloc(&none, 2 * GIB, TENURE_SHARED, NULL), TENURE_OUT_OF_MEMORY);
+    use_device(1);
+    new_block(400 * MIB, TENURE_DEVICE, NULL);
+    CHECK_EQUAL(tenure_alloc(&none, 400 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
+    use_device(0);
+    CHECK(gate_open(gate));
+    CHECK_EQUAL(lodged(), ARRAY);
+    check_usable(block, ARRAY, OLD);
+}
+
 TEST(rounds_on_new_streams_do_not_run_out_of_addresses) {
     CHECK(!setenv("TENURE_CPU_MEMORY", "32MiB", 1));
     set_up();
@@ -357,6 +458,35 @@ TEST(trim_after_a_reset_copies_nothing_and_makes_no_context) {
     trim();
     CHECK_EQUAL(reserved_on_card() + lodged(), 0);
     CHECK(!primary_is_active(0));
+}
+
+TEST(host_gets_its_memory_back_after_a_reset) {
+    set_up();
+    dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    CHECK_CUDA(cuda.primary_reset(0));
+    await_their_end();
+}
+
+static void trim_meanwhile(void *unused) {
+    order_a_trim(unused);
+}
+
+/* Until the release has returned, it is not known whether the context lives. */
+TEST(trim_during_a_release_that_ends_no_context_keeps_recent_blocks) {
+    CHECK(!setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_DEVICE_LIMIT", "512MiB", 1));
+    require_cpu_driver();
+    new_block(KIB, TENURE_PINNED, TENURE_STREAM_UNKNOWN); /* Tenure's reference to the context */
+    CUcontext primary;
+    CHECK_CUDA(cuda.primary_retain(&primary, 0));
+    CHECK_CUDA(cuda.context_set_current(primary));
+    library = new_tenant("library");
+    void *block = dropped(array(ARRAY, OLD));
+    control = connect_to(getpid());
+    cpu.pause("cuDevicePrimaryCtxRelease", 1, TENURE_CPU_BEFORE, trim_meanwhile, NULL);
+    CHECK_CUDA(cuda.primary_release(0));
+    trim();
+    check_usable(block, ARRAY, OLD);
 }
 
 TEST(refusal_by_the_driver_loses_nothing) {
