@@ -78,36 +78,44 @@ _MODULES = (
     "_pipeline",
     "_tokens",
 )
-_SUBMODULES = ("clone", "heap")
-_ADAPTERS = ("cuda_core", "cupy", "dask", "numba", "pycuda")
+_SUBMODULES = ("clone", "heap", "numba")
+_ADAPTERS = ("cuda_core", "cupy", "dask", "pycuda")
 _FROM_THE_CORE = ("Error", "InvalidArgumentError", "OutOfMemoryError")
 
-# A child that is forked during another thread's import waits for that import for ever. So a fork
-# waits for those that a name has begun. It gives up at last, since they may be waiting for it. It
-# does not wait for an adapter, whose framework may need a lock that the fork has taken.
+# A child that is forked during another thread's import waits for that import for ever. So forks and
+# the imports that a name begins take turns. Either may hold a lock that the other needs, so neither
+# waits long.
 _FORK_PATIENCE_SECONDS = 5
-_forking = _thread.RLock()
+_forkers: set[int] = set()
 _importers: set[int] = set()
 
 
 def _begin_fork() -> None:
-    _forking.acquire()
+    _forkers.add(thread := _thread.get_ident())
     end = time.monotonic() + _FORK_PATIENCE_SECONDS
-    while _importers - {_thread.get_ident()} and time.monotonic() < end:
+    while _importers - {thread} and time.monotonic() < end:
         time.sleep(0.001)
 
 
 def _end_fork() -> None:
-    _forking.release()
+    _forkers.discard(_thread.get_ident())
 
 
-# A server that forks from C may call this one alone.
 def _begin_child() -> None:
+    _forkers.clear()
     _importers.intersection_update({_thread.get_ident()})
-    globals()["_forking"] = _thread.RLock()
 
 
 os.register_at_fork(before=_begin_fork, after_in_parent=_end_fork, after_in_child=_begin_child)
+
+
+def _begin_import(thread: int) -> None:
+    end = time.monotonic() + _FORK_PATIENCE_SECONDS
+    _importers.add(thread)
+    while _forkers - {thread} and time.monotonic() < end:
+        _importers.discard(thread)
+        time.sleep(0.001)
+        _importers.add(thread)
 
 
 def _import_name(name: str) -> object:
@@ -123,14 +131,16 @@ def _import_name(name: str) -> object:
 
 def _look_up(name: str) -> object:
     if name in _ADAPTERS:
+        # A framework's import needs locks that a fork takes, so only our own modules take turns.
+        _look_up("heap")
+        _look_up("stats")
         return importlib.import_module(f"tenure.{name}")
     if name not in (*__dir__(), *_SUBMODULES):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if (thread := _thread.get_ident()) in _importers:
         return _import_name(name)
     try:
-        with _forking:
-            _importers.add(thread)
+        _begin_import(thread)
         return _import_name(name)
     finally:
         _importers.discard(thread)

@@ -126,14 +126,15 @@ def fork():
 
 def during_import(action):
     pending = [action]
+    modules = ("numpy", "tenure._adapters.backlog")
     sys.addaudithook(
-        lambda event, about: event == "import" and about[0] == "numpy" and pending
+        lambda event, about: event == "import" and about[0] in modules and pending
         and pending.pop()()
     )
 """
 
 
-@pytest.mark.parametrize("name", ["shared_empty", "heap"])
+@pytest.mark.parametrize("name", ["shared_empty", "heap", "numba"])
 def test_a_child_that_is_forked_during_another_threads_first_use_has_the_name(python, name):
     code = f"""{FIRST_USE}
 def in_child():
@@ -176,12 +177,44 @@ fork()
     assert python(code).stdout == "0\n"
 
 
+def test_a_child_that_is_forked_during_an_adapters_first_use_has_the_other_names(python):
+    code = f"""{FIRST_USE}
+in_child = lambda: tenure.shared_empty
+inside = threading.Event()
+during_import(lambda: (inside.set(), time.sleep(0.3)))
+threading.Thread(target=lambda: tenure.dask, daemon=True).start()
+inside.wait()
+fork()
+"""
+    assert python(code).stdout == "0\n"
+
+
+def test_a_first_use_goes_on_beside_a_fork_that_waits_for_its_lock(python):
+    code = f"""import logging.config{FIRST_USE}
+in_child = lambda: None
+tenure._FORK_PATIENCE_SECONDS = 0.5
+inside = threading.Event()
+
+def formatter():
+    inside.set()
+    time.sleep(0.3)
+    tenure.stats
+    return logging.Formatter()
+
+settings = {{"version": 1, "formatters": {{"plain": {{"()": formatter}}}}}}
+threading.Thread(target=logging.config.dictConfig, args=[settings]).start()
+inside.wait()
+fork()
+"""
+    assert python(code).stdout == "0\n"
+
+
 def test_the_imports_that_a_fork_waits_for_take_no_lock_of_a_fork_handler(python):
     code = """
 import os, tenure
 handlers = []
 os.register_at_fork = lambda before=None, **_: before and handlers.append(before)
-for name in (*dir(tenure), "clone", "heap"):
+for name in (*dir(tenure), "clone", "heap", "numba"):
     getattr(tenure, name)
 print(handlers)
 """
