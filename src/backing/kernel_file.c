@@ -10,7 +10,8 @@ enum { LONGEST_LINE = 256 };
 FILE *kernel_file_open(const char *folder, const char *name) {
     char path[PATH_MAX];
     bool fits = snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path;
-    return fits ? fopen(path, "re") : NULL;
+    /* With "c", a thread is not cancelled while it reads, which it may do in an allocation. */
+    return fits ? fopen(path, "rce") : NULL;
 }
 
 uint64_t kernel_file_number(const char *folder, const char *name, const char *key,

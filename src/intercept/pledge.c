@@ -1,5 +1,6 @@
 #include "intercept/pledge.h"
 
+#include "backing/host_memory.h"
 #include "driver/gate.h"
 #include "growth/source.h"
 #include "intercept/gauge.h"
@@ -105,7 +106,7 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !pledge->account)
         return false;
     if (pledge->account->kind != TENURE_DEVICE)
-        return pressure_end_lodged(NO_DEVICE, pledge->bytes);
+        return pressure_end_lodged(NO_DEVICE, excess(pledge->bytes, host_pinnable_bytes(NULL)));
     if (pledge->tries == COUNT_OF(ladder)) {
         pledge->tries++;
         if (neighbours_borrow(pledge->account->device, pledge->bytes))

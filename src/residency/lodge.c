@@ -7,6 +7,7 @@
 #include "growth/pages.h"
 #include "order/drain.h"
 #include "pool/idle.h"
+#include "residency/pause.h"
 #include "residency/spot.h"
 #include "residency/store.h"
 #include "serve/grace.h"
@@ -26,7 +27,8 @@ enum { BRIEF_MILLISECONDS = 700, PATIENT_MILLISECONDS = 10000, RETRY_MILLISECOND
 struct lodger {
     struct block *block;
     struct lane *lane;
-    uint64_t era; /* of the lane's recent blocks */
+    uint64_t era;            /* of the lane's recent blocks */
+    struct context *context; /* the library's, if that is known */
     struct lodger *next;
 };
 
@@ -140,6 +142,18 @@ static tenure_status fill_frame(struct spot spot, uint64_t frame) {
     return status;
 }
 
+static struct context *only_context_on(int device) {
+    struct context *found = NULL;
+    for (struct context *each = context_first(); each; each = context_next(each)) {
+        if (each->device != device || context_was_found_dead(each))
+            continue;
+        if (found)
+            return NULL;
+        found = each;
+    }
+    return found;
+}
+
 static void enter(struct spot spot, struct lodger *lodger) {
     struct account *account = spot.pool->account;
     lock_acquire(&account->lock);
@@ -149,6 +163,7 @@ static void enter(struct spot spot, struct lodger *lodger) {
     lock_release(&account->lock);
     spot.page->anchored = true;
     account->page_changes++;
+    lodger->context = only_context_on(account->device);
     lodger->next = lodgers[account->device];
     lodgers[account->device] = lodger;
     bytes_of[account->device] += spot.bytes;
@@ -212,6 +227,11 @@ size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded
 
 enum which { OUTLIVED, ALL };
 
+static bool is_outlived(const struct lodger *lodger) {
+    return lodger->era != lodger->lane->recent.era ||
+           (lodger->context && context_was_found_dead(lodger->context));
+}
+
 static struct lodger *take_lodgers(struct account *account, enum which which) {
     struct lodger *taken = NULL;
     lock_acquire(&account->growth);
@@ -219,7 +239,7 @@ static struct lodger *take_lodgers(struct account *account, enum which which) {
         which = ALL;
     lock_acquire(&account->lock);
     for (struct lodger **link = &lodgers[account->device], *each; (each = *link);) {
-        if (which == ALL || each->era != each->lane->recent.era) {
+        if (which == ALL || is_outlived(each)) {
             *link = each->next;
             each->next = taken;
             taken = each;
@@ -290,11 +310,10 @@ static void end_all(int device) {
 }
 
 /* Another thread may have ended them since this one's request failed. */
-static bool end_for_request(int device, size_t host_bytes) {
+static bool end_for_request(int device, size_t lacking) {
     static _Thread_local uint64_t endings_seen;
     PUT_OFF_CANCELLING();
-    size_t lodged = all_bytes();
-    if (lodged && excess(host_bytes, lodged) <= host_available_bytes(WITH_SWAP))
+    if (lacking <= all_bytes())
         end_all(device);
     uint64_t before = endings_seen;
     endings_seen = endings;
@@ -302,7 +321,7 @@ static bool end_for_request(int device, size_t host_bytes) {
 }
 
 void lodge_make_way(size_t bytes) {
-    if (all_bytes() && !host_can_take(bytes))
+    if (all_bytes() && !pause_is_on() && !host_can_take(bytes))
         end_all(NO_DEVICE);
 }
 

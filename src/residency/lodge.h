@@ -2,7 +2,7 @@
  *
  * Such a page gets a frame of host memory at the same addresses, so a late launch on it is still
  * right. It serves no new block and is not counted as reserved. It ends once its lane has served
- * again, its device has no context, or memory runs out. No lock is held. */
+ * again, its context has ended, or memory runs out. No lock is held. */
 #ifndef TENURE_RESIDENCY_LODGE_H
 #define TENURE_RESIDENCY_LODGE_H
 
@@ -23,7 +23,7 @@ size_t lodge_bytes(int device);
 void lodge_tick(void);
 
 /* For a process that is about to borrow so many bytes. It ends them all, unless the host has room
- * for the lender to lodge that much. */
+ * for the lender to lodge that much. A paused process keeps them, for the call that wakes it. */
 void lodge_make_way(size_t bytes);
 
 /* No more are lodged from now on, since the process is exiting. */

@@ -168,8 +168,8 @@ size_t pause_to_lodge(struct account *account, uint64_t deadline) {
     if (account->kind != TENURE_DEVICE || !lodge_may_gain(account) ||
         become_keeper(smaller(deadline, clock_milliseconds() + KEEPER_PATIENCE_MILLISECONDS)))
         return 0;
-    if (paused || close_gate(smaller(deadline, clock_milliseconds() + LODGE_PATIENCE_MILLISECONDS),
-                             gate_has_waiters)) {
+    if (paused ||
+        close_gate(clock_milliseconds() + LODGE_PATIENCE_MILLISECONDS, gate_has_waiters)) {
         gate_stop_keeping();
         return 0;
     }

@@ -82,7 +82,7 @@ static bool has_stand_in(void) {
 }
 
 /* The ladder has passed over the caches if they could not have been enough. */
-static tenure_status spill(struct attempt *attempt) {
+static tenure_status try_to_spill(struct attempt *attempt) {
     tenure_status status = TENURE_OUT_OF_MEMORY;
     if (pressure_reach(attempt) + grow_room_on_host(attempt->pool) >= attempt->request->size) {
         empty_caches(attempt);
@@ -91,6 +91,13 @@ static tenure_status spill(struct attempt *attempt) {
         for (int tries = 0; status == TENURE_OUT_OF_MEMORY && tries < MOST_TRIES; tries++)
             status = grow_to_serve(attempt, ROOMY);
     }
+    return status;
+}
+
+static tenure_status spill(struct attempt *attempt) {
+    tenure_status status = try_to_spill(attempt);
+    if (status == TENURE_OUT_OF_MEMORY && pressure_end_lodged_for(attempt))
+        status = try_to_spill(attempt);
     return status == TENURE_OUT_OF_MEMORY ? out_of_memory_explain(attempt) : status;
 }
 

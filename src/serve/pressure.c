@@ -10,7 +10,7 @@
  *   8. the idle memory of the driver's own pools and graphs
  *   9. the idle parts of partly live pages, behind a closed gate
  *  10. other processes' idle pages
- *  11. the host memory and the addresses of lodged pages
+ *  11. the host memory and the addresses of lodged pages, but not before a pool has tried to spill
  *
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "serve/pressure.h"
@@ -42,7 +42,7 @@ bool (*pressure_shrink_heap)(int device);
 bool (*pressure_trim_drivers_pools)(int device);
 size_t (*pressure_end_imports)(void);
 void (*pressure_close_orphans)(void);
-bool (*pressure_end_lodged)(int device, size_t host_bytes);
+bool (*pressure_end_lodged)(int device, size_t lacking);
 bool (*pressure_find_room)(struct account *account, size_t bytes, enum last_resort resort);
 
 static bool is_settled(tenure_status status) {
@@ -246,14 +246,22 @@ static tenure_status climb_from_the_handlers(struct attempt *attempt, bool *aske
     return is_settled(status) ? status : wait_for_graphs(attempt);
 }
 
+static uint64_t allowed_to_tenant(const struct attempt *attempt) {
+    struct tenant *tenant = attempt->unbound ? NULL : attempt_tenant(attempt);
+    if (!tenant)
+        return NO_LIMIT;
+    lock_acquire(&tenant->account->lock);
+    uint64_t allowed = tenant_allowance(tenant);
+    lock_release(&tenant->account->lock);
+    return allowed;
+}
+
 static uint64_t allowed_by_limits(const struct attempt *attempt) {
     struct account *account = attempt->pool->account;
-    struct tenant *tenant = attempt->unbound ? NULL : attempt_tenant(attempt);
     lock_acquire(&account->lock);
-    uint64_t allowed =
-        smaller(pool_allowance(account), tenant ? tenant_allowance(tenant) : NO_LIMIT);
+    uint64_t allowed = pool_allowance(account);
     lock_release(&account->lock);
-    return allowed;
+    return smaller(allowed, allowed_to_tenant(attempt));
 }
 
 static size_t bytes_to_grow(const struct attempt *attempt) {
@@ -284,18 +292,19 @@ static tenure_status try_last_resorts(struct attempt *attempt) {
     return is_settled(status = climb_to_the_tenants(attempt)) ? status : split_pages(attempt);
 }
 
-/* They take up host memory, and addresses of their own device. Ending them waits for the device and
- * loses their bytes, so it is only for a request that may lack one of those. */
-static bool end_lodged_pages(const struct attempt *attempt) {
-    const struct account *account = attempt->pool->account;
-    if (attempt->pool->backing->spills)
-        return pressure_end_lodged(NO_DEVICE,
-                                   excess(attempt->request->size, pressure_reach(attempt)));
+bool pressure_end_lodged_for(const struct attempt *attempt) {
+    struct account *account = attempt->pool->account;
+    size_t beyond = excess(attempt->request->size, pressure_reach(attempt));
+    if (attempt->pool->backing->spills) {
+        uint64_t allowed =
+            excess(option_value(OPTION_SPILL_LIMIT), account_stats(account).spilled_bytes);
+        return beyond <= allowed && bytes_to_grow(attempt) <= allowed_to_tenant(attempt) &&
+               pressure_end_lodged(NO_DEVICE, excess(beyond, grow_room_on_host(attempt->pool)));
+    }
     if (bytes_to_grow(attempt) > allowed_by_limits(attempt))
         return false;
-    if (account->kind != TENURE_DEVICE)
-        return pressure_end_lodged(NO_DEVICE, bytes_to_grow(attempt));
-    return is_within_reach(attempt) && pressure_end_lodged(account->device, 0);
+    return account->kind == TENURE_DEVICE ? !beyond && pressure_end_lodged(account->device, 0)
+                                          : pressure_end_lodged(NO_DEVICE, beyond);
 }
 
 tenure_status pressure_serve(struct attempt *attempt) {
@@ -321,7 +330,8 @@ tenure_status pressure_serve(struct attempt *attempt) {
     }
     if (!is_settled(status) && !guarded && account->kind == TENURE_DEVICE)
         status = try_last_resorts(attempt);
-    if (!is_settled(status) && !guarded && end_lodged_pages(attempt))
+    if (!is_settled(status) && !guarded && !attempt->pool->backing->spills &&
+        pressure_end_lodged_for(attempt))
         status = climb_to_the_tenants(attempt);
     nvtx_end();
     return is_settled(status) ? status : out_of_memory_explain(attempt);

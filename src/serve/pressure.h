@@ -23,10 +23,10 @@ extern size_t (*pressure_end_imports)(void);
 /* Frees the imports of legacy handles whose contexts have ended unseen. intercept/ipc.c sets it. */
 extern void (*pressure_close_orphans)(void);
 
-/* Ends the lodged pages of the device (of all, given NO_DEVICE), unless the host would lack
- * `host_bytes` all the same. Says whether any has gone since this thread last asked.
- * residency/lodge.c sets it. */
-extern bool (*pressure_end_lodged)(int device, size_t host_bytes);
+/* Ends the lodged pages of the device (of all, given NO_DEVICE), unless they hold less than the
+ * host is `lacking`. Says whether any has gone since this thread last asked. residency/lodge.c sets
+ * it. */
+extern bool (*pressure_end_lodged)(int device, size_t lacking);
 
 /* Two more, which residency/pause.c sets. It says whether the device may have more room now. */
 enum last_resort { SPLIT_PAGES, ASK_NEIGHBOURS };
@@ -34,6 +34,10 @@ extern bool (*pressure_find_room)(struct account *account, size_t bytes, enum la
 
 /* The most that the ladder could find in this process: all that is not live, and the headroom. */
 size_t pressure_reach(const struct attempt *attempt);
+
+/* The last rung. Ending lodged pages waits for the device and loses their bytes, so it is only for
+ * a request that may lack their host memory or their addresses. Says whether to try again. */
+bool pressure_end_lodged_for(const struct attempt *attempt);
 
 /* Climbs the ladder until the request is granted, or fails with a message on who holds what. */
 tenure_status pressure_serve(struct attempt *attempt);

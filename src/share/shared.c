@@ -84,7 +84,8 @@ SLOW_PATH tenure_status shared_alloc(CUstream handle, struct request *request) {
 
     struct shared_file file = {.bytes = request->bytes};
     status = create(request->bytes, &file.descriptor);
-    if (status == TENURE_OUT_OF_MEMORY && pressure_end_lodged(NO_DEVICE, request->bytes))
+    if (status == TENURE_OUT_OF_MEMORY &&
+        pressure_end_lodged(NO_DEVICE, excess(request->bytes, host_available_bytes(WITH_SWAP))))
         status = create(request->bytes, &file.descriptor);
     if (status)
         return observe_outcome(status, TENURE_SHARED, handle, request);

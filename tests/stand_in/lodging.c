@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define ARRAY (8 * MIB)
@@ -236,6 +237,42 @@ TEST(recent_block_outlasts_a_pause_for_idleness) {
     check_usable(block, ARRAY, OLD);
 }
 
+static void cache_most_of_the_card(void *unused) {
+    (void)unused;
+    use_device(0);
+    CHECK_OK(tenure_free(new_block(70 * MIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+}
+
+/* A borrower finds its neighbours under /proc too. */
+static void show_host_with_sockets(const char *meminfo) {
+    static char *sockets;
+    FILE *file = fopen("/proc/net/unix", "r");
+    CHECK(file && getdelim(&sockets, &(size_t){0}, 0, file) > 0 && !fclose(file));
+    show_file("/proc/net", "unix", sockets);
+    show_file("/proc", "meminfo", meminfo);
+}
+
+TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
+    char card[64];
+    CHECK(snprintf(card, sizeof card, "/proc/%d/fd/%d", getpid(), memfd_create("card", 0)) > 0);
+    CHECK(!setenv("TENURE_CPU_CARD", card, 1) && !setenv("TENURE_CPU_MEMORY", "100MiB", 1) &&
+          !setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_LEND", "on", 1));
+    struct process lender = process_start();
+    CHECK(!setenv("TENURE_PAUSE_IDLE", "500ms", 1));
+    require_cpu_driver();
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
+    CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"state\":\"paused\"") && lodged());
+    RUN_IN(lender, cache_most_of_the_card, &lender);
+    show_host_with_sockets("MemAvailable: 573440 kB\n");
+    CHECK_CUDA(cuda.copy_async((uintptr_t)live, (uintptr_t)block, ARRAY, NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    process_finish(lender);
+    CHECK_FILLED(live, ARRAY, OLD);
+}
+
 TEST(host_that_is_short_takes_none_and_gets_all_back) {
     set_up();
     show_file("/proc", "meminfo", "MemAvailable: 1024 kB\n");
@@ -424,13 +461,13 @@ TEST(request_that_they_cannot_help_ends_none_and_waits_for_no_work) {
     require_cpu_driver();
     void *block = dropped(array(ARRAY, OLD)), *none;
     CHECK_EQUAL(trim(), ARRAY);
-    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 0 kB\n");
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 1048576 kB\n");
     new_block(400 * MIB, TENURE_DEVICE, NULL);
     new_block(48 * MIB, TENURE_PINNED, NULL);
     struct gate gate = gate_close(new_stream(), GATE_LONG / 2);
     CHECK_EQUAL(tenure_alloc(&none, 400 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
     CHECK_EQUAL(tenure_alloc(&none, 48 * MIB, TENURE_PINNED, NULL), TENURE_OUT_OF_MEMORY);
-    CHECK_EQUAL(tenure_alloc(&none, 2 * GIB, TENURE_SHARED, NULL), TENURE_OUT_OF_MEMORY);
+    CHECK_EQUAL(tenure_alloc(&none, 4 * GIB, TENURE_SHARED, NULL), TENURE_OUT_OF_MEMORY);
     use_device(1);
     new_block(400 * MIB, TENURE_DEVICE, NULL);
     CHECK_EQUAL(tenure_alloc(&none, 400 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
@@ -438,6 +475,41 @@ TEST(request_that_they_cannot_help_ends_none_and_waits_for_no_work) {
     CHECK(gate_open(gate));
     CHECK_EQUAL(lodged(), ARRAY);
     check_usable(block, ARRAY, OLD);
+}
+
+TEST(swap_is_no_room_for_a_pinned_request) {
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 8388608 kB\n");
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    CHECK_EQUAL(tenure_alloc(&(void *){0}, 2 * GIB, TENURE_PINNED, NULL), TENURE_OUT_OF_MEMORY);
+    check_usable(block, ARRAY, OLD);
+}
+
+static void *lodged_beside_spilling(void) {
+    CHECK(!setenv("TENURE_SPILL", "on", 1) && !setenv("TENURE_SPILL_LIMIT", "64MiB", 1) &&
+          !setenv("TENURE_CPU_MEMORY", "100MiB", 1));
+    set_up();
+    require_cpu_driver();
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    return block;
+}
+
+TEST(spill_ends_none_if_it_fits_or_its_limit_refuses_it) {
+    void *block = lodged_beside_spilling();
+    new_block(120 * MIB, TENURE_DEVICE, NULL);
+    CHECK_EQUAL(tenure_alloc(&(void *){0}, 80 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(spill_that_is_refused_gets_their_room) {
+    lodged_beside_spilling();
+    use_device(1);
+    new_block(120 * MIB, TENURE_DEVICE, NULL);
+    cpu.fail("cuMemCreate", 1, CUDA_ERROR_OUT_OF_MEMORY, true);
+    CHECK_EQUAL(tenure_alloc(&(void *){0}, 20 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
+    CHECK_EQUAL(lodged(), 0);
 }
 
 TEST(rounds_on_new_streams_do_not_run_out_of_addresses) {
@@ -465,6 +537,17 @@ TEST(host_gets_its_memory_back_after_a_reset) {
     dropped(array(ARRAY, OLD));
     CHECK_EQUAL(trim(), ARRAY);
     CHECK_CUDA(cuda.primary_reset(0));
+    await_their_end();
+}
+
+TEST(host_gets_its_memory_back_after_a_reset_though_the_program_goes_on) {
+    set_up();
+    CUstream stream = new_stream();
+    CHECK_OK(tenure_free(new_block_of(library, ARRAY, TENURE_DEVICE, stream), stream));
+    CHECK_EQUAL(trim(), ARRAY);
+    CHECK_CUDA(cuda.primary_reset(0));
+    use_device(0);
+    array(ARRAY, NEW);
     await_their_end();
 }
 
