@@ -84,7 +84,7 @@ _FROM_THE_CORE = ("Error", "InvalidArgumentError", "OutOfMemoryError")
 
 # A child that is forked during another thread's import waits for that import for ever. So forks and
 # the imports that a name begins take turns. Either may hold a lock that the other needs, so neither
-# waits long.
+# waits long. Only a fork or an import that takes longer than this can still meet the other.
 _FORK_PATIENCE_SECONDS = 5
 _forkers: set[int] = set()
 _importers: set[int] = set()

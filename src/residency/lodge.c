@@ -320,8 +320,13 @@ static bool end_for_request(int device, size_t lacking) {
     return endings_seen != before;
 }
 
+static bool may_hold_up_the_resume(void) {
+    size_t room = host_room();
+    return pause_waits_for_room() && room + all_bytes() > base_now(room) / HOST_KEEPS_SHARE;
+}
+
 void lodge_make_way(size_t bytes) {
-    if (all_bytes() && !pause_is_on() && !host_can_take(bytes))
+    if (all_bytes() && !host_can_take(bytes) && (!pause_is_on() || may_hold_up_the_resume()))
         end_all(NO_DEVICE);
 }
 

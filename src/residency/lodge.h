@@ -23,7 +23,8 @@ size_t lodge_bytes(int device);
 void lodge_tick(void);
 
 /* For a process that is about to borrow so many bytes. It ends them all, unless the host has room
- * for the lender to lodge that much. A paused process keeps them, for the call that wakes it. */
+ * for the lender to lodge that much. A paused process keeps them for the call that wakes it, until
+ * a resume has failed that their room could help. */
 void lodge_make_way(size_t bytes);
 
 /* No more are lodged from now on, since the process is exiting. */

@@ -15,6 +15,7 @@
  * Each higher rung frees memory that the lower ones then have to fetch. */
 #include "serve/pressure.h"
 
+#include "backing/host_memory.h"
 #include "base/nvtx.h"
 #include "base/options.h"
 #include "growth/grow.h"
@@ -303,6 +304,8 @@ bool pressure_end_lodged_for(const struct attempt *attempt) {
     }
     if (bytes_to_grow(attempt) > allowed_by_limits(attempt))
         return false;
+    if (!attempt->pool->backing->free_bytes)
+        beyond = larger(beyond, excess(bytes_to_grow(attempt), host_available_bytes(WITH_SWAP)));
     return account->kind == TENURE_DEVICE ? !beyond && pressure_end_lodged(account->device, 0)
                                           : pressure_end_lodged(NO_DEVICE, beyond);
 }

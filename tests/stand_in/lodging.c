@@ -253,23 +253,79 @@ static void show_host_with_sockets(const char *meminfo) {
     show_file("/proc", "meminfo", meminfo);
 }
 
-TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
+static void share_a_card(const char *size) {
     char card[64];
     CHECK(snprintf(card, sizeof card, "/proc/%d/fd/%d", getpid(), memfd_create("card", 0)) > 0);
-    CHECK(!setenv("TENURE_CPU_CARD", card, 1) && !setenv("TENURE_CPU_MEMORY", "100MiB", 1) &&
+    CHECK(!setenv("TENURE_CPU_CARD", card, 1) && !setenv("TENURE_CPU_MEMORY", size, 1) &&
           !setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_LEND", "on", 1));
-    struct process lender = process_start();
+}
+
+static void set_up_to_pause(void) {
     CHECK(!setenv("TENURE_PAUSE_IDLE", "500ms", 1));
     require_cpu_driver();
     set_up();
     show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+}
+
+static bool is_paused_with_lodgers(void) {
+    return strstr(ask(control, "counts"), "\"state\":\"paused\"") && lodged();
+}
+
+TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
+    share_a_card("100MiB");
+    struct process lender = process_start();
+    set_up_to_pause();
     void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
-    CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"state\":\"paused\"") && lodged());
+    CHECK_EVENTUALLY(is_paused_with_lodgers());
     RUN_IN(lender, cache_most_of_the_card, &lender);
     show_host_with_sockets("MemAvailable: 573440 kB\n");
     CHECK_CUDA(cuda.copy_async((uintptr_t)live, (uintptr_t)block, ARRAY, NULL));
     CHECK_CUDA(cuda.stream_synchronize(NULL));
     process_finish(lender);
+    CHECK_FILLED(live, ARRAY, OLD);
+}
+
+static void keep_a_third_of_the_card(void *unused) {
+    (void)unused;
+    use_device(0);
+    new_block(70 * MIB, TENURE_DEVICE, NULL);
+}
+
+static void drop_an_array_on_a_short_host(void *unused) {
+    (void)unused;
+    use_device(0);
+    library = new_tenant("library");
+    dropped(array(50 * MIB, OLD));
+    show_file("/proc", "meminfo", "MemAvailable: 524288 kB\n");
+}
+
+static void see_80_mebibytes_more(void *unused) {
+    (void)unused;
+    show_file("/proc", "meminfo", "MemAvailable: 606208 kB\n");
+}
+
+static void *wake(void *live) {
+    use_device(0);
+    return written(live, ARRAY, OLD);
+}
+
+TEST(resume_gives_their_room_to_a_lender_that_needs_it) {
+    share_a_card("200MiB");
+    struct process lender = process_start(), other = process_start();
+    set_up_to_pause();
+    void *live = array(100 * MIB, NEW);
+    dropped(array(80 * MIB, OLD));
+    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    RUN_IN(other, keep_a_third_of_the_card, &other);
+    RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
+    show_host_with_sockets("MemAvailable: 524288 kB\n");
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, wake, live));
+    await_their_end();
+    RUN_IN(lender, see_80_mebibytes_more, &lender);
+    pthread_join(thread, NULL);
+    process_finish(lender);
+    process_finish(other);
     CHECK_FILLED(live, ARRAY, OLD);
 }
 
@@ -477,6 +533,17 @@ TEST(request_that_they_cannot_help_ends_none_and_waits_for_no_work) {
     check_usable(block, ARRAY, OLD);
 }
 
+TEST(hopeless_request_for_managed_memory_ends_none) {
+    set_up();
+    require_cpu_driver();
+    cpu.fail("cuMemAllocManaged", 1, CUDA_ERROR_OUT_OF_MEMORY, true);
+    void *block = dropped(array(ARRAY, OLD));
+    CHECK_EQUAL(trim(), ARRAY);
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+    CHECK_EQUAL(tenure_alloc(&(void *){0}, 3 * GIB, TENURE_MANAGED, NULL), TENURE_OUT_OF_MEMORY);
+    check_usable(block, ARRAY, OLD);
+}
+
 TEST(swap_is_no_room_for_a_pinned_request) {
     set_up();
     show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 8388608 kB\n");
@@ -496,10 +563,13 @@ static void *lodged_beside_spilling(void) {
     return block;
 }
 
-TEST(spill_ends_none_if_it_fits_or_its_limit_refuses_it) {
+TEST(spill_on_another_device_ends_none_if_it_fits_or_its_limit_refuses_it) {
     void *block = lodged_beside_spilling();
+    use_device(1);
     new_block(120 * MIB, TENURE_DEVICE, NULL);
     CHECK_EQUAL(tenure_alloc(&(void *){0}, 80 * MIB, TENURE_DEVICE, NULL), TENURE_OUT_OF_MEMORY);
+    use_device(0);
+    sleep_milliseconds(1500);
     check_usable(block, ARRAY, OLD);
 }
 
