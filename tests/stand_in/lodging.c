@@ -515,9 +515,9 @@ TEST(request_that_they_cannot_help_ends_none_and_waits_for_no_work) {
     CHECK(!setenv("TENURE_PINNED_LIMIT", "64MiB", 1));
     set_up();
     require_cpu_driver();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 1048576 kB\n");
     void *block = dropped(array(ARRAY, OLD)), *none;
     CHECK_EQUAL(trim(), ARRAY);
-    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\nSwapFree: 1048576 kB\n");
     new_block(400 * MIB, TENURE_DEVICE, NULL);
     new_block(48 * MIB, TENURE_PINNED, NULL);
     struct gate gate = gate_close(new_stream(), GATE_LONG / 2);
@@ -537,9 +537,9 @@ TEST(hopeless_request_for_managed_memory_ends_none) {
     set_up();
     require_cpu_driver();
     cpu.fail("cuMemAllocManaged", 1, CUDA_ERROR_OUT_OF_MEMORY, true);
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
     void *block = dropped(array(ARRAY, OLD));
     CHECK_EQUAL(trim(), ARRAY);
-    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
     CHECK_EQUAL(tenure_alloc(&(void *){0}, 3 * GIB, TENURE_MANAGED, NULL), TENURE_OUT_OF_MEMORY);
     check_usable(block, ARRAY, OLD);
 }
