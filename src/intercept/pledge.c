@@ -109,7 +109,7 @@ bool pledge_retry(struct pledge *pledge, CUresult result) {
         return pressure_end_lodged(NO_DEVICE, excess(pledge->bytes, host_pinnable_bytes(NULL)));
     if (pledge->tries == COUNT_OF(ladder)) {
         pledge->tries++;
-        if (neighbours_borrow(pledge->account->device, pledge->bytes))
+        if (neighbours_borrow(pledge->account->device, pledge->bytes, BORROWER_WORKS))
             return true;
     }
     return spill_for(pledge);

@@ -7,7 +7,6 @@
 #include "growth/pages.h"
 #include "order/drain.h"
 #include "pool/idle.h"
-#include "residency/pause.h"
 #include "residency/spot.h"
 #include "residency/store.h"
 #include "serve/grace.h"
@@ -320,13 +319,11 @@ static bool end_for_request(int device, size_t lacking) {
     return endings_seen != before;
 }
 
-static bool may_hold_up_the_resume(void) {
+void lodge_make_way(size_t bytes, enum borrower borrower) {
+    if (!all_bytes() || borrower == BORROWER_RESUMES || host_can_take(bytes))
+        return;
     size_t room = host_room();
-    return pause_waits_for_room() && room + all_bytes() > base_now(room) / HOST_KEEPS_SHARE;
-}
-
-void lodge_make_way(size_t bytes) {
-    if (all_bytes() && !host_can_take(bytes) && (!pause_is_on() || may_hold_up_the_resume()))
+    if (borrower == BORROWER_WORKS || room + all_bytes() > base_now(room) / HOST_KEEPS_SHARE)
         end_all(NO_DEVICE);
 }
 

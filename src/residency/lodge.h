@@ -22,10 +22,12 @@ size_t lodge_bytes(int device);
 /* Called a few times a second, to end the pages that are due. */
 void lodge_tick(void);
 
+enum borrower { BORROWER_WORKS, BORROWER_RESUMES, BORROWER_RESUMES_AGAIN };
+
 /* For a process that is about to borrow so many bytes. It ends them all, unless the host has room
  * for the lender to lodge that much. A paused process keeps them for the call that wakes it, until
  * a resume has failed that their room could help. */
-void lodge_make_way(size_t bytes);
+void lodge_make_way(size_t bytes, enum borrower borrower);
 
 /* No more are lodged from now on, since the process is exiting. */
 void lodge_stop(void);

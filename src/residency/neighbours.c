@@ -4,7 +4,6 @@
 #include "base/options.h"
 #include "base/peer.h"
 #include "base/thread.h"
-#include "residency/lodge.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -135,7 +134,6 @@ static void take_loans(int device, const struct card_name *card, size_t needed, 
     char order[NAME_BYTES];
     int length = snprintf(order, sizeof order, "lend %s\n", card->text);
     uint64_t lent = 0;
-    lodge_make_way(needed);
     do {
         for (size_t i = 0; i < *count; i++)
             (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
@@ -143,7 +141,7 @@ static void take_loans(int device, const struct card_name *card, size_t needed, 
     } while (*count && lent < offered && free_bytes_or(device, lent) < needed + ROOM_TO_SPARE);
 }
 
-bool neighbours_borrow(int device, size_t needed) {
+bool neighbours_borrow(int device, size_t needed, enum borrower borrower) {
     if (!neighbours_share_cards())
         return false;
     PUT_OFF_CANCELLING();
@@ -156,8 +154,10 @@ bool neighbours_borrow(int device, size_t needed) {
     uint64_t offered = hear_all(links, &count, OFFER_MILLISECONDS);
     /* What is free is read after the offers, since another borrower may be turning those into it.
      */
-    if (count && excess(needed, free_bytes_or(device, needed)) <= offered)
+    if (count && excess(needed, free_bytes_or(device, needed)) <= offered) {
+        lodge_make_way(needed, borrower);
         take_loans(device, &card, needed, offered, links, &count);
+    }
     while (count)
         close(links[--count].fd);
     return any;

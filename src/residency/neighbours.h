@@ -3,6 +3,7 @@
 #define TENURE_RESIDENCY_NEIGHBOURS_H
 
 #include "driver/device.h"
+#include "residency/lodge.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -24,6 +25,6 @@ struct card_name neighbours_name_card(int device);
 /* Asks them all for their idle pages on the device, if that could leave so many bytes free. It
  * waits a few seconds at most for each part that comes, and holds no lock. It says whether there is
  * any neighbour, since one may also have made room for another borrower, or by ending. */
-bool neighbours_borrow(int device, size_t needed);
+bool neighbours_borrow(int device, size_t needed, enum borrower borrower);
 
 #endif

@@ -204,10 +204,11 @@ tenure_status pause_begin_if_idle(uint64_t arrivals) {
 static tenure_status resume(void) {
     tenure_status status = TENURE_OK;
     uint64_t asked = 0;
+    enum borrower borrower = waits_for_room ? BORROWER_RESUMES_AGAIN : BORROWER_RESUMES;
     for (int full; paused && (status = move_in(&full)); asked |= UINT64_C(1) << full) {
         struct saved_error cause = error_save();
         if (full == NO_DEVICE || asked >> full & 1 ||
-            !neighbours_borrow(full, parts[full].saved + parts[full].discarded))
+            !neighbours_borrow(full, parts[full].saved + parts[full].discarded, borrower))
             return fail(status, "%s", cause.text);
     }
     paused = waits_for_room = false;
@@ -297,7 +298,7 @@ void pause_split_stranded(struct account *account) {
 static bool find_room(struct account *account, size_t bytes, enum last_resort resort) {
     struct saved_error cause = error_save();
     bool found = resort == SPLIT_PAGES ? split_before_failing(account, bytes)
-                                       : neighbours_borrow(account->device, bytes);
+                                       : neighbours_borrow(account->device, bytes, BORROWER_WORKS);
     error_set("%s", cause.text);
     return found;
 }
