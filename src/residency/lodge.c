@@ -58,9 +58,12 @@ static size_t base_now(size_t room) {
     return larger(room + all_bytes(), LEAST_BASE);
 }
 
-static bool host_can_take(size_t bytes) {
-    size_t room = host_room();
-    return room >= base_now(room) / HOST_KEEPS_SHARE + bytes;
+static size_t host_keeps(size_t room) {
+    return base_now(room) / HOST_KEEPS_SHARE;
+}
+
+static bool host_can_take(size_t room, size_t bytes) {
+    return room >= host_keeps(room) + bytes;
 }
 
 /* ---- Onto the host -------------------------------------------------------------------------- */
@@ -201,7 +204,7 @@ static tenure_status lodge_next(struct account *account, struct context *context
     (void)account;
     struct lodging *lodging = argument;
     struct spot spot = find_page(spot_from(lodging->pool, lodging->address));
-    if (!spot.page || !host_can_take(spot.bytes))
+    if (!spot.page || !host_can_take(host_room(), spot.bytes))
         return TENURE_OUT_OF_MEMORY;
     lodging->pool = spot.pool;
     lodging->address = spot.address + spot.bytes;
@@ -320,10 +323,11 @@ static bool end_for_request(int device, size_t lacking) {
 }
 
 void lodge_make_way(size_t bytes, enum borrower borrower) {
-    if (!all_bytes() || borrower == BORROWER_RESUMES || host_can_take(bytes))
+    if (!all_bytes() || borrower == BORROWER_RESUMES)
         return;
     size_t room = host_room();
-    if (borrower == BORROWER_WORKS || room + all_bytes() > base_now(room) / HOST_KEEPS_SHARE)
+    if (!host_can_take(room, bytes) &&
+        (borrower == BORROWER_WORKS || room + all_bytes() > host_keeps(room)))
         end_all(NO_DEVICE);
 }
 
