@@ -324,7 +324,7 @@ GUARDS = (
         "residency/lodge.c",
         "!drain_devices(device_reach(account->device), clock_milliseconds() + patience, NULL)",
         "patience",
-        "stand_in/lodging.lodged_page_outlasts_the_work_on_it",
+        "stand_in/lodging_ends.lodged_page_outlasts_the_work_on_it",
         "lodged()",
     ),
     # A stream's promise ends with it.

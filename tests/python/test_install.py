@@ -131,6 +131,13 @@ def during_import(action):
         lambda event, about: event == "import" and about[0] in modules and pending
         and pending.pop()()
     )
+
+def fork_during_first_use(name):
+    inside = threading.Event()
+    during_import(lambda: (inside.set(), time.sleep(0.3)))
+    threading.Thread(target=getattr, args=[tenure, name], daemon=True).start()
+    inside.wait()
+    fork()
 """
 
 
@@ -142,11 +149,7 @@ def in_child():
     thread.join()
     tenure.{name}
 
-inside = threading.Event()
-during_import(lambda: (inside.set(), time.sleep(0.3)))
-threading.Thread(target=lambda: tenure.{name}).start()
-inside.wait()
-fork()
+fork_during_first_use("{name}")
 """
     assert python(code).stdout == "0\n"
 
@@ -180,11 +183,7 @@ fork()
 def test_a_child_that_is_forked_during_an_adapters_first_use_has_the_other_names(python):
     code = f"""{FIRST_USE}
 in_child = lambda: tenure.shared_empty
-inside = threading.Event()
-during_import(lambda: (inside.set(), time.sleep(0.3)))
-threading.Thread(target=lambda: tenure.dask, daemon=True).start()
-inside.wait()
-fork()
+fork_during_first_use("dask")
 """
     assert python(code).stdout == "0\n"
 

@@ -28,7 +28,9 @@ tenure_add_test(odd_calls DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${t
 tenure_add_test(strangers DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
 target_include_directories(test_strangers PRIVATE "${PROJECT_SOURCE_DIR}/src")
 tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT ${through})
-tenure_add_test(lodging LIBRARIES stand_in_support kernel_files ENVIRONMENT ${through})
+tenure_add_test(lodging SOURCES lodger.c LIBRARIES stand_in_support ENVIRONMENT ${through})
+tenure_add_test(lodging_ends SOURCES lodger.c LIBRARIES stand_in_support kernel_files
+                ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
 
 # Libraries that allocate: one directly, and one through a shared runtime.

@@ -2,10 +2,19 @@
 
 #include "support/harness.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+void share_a_card(const char *size) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), memfd_create("card", 0));
+    CHECK(!setenv("TENURE_CPU_CARD", path, 1) && !setenv("TENURE_CPU_MEMORY", size, 1) &&
+          !setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_LEND", "on", 1));
+}
 
 FILE *connect_to(pid_t process) {
     char start[64], line[512];

@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <sys/types.h>
 
+/* Has processes lend to each other on one simulated card. It comes before any is started. */
+void share_a_card(const char *size);
+
 FILE *connect_to(pid_t process);
 
 /* The answer lasts until the next call. */

@@ -7,17 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* Before any process is started. */
-static void share_a_card(void) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), memfd_create("card", 0));
-    CHECK(!setenv("TENURE_CPU_CARD", path, 1) && !setenv("TENURE_CPU_MEMORY", "100MiB", 1) &&
-          !setenv("TENURE_CONTROL", "on", 1) && !setenv("TENURE_LEND", "on", 1));
-}
 
 #define CHECK_OBEYS(link, order) CHECK_CONTAINS(ask(link, order), "\"status\":\"TENURE_OK\"")
 
@@ -48,7 +39,7 @@ static void check_kept(void *unused) {
 }
 
 TEST(process_is_seen_trimmed_paused_and_resumed) {
-    share_a_card();
+    share_a_card("100MiB");
     struct process job = process_start();
     RUN_IN(job, keep_and_cache, &job);
     FILE *link = connect_to(job.id);
@@ -72,7 +63,7 @@ TEST(process_is_seen_trimmed_paused_and_resumed) {
 }
 
 TEST(idle_pages_are_lent_only_if_that_is_enough) {
-    share_a_card();
+    share_a_card("100MiB");
     struct process lender = process_start();
     RUN_IN(lender, keep_and_cache, &lender);
     use_device(0);
@@ -92,7 +83,7 @@ static void fill_and_free(void *unused) {
 }
 
 TEST(block_that_has_been_lent_can_still_be_launched_on) {
-    share_a_card();
+    share_a_card("100MiB");
     struct process lender = process_start();
     RUN_IN(lender, fill_and_free, &lender);
     use_device(0);
@@ -139,7 +130,7 @@ static void compile_beside_a_prefetcher(void) {
 }
 
 static void check_kept_for_launch(void (*compile)(void)) {
-    share_a_card();
+    share_a_card("100MiB");
     use_device(0);
     tenure_owner tenant = new_tenant("library");
     void *block = new_block_of(tenant, 60 * MIB, TENURE_DEVICE, NULL);
@@ -180,7 +171,7 @@ static void free_and_compile(void *tenant_and_block) {
 }
 
 TEST(block_stays_that_a_thread_frees_before_its_first_work) {
-    share_a_card();
+    share_a_card("100MiB");
     use_device(0);
     struct owned owned = {.tenant = new_tenant("library"), .context = current_context()};
     owned.block = new_block_of(owned.tenant, 60 * MIB, TENURE_DEVICE, NULL);
@@ -201,7 +192,7 @@ static void *work_for_a_while(void *unused) {
 }
 
 TEST(busy_process_is_trimmed_after_many_threads_have_come_and_gone) {
-    share_a_card();
+    share_a_card("100MiB");
     keep_and_cache(NULL);
     for (int i = 0; i < 200; i++)
         run_on_thread(call_once, NULL);
@@ -226,7 +217,7 @@ static void finish_working(void *unused) {
 }
 
 TEST(lender_keeps_its_recent_peak_until_it_rests) {
-    share_a_card();
+    share_a_card("100MiB");
     struct process lender = process_start();
     use_device(0);
     RUN_IN(lender, start_working, &lender);
@@ -238,7 +229,7 @@ TEST(lender_keeps_its_recent_peak_until_it_rests) {
 }
 
 TEST(paused_process_that_is_told_to_wake_resumes_at_its_next_call) {
-    share_a_card();
+    share_a_card("100MiB");
     struct process job = process_start();
     RUN_IN(job, keep_and_cache, &job);
     FILE *link = connect_to(job.id);
@@ -257,7 +248,7 @@ TEST(freed_block_stays_while_a_child_compiles_its_kernel) {
 }
 
 TEST(idle_process_is_paused_and_borrows_the_room_to_resume) {
-    share_a_card();
+    share_a_card("100MiB");
     struct process other = process_start();
     CHECK_OK(tenure_set_option("pause_idle", "100ms"));
     use_device(0);
@@ -277,7 +268,7 @@ TEST(last_counts_are_left_for_the_command) {
     snprintf(summary, sizeof summary, "%s/summary", folder);
     snprintf(last, sizeof last, "%s.last", summary);
     CHECK(!mkdir(last, 0700) && !setenv("TENURE_SUMMARY_FILE", summary, 1));
-    share_a_card();
+    share_a_card("100MiB");
     struct process job = process_start();
     RUN_IN(job, keep_and_cache, &job);
     snprintf(counts, sizeof counts, "%s/%d", last, job.id);
