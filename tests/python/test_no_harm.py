@@ -200,10 +200,11 @@ def test_pycudas_free_waits_and_counts_as_free(allocator):
     calls.slow_down(stream.handle)
     block.free()
     assert stream.is_done()
-    drivers_count = importlib.import_module("pycuda._driver").mem_get_info()[0]
+    drivers_own = importlib.import_module("pycuda._driver")
     idle = tenure.stats().reserved_bytes
-    # Other processes allocate meanwhile.
-    assert driver.mem_get_info()[0] - drivers_count == pytest.approx(idle, abs=128 * MIB)
+    # Other processes allocate meanwhile, which spoils some pairs of readings.
+    gaps = [driver.mem_get_info()[0] - drivers_own.mem_get_info()[0] for _ in range(15)]
+    assert np.median(gaps) == pytest.approx(idle, abs=128 * MIB)
 
 
 def test_allocations_leave_an_unrelated_capture_alone(allocator):
