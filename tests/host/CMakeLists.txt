@@ -37,3 +37,7 @@ endforeach()
 get_property(machine_wide DIRECTORY PROPERTY TESTS)
 list(FILTER machine_wide INCLUDE REGEX "\\.system_gets_")
 set_tests_properties(${machine_wide} PROPERTIES RUN_SERIAL ON)
+
+# It maps thousands of pages, which takes fifty times as long while other processes make contexts.
+set_tests_properties(gpu.device_sharing.usage_stays_bounded_over_many_exports
+                     PROPERTIES RUN_SERIAL ON)
