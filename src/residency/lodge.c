@@ -37,6 +37,13 @@ static _Atomic size_t bytes_of[MAX_DEVICES];
 static _Atomic size_t last_base;
 static _Atomic uint64_t endings;
 static _Atomic bool stopped;
+static _Thread_local size_t last_lack;
+
+size_t lodge_take_lack(void) {
+    size_t lack = last_lack;
+    last_lack = 0;
+    return lack;
+}
 
 size_t lodge_bytes(int device) {
     return bytes_of[device];
@@ -58,12 +65,9 @@ static size_t base_now(size_t room) {
     return larger(room + all_bytes(), LEAST_BASE);
 }
 
-static size_t host_keeps(size_t room) {
-    return base_now(room) / HOST_KEEPS_SHARE;
-}
-
-static bool host_can_take(size_t room, size_t bytes) {
-    return room >= host_keeps(room) + bytes;
+static size_t host_lacks(size_t bytes) {
+    size_t room = host_room();
+    return excess(base_now(room) / HOST_KEEPS_SHARE + bytes, room);
 }
 
 /* ---- Onto the host -------------------------------------------------------------------------- */
@@ -204,7 +208,7 @@ static tenure_status lodge_next(struct account *account, struct context *context
     (void)account;
     struct lodging *lodging = argument;
     struct spot spot = find_page(spot_from(lodging->pool, lodging->address));
-    if (!spot.page || !host_can_take(host_room(), spot.bytes))
+    if (!spot.page || (last_lack = host_lacks(spot.bytes)))
         return TENURE_OUT_OF_MEMORY;
     lodging->pool = spot.pool;
     lodging->address = spot.address + spot.bytes;
@@ -322,13 +326,16 @@ static bool end_for_request(int device, size_t lacking) {
     return endings_seen != before;
 }
 
-void lodge_make_way(size_t bytes, enum borrower borrower) {
-    if (!all_bytes() || borrower == BORROWER_RESUMES)
-        return;
-    size_t room = host_room();
-    if (!host_can_take(room, bytes) &&
-        (borrower == BORROWER_WORKS || room + all_bytes() > host_keeps(room)))
+void lodge_make_way(size_t bytes) {
+    if (all_bytes() && host_lacks(bytes))
         end_all(NO_DEVICE);
+}
+
+bool lodge_give_way(size_t lacking) {
+    uint64_t before = endings;
+    if (lacking <= all_bytes())
+        end_all(NO_DEVICE);
+    return endings != before;
 }
 
 void lodge_stop(void) {

@@ -17,17 +17,21 @@ bool lodge_may_gain(struct account *account);
  * that have left the card. The caller and `stranded` are as for split_pages_of(). */
 size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded);
 
+/* What the host lacked for the page at which this thread's lodging stopped, since it last asked. */
+size_t lodge_take_lack(void);
+
 size_t lodge_bytes(int device);
 
 /* Called a few times a second, to end the pages that are due. */
 void lodge_tick(void);
 
-enum borrower { BORROWER_WORKS, BORROWER_RESUMES, BORROWER_RESUMES_AGAIN };
-
 /* For a process that is about to borrow so many bytes. It ends them all, unless the host has room
- * for the lender to lodge that much. A paused process keeps them for the call that wakes it, until
- * a resume has failed that their room could help. */
-void lodge_make_way(size_t bytes, enum borrower borrower);
+ * for the lender to lodge that much. */
+void lodge_make_way(size_t bytes);
+
+/* For a lender that lacks so much host memory. It ends them all if they have that much, and says
+ * whether any went. */
+bool lodge_give_way(size_t lacking);
 
 /* No more are lodged from now on, since the process is exiting. */
 void lodge_stop(void);

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/peer.h"
 #include "base/thread.h"
+#include "residency/lodge.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -93,16 +94,29 @@ static size_t ask_all(const char *order, struct pollfd links[MOST_NEIGHBOURS]) {
     return count;
 }
 
-/* Zero if the answer has not come. */
-static uint64_t bytes_in_answer(int link) {
-    char answer[ANSWER_BYTES] = "";
-    const char *colon = recv(link, answer, sizeof answer - 1, 0) > 0 ? strchr(answer, ':') : NULL;
-    return colon ? strtoull(colon + 1, NULL, 10) : 0;
+struct answers {
+    uint64_t bytes;      /* their sum */
+    uint64_t host_lacks; /* the most that one of them lacked to go on lodging */
+};
+
+static uint64_t number_after(const char *answer, const char *key) {
+    const char *found = strstr(answer, key);
+    return found ? strtoull(found + strlen(key), NULL, 10) : 0;
 }
 
-/* Adds up their answers. Only the links whose answer is not zero stay open, and in the list. */
-static uint64_t hear_all(struct pollfd *links, size_t *count, uint64_t milliseconds) {
-    uint64_t sum = 0;
+/* Returns its bytes, which are zero if the answer has not come. */
+static uint64_t hear(int link, struct answers *answers) {
+    char answer[ANSWER_BYTES] = "";
+    (void)recv(link, answer, sizeof answer - 1, 0);
+    uint64_t bytes = number_after(answer, "\"bytes\":");
+    answers->bytes += bytes;
+    answers->host_lacks = larger(answers->host_lacks, number_after(answer, "\"host_lacks\":"));
+    return bytes;
+}
+
+/* Only the links whose answer is not zero stay open, and in the list. */
+static struct answers hear_all(struct pollfd *links, size_t *count, uint64_t milliseconds) {
+    struct answers answers = {0};
     size_t waiting = *count; /* those come first */
     for (uint64_t end = clock_milliseconds() + milliseconds; waiting;) {
         int left = (int)excess(end, clock_milliseconds());
@@ -111,15 +125,14 @@ static uint64_t hear_all(struct pollfd *links, size_t *count, uint64_t milliseco
             struct pollfd link = links[i];
             if (!over && !link.revents)
                 continue;
-            uint64_t bytes = bytes_in_answer(link.fd);
-            sum += bytes;
+            uint64_t bytes = hear(link.fd, &answers);
             links[i] = links[--waiting];
             links[waiting] = bytes ? link : links[--*count];
             if (!bytes)
                 close(link.fd);
         }
     }
-    return sum;
+    return answers;
 }
 
 /* Without a context that cannot be read. */
@@ -128,37 +141,50 @@ static size_t free_bytes_or(int device, size_t guess) {
     return context ? device_free_bytes(context) : guess;
 }
 
-/* A lender that has to copy its pages gives them a part at a time. */
-static void take_loans(int device, const struct card_name *card, size_t needed, uint64_t offered,
-                       struct pollfd *links, size_t *count) {
+/* A lender that has to copy its pages gives them a part at a time. Returns what the host lacked. */
+static uint64_t take_loans(int device, const struct card_name *card, size_t needed,
+                           uint64_t offered, struct pollfd *links, size_t *count) {
     char order[NAME_BYTES];
     int length = snprintf(order, sizeof order, "lend %s\n", card->text);
-    uint64_t lent = 0;
+    uint64_t lent = 0, host_lacks = 0;
     do {
         for (size_t i = 0; i < *count; i++)
             (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
-        lent += hear_all(links, count, LOAN_MILLISECONDS);
+        struct answers answers = hear_all(links, count, LOAN_MILLISECONDS);
+        lent += answers.bytes;
+        host_lacks = larger(host_lacks, answers.host_lacks);
     } while (*count && lent < offered && free_bytes_or(device, lent) < needed + ROOM_TO_SPARE);
+    return host_lacks;
 }
 
-bool neighbours_borrow(int device, size_t needed, enum borrower borrower) {
-    if (!neighbours_share_cards())
-        return false;
-    PUT_OFF_CANCELLING();
+static bool borrow_once(int device, size_t needed, enum borrower borrower, uint64_t *host_lacks) {
     struct card_name card = neighbours_name_card(device);
     char order[NAME_BYTES];
     (void)snprintf(order, sizeof order, "offer %s\n", card.text);
     struct pollfd links[MOST_NEIGHBOURS];
     size_t count = ask_all(order, links);
     bool any = count;
-    uint64_t offered = hear_all(links, &count, OFFER_MILLISECONDS);
+    uint64_t offered = hear_all(links, &count, OFFER_MILLISECONDS).bytes;
     /* What is free is read after the offers, since another borrower may be turning those into it.
      */
     if (count && excess(needed, free_bytes_or(device, needed)) <= offered) {
-        lodge_make_way(needed, borrower);
-        take_loans(device, &card, needed, offered, links, &count);
+        if (borrower == BORROWER_WORKS)
+            lodge_make_way(needed);
+        *host_lacks = take_loans(device, &card, needed, offered, links, &count);
     }
     while (count)
         close(links[--count].fd);
+    return any;
+}
+
+bool neighbours_borrow(int device, size_t needed, enum borrower borrower) {
+    if (!neighbours_share_cards())
+        return false;
+    PUT_OFF_CANCELLING();
+    uint64_t host_lacks = 0;
+    bool any = borrow_once(device, needed, borrower, &host_lacks);
+    size_t missing = host_lacks ? excess(needed, free_bytes_or(device, needed)) : 0;
+    if (missing && lodge_give_way(host_lacks + missing))
+        borrow_once(device, needed, borrower, &host_lacks);
     return any;
 }

@@ -3,7 +3,6 @@
 #define TENURE_RESIDENCY_NEIGHBOURS_H
 
 #include "driver/device.h"
-#include "residency/lodge.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -21,6 +20,10 @@ struct card_name {
 
 /* The device's UUID in hexadecimal; empty if the driver does not tell it. */
 struct card_name neighbours_name_card(int device);
+
+/* One that resumes keeps its lodged pages for the call that wakes it, unless a lender turns out to
+ * need their room. */
+enum borrower { BORROWER_WORKS, BORROWER_RESUMES };
 
 /* Asks them all for their idle pages on the device, if that could leave so many bytes free. It
  * waits a few seconds at most for each part that comes, and holds no lock. It says whether there is

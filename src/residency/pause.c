@@ -204,11 +204,10 @@ tenure_status pause_begin_if_idle(uint64_t arrivals) {
 static tenure_status resume(void) {
     tenure_status status = TENURE_OK;
     uint64_t asked = 0;
-    enum borrower borrower = waits_for_room ? BORROWER_RESUMES_AGAIN : BORROWER_RESUMES;
     for (int full; paused && (status = move_in(&full)); asked |= UINT64_C(1) << full) {
         struct saved_error cause = error_save();
         if (full == NO_DEVICE || asked >> full & 1 ||
-            !neighbours_borrow(full, parts[full].saved + parts[full].discarded, borrower))
+            !neighbours_borrow(full, parts[full].saved + parts[full].discarded, BORROWER_RESUMES))
             return fail(status, "%s", cause.text);
     }
     paused = waits_for_room = false;

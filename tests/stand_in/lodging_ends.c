@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 TEST(host_gets_its_memory_back_once_the_library_allocates) {
     set_up();
@@ -160,6 +161,70 @@ TEST(resume_gives_their_room_to_a_lender_that_needs_it) {
     pthread_join(thread, NULL);
     process_finish(lender);
     process_finish(other);
+    CHECK_FILLED(live, ARRAY, OLD);
+}
+
+static void give_lender_their_room(void *lender) {
+    CHECK_EQUAL(lodged(), 0);
+    RUN_IN(*(struct process *)lender, see_80_mebibytes_more, (struct process *)lender);
+}
+
+TEST(ordered_resume_gives_their_room_to_a_lender_and_asks_again) {
+    share_a_card("200MiB");
+    struct process lender = process_start(), other = process_start();
+    require_cpu_driver();
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+    void *live = array(100 * MIB, NEW);
+    dropped(array(80 * MIB, OLD));
+    CHECK_EQUAL(trim(), 80 * MIB);
+    ask(control, "hold 1000");
+    ask(control, "pause");
+    CHECK(is_paused_with_lodgers());
+    RUN_IN(other, keep_a_third_of_the_card, &other);
+    RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
+    show_host_with_sockets("MemAvailable: 524288 kB\n");
+    /* Each round of borrowing begins by naming the card. */
+    CHECK_CUDA(cpu.pause("cuDeviceGetUuid", 2, TENURE_CPU_BEFORE, give_lender_their_room, &lender));
+    CHECK_OK(tenure_resume());
+    process_finish(lender);
+    process_finish(other);
+    CHECK_FILLED(live, ARRAY, NEW);
+}
+
+static void take_most_of_the_card(void *block) {
+    use_device(0);
+    *(void **)block = new_block(70 * MIB, TENURE_DEVICE, NULL);
+}
+
+static void cache_it(void *block) {
+    dropped(*(void **)block);
+    CHECK_CUDA(cuda.context_synchronize());
+}
+
+static void *copy_late(void *ends) {
+    const uintptr_t *to_and_from = ends;
+    use_device(0);
+    CHECK_CUDA(cuda.copy_async(to_and_from[0], to_and_from[1], ARRAY, NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    return NULL;
+}
+
+TEST(launch_that_waits_for_a_busy_card_on_a_short_host_finds_its_block) {
+    share_a_card("100MiB");
+    struct process lender = process_start();
+    set_up_to_pause();
+    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD)), *lenders = NULL;
+    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    RUN_IN(lender, take_most_of_the_card, &lenders);
+    show_host_with_sockets("MemAvailable: 573440 kB\n");
+    uintptr_t ends[] = {(uintptr_t)live, (uintptr_t)block};
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, copy_late, ends));
+    CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"waits_for_room\":true"));
+    RUN_IN(lender, cache_it, &lenders);
+    pthread_join(thread, NULL);
+    process_finish(lender);
     CHECK_FILLED(live, ARRAY, OLD);
 }
 
