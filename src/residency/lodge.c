@@ -331,10 +331,10 @@ void lodge_make_way(size_t bytes) {
         end_all(NO_DEVICE);
 }
 
-bool lodge_give_way(size_t lacking) {
+bool lodge_give_way(size_t bytes, size_t lacking) {
     uint64_t before = endings;
     if (lacking <= all_bytes())
-        end_all(NO_DEVICE);
+        lodge_make_way(bytes);
     return endings != before;
 }
 

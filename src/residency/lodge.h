@@ -29,9 +29,10 @@ void lodge_tick(void);
  * for the lender to lodge that much. */
 void lodge_make_way(size_t bytes);
 
-/* For a lender that lacks so much host memory. It ends them all if they have that much, and says
- * whether any went. */
-bool lodge_give_way(size_t lacking);
+/* The same after a lender has stopped for so much host memory, if they have that much. They need
+ * not cover the loan, since other borrowers may give way too. A lender's own container may be what
+ * is full, so the host must be short from here as well. Says whether any went. */
+bool lodge_give_way(size_t bytes, size_t lacking);
 
 /* No more are lodged from now on, since the process is exiting. */
 void lodge_stop(void);

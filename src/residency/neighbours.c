@@ -95,23 +95,28 @@ static size_t ask_all(const char *order, struct pollfd links[MOST_NEIGHBOURS]) {
 }
 
 struct answers {
-    uint64_t bytes;      /* their sum */
-    uint64_t host_lacks; /* the most that one of them lacked to go on lodging */
+    uint64_t bytes; /* their sum */
+    uint64_t
+        host_lacks; /* the least that one lacked to go on lodging, or zero if none lacked any */
 };
+
+static void add_answer(struct answers *all, struct answers more) {
+    all->bytes += more.bytes;
+    if (more.host_lacks && (!all->host_lacks || more.host_lacks < all->host_lacks))
+        all->host_lacks = more.host_lacks;
+}
 
 static uint64_t number_after(const char *answer, const char *key) {
     const char *found = strstr(answer, key);
     return found ? strtoull(found + strlen(key), NULL, 10) : 0;
 }
 
-/* Returns its bytes, which are zero if the answer has not come. */
-static uint64_t hear(int link, struct answers *answers) {
+/* Zeros if the answer has not come. */
+static struct answers hear(int link) {
     char answer[ANSWER_BYTES] = "";
     (void)recv(link, answer, sizeof answer - 1, 0);
-    uint64_t bytes = number_after(answer, "\"bytes\":");
-    answers->bytes += bytes;
-    answers->host_lacks = larger(answers->host_lacks, number_after(answer, "\"host_lacks\":"));
-    return bytes;
+    return (struct answers){number_after(answer, "\"bytes\":"),
+                            number_after(answer, "\"host_lacks\":")};
 }
 
 /* Only the links whose answer is not zero stay open, and in the list. */
@@ -125,10 +130,11 @@ static struct answers hear_all(struct pollfd *links, size_t *count, uint64_t mil
             struct pollfd link = links[i];
             if (!over && !link.revents)
                 continue;
-            uint64_t bytes = hear(link.fd, &answers);
+            struct answers answer = hear(link.fd);
+            add_answer(&answers, answer);
             links[i] = links[--waiting];
-            links[waiting] = bytes ? link : links[--*count];
-            if (!bytes)
+            links[waiting] = answer.bytes ? link : links[--*count];
+            if (!answer.bytes)
                 close(link.fd);
         }
     }
@@ -146,15 +152,14 @@ static uint64_t take_loans(int device, const struct card_name *card, size_t need
                            uint64_t offered, struct pollfd *links, size_t *count) {
     char order[NAME_BYTES];
     int length = snprintf(order, sizeof order, "lend %s\n", card->text);
-    uint64_t lent = 0, host_lacks = 0;
+    struct answers lent = {0};
     do {
         for (size_t i = 0; i < *count; i++)
             (void)send(links[i].fd, order, (size_t)length, MSG_NOSIGNAL);
-        struct answers answers = hear_all(links, count, LOAN_MILLISECONDS);
-        lent += answers.bytes;
-        host_lacks = larger(host_lacks, answers.host_lacks);
-    } while (*count && lent < offered && free_bytes_or(device, lent) < needed + ROOM_TO_SPARE);
-    return host_lacks;
+        add_answer(&lent, hear_all(links, count, LOAN_MILLISECONDS));
+    } while (*count && lent.bytes < offered &&
+             free_bytes_or(device, lent.bytes) < needed + ROOM_TO_SPARE);
+    return lent.host_lacks;
 }
 
 static bool borrow_once(int device, size_t needed, enum borrower borrower, uint64_t *host_lacks) {
@@ -183,8 +188,7 @@ bool neighbours_borrow(int device, size_t needed, enum borrower borrower) {
     PUT_OFF_CANCELLING();
     uint64_t host_lacks = 0;
     bool any = borrow_once(device, needed, borrower, &host_lacks);
-    size_t missing = host_lacks ? excess(needed, free_bytes_or(device, needed)) : 0;
-    if (missing && lodge_give_way(host_lacks + missing))
+    if (host_lacks && free_bytes_or(device, needed) < needed && lodge_give_way(needed, host_lacks))
         borrow_once(device, needed, borrower, &host_lacks);
     return any;
 }

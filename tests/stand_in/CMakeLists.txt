@@ -31,6 +31,8 @@ tenure_add_test(taking_orders DRIVERS cpu LIBRARIES stand_in_support ENVIRONMENT
 tenure_add_test(lodging SOURCES lodger.c LIBRARIES stand_in_support ENVIRONMENT ${through})
 tenure_add_test(lodging_ends SOURCES lodger.c LIBRARIES stand_in_support kernel_files
                 ENVIRONMENT ${through})
+tenure_add_test(lodging_loans SOURCES lodger.c LIBRARIES stand_in_support kernel_files
+                DRIVERS cpu ENVIRONMENT ${through})
 tenure_add_runs(crowd VARIANT checked DRIVERS cpu ENVIRONMENT ${through} TENURE_CHECK=on)
 
 # Libraries that allocate: one directly, and one through a shared runtime.

@@ -1,0 +1,198 @@
+/* A process that borrows in order to resume keeps its lodged pages, unless a lender needs their
+ * room. */
+#include "host/kernel_files.h"
+#include "stand_in/lodger.h"
+#include "support/reader.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void cache_most_of_the_card(void *unused) {
+    (void)unused;
+    use_device(0);
+    CHECK_OK(tenure_free(new_block(70 * MIB, TENURE_DEVICE, NULL), NULL));
+    CHECK_CUDA(cuda.context_synchronize());
+}
+
+/* A borrower finds its neighbours under /proc too. */
+static void show_host_with_sockets(const char *meminfo) {
+    static char *sockets;
+    FILE *file = fopen("/proc/net/unix", "r");
+    CHECK(file && getdelim(&sockets, &(size_t){0}, 0, file) > 0 && !fclose(file));
+    show_file("/proc/net", "unix", sockets);
+    show_file("/proc", "meminfo", meminfo);
+}
+
+static void set_up_to_pause(void) {
+    CHECK(!setenv("TENURE_PAUSE_IDLE", "500ms", 1));
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+}
+
+TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
+    share_a_card("100MiB");
+    struct process lender = process_start();
+    set_up_to_pause();
+    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
+    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    RUN_IN(lender, cache_most_of_the_card, &lender);
+    show_host_with_sockets("MemAvailable: 573440 kB\n");
+    CHECK_CUDA(cuda.copy_async((uintptr_t)live, (uintptr_t)block, ARRAY, NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    process_finish(lender);
+    CHECK_FILLED(live, ARRAY, OLD);
+}
+
+static void keep_a_third_of_the_card(void *unused) {
+    (void)unused;
+    use_device(0);
+    new_block(70 * MIB, TENURE_DEVICE, NULL);
+}
+
+static void drop_an_array_on_a_short_host(void *unused) {
+    (void)unused;
+    use_device(0);
+    library = new_tenant("library");
+    dropped(array(50 * MIB, OLD));
+    show_file("/proc", "meminfo", "MemAvailable: 524288 kB\n");
+}
+
+static void see_80_mebibytes_more(void *unused) {
+    (void)unused;
+    show_file("/proc", "meminfo", "MemAvailable: 606208 kB\n");
+}
+
+static void *wake(void *live) {
+    use_device(0);
+    return written(live, ARRAY, OLD);
+}
+
+TEST(resume_gives_their_room_to_a_lender_that_needs_it) {
+    share_a_card("200MiB");
+    struct process lender = process_start(), other = process_start();
+    set_up_to_pause();
+    void *live = array(100 * MIB, NEW);
+    dropped(array(80 * MIB, OLD));
+    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    RUN_IN(other, keep_a_third_of_the_card, &other);
+    RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
+    show_host_with_sockets("MemAvailable: 524288 kB\n");
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, wake, live));
+    await_their_end();
+    RUN_IN(lender, see_80_mebibytes_more, &lender);
+    pthread_join(thread, NULL);
+    process_finish(lender);
+    process_finish(other);
+    CHECK_FILLED(live, ARRAY, OLD);
+}
+
+static void give_lender_their_room(void *lender) {
+    CHECK_EQUAL(lodged(), 0);
+    RUN_IN(*(struct process *)lender, see_80_mebibytes_more, (struct process *)lender);
+}
+
+static void drop_an_array_in_a_full_container(void *bytes) {
+    use_device(0);
+    library = new_tenant("library");
+    dropped(array(*(size_t *)bytes, OLD));
+    show_file("/proc/self", "cgroup", "0::/\n");
+    show_file("/sys/fs/cgroup", "memory.max", "4294967296\n");
+    show_file("/sys/fs/cgroup", "memory.current", "4026531840\n");
+}
+
+struct sleeper {
+    void *live, *freed;
+};
+
+/* It needs 100 MiB to resume. */
+static struct sleeper pause_with_lodged(size_t bytes) {
+    set_up();
+    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+    struct sleeper sleeper = {.live = array(100 * MIB, NEW)};
+    sleeper.freed = dropped(array(bytes, OLD));
+    CHECK_EQUAL(trim(), bytes);
+    ask(control, "hold 1000");
+    ask(control, "pause");
+    CHECK(is_paused_with_lodgers());
+    return sleeper;
+}
+
+/* The resume lacks 20 MiB of the card, and what the other process has dropped. */
+static void check_ordered_resume(size_t own_bytes, size_t others_bytes) {
+    share_a_card("200MiB");
+    struct process lender = process_start(), other = process_start();
+    struct sleeper sleeper = pause_with_lodged(own_bytes);
+    RUN_IN(other, keep_a_third_of_the_card, &other);
+    if (others_bytes)
+        RUN_IN(other, drop_an_array_in_a_full_container, &others_bytes);
+    RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
+    show_host_with_sockets("MemAvailable: 524288 kB\n");
+    /* Each round of borrowing begins by naming the card. */
+    CHECK_CUDA(cpu.pause("cuDeviceGetUuid", 2, TENURE_CPU_BEFORE, give_lender_their_room, &lender));
+    CHECK_OK(tenure_resume());
+    process_finish(lender);
+    process_finish(other);
+    CHECK_FILLED(sleeper.live, ARRAY, NEW);
+}
+
+TEST(ordered_resume_gives_their_room_to_a_lender_and_asks_again) {
+    check_ordered_resume(80 * MIB, 0);
+}
+
+TEST(resume_gives_way_though_other_borrowers_have_to_as_well) {
+    check_ordered_resume(16 * MIB, 0);
+}
+
+TEST(resume_gives_way_though_another_lender_cannot_be_helped) {
+    check_ordered_resume(80 * MIB, 2 * MIB);
+}
+
+TEST(lender_in_a_full_container_ends_none_on_a_host_with_room) {
+    share_a_card("500MiB");
+    struct process lender = process_start();
+    struct sleeper sleeper = pause_with_lodged(320 * MIB);
+    RUN_IN(lender, drop_an_array_in_a_full_container, &(size_t){420 * MIB});
+    show_host_with_sockets("MemAvailable: 16777216 kB\n");
+    CHECK_EQUAL(tenure_resume(), TENURE_OUT_OF_MEMORY);
+    process_finish(lender);
+    CHECK_OK(tenure_resume());
+    check_usable(sleeper.freed, ARRAY, OLD);
+}
+
+static void take_most_of_the_card(void *block) {
+    use_device(0);
+    *(void **)block = new_block(70 * MIB, TENURE_DEVICE, NULL);
+}
+
+static void cache_it(void *block) {
+    dropped(*(void **)block);
+    CHECK_CUDA(cuda.context_synchronize());
+}
+
+static void *copy_late(void *ends) {
+    const uintptr_t *to_and_from = ends;
+    use_device(0);
+    CHECK_CUDA(cuda.copy_async(to_and_from[0], to_and_from[1], ARRAY, NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    return NULL;
+}
+
+TEST(launch_that_waits_for_a_busy_card_on_a_short_host_finds_its_block) {
+    share_a_card("100MiB");
+    struct process lender = process_start();
+    set_up_to_pause();
+    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD)), *lenders = NULL;
+    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    RUN_IN(lender, take_most_of_the_card, &lenders);
+    show_host_with_sockets("MemAvailable: 573440 kB\n");
+    uintptr_t ends[] = {(uintptr_t)live, (uintptr_t)block};
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, copy_late, ends));
+    CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"waits_for_room\":true"));
+    RUN_IN(lender, cache_it, &lenders);
+    pthread_join(thread, NULL);
+    process_finish(lender);
+    CHECK_FILLED(live, ARRAY, OLD);
+}
