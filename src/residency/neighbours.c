@@ -95,9 +95,8 @@ static size_t ask_all(const char *order, struct pollfd links[MOST_NEIGHBOURS]) {
 }
 
 struct answers {
-    uint64_t bytes; /* their sum */
-    uint64_t
-        host_lacks; /* the least that one lacked to go on lodging, or zero if none lacked any */
+    uint64_t bytes;      /* their sum */
+    uint64_t host_lacks; /* the least that stopped a lender, or zero */
 };
 
 static void add_answer(struct answers *all, struct answers more) {

@@ -8,11 +8,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void cache_most_of_the_card(void *unused) {
+static void *taken;
+
+static void take_70_mebibytes(void *unused) {
     (void)unused;
     use_device(0);
-    CHECK_OK(tenure_free(new_block(70 * MIB, TENURE_DEVICE, NULL), NULL));
+    taken = new_block(70 * MIB, TENURE_DEVICE, NULL);
+}
+
+static void cache_them(void *unused) {
+    (void)unused;
+    dropped(taken);
     CHECK_CUDA(cuda.context_synchronize());
+}
+
+static void *copy_late(void *ends) {
+    const uintptr_t *to_and_from = ends;
+    use_device(0);
+    CHECK_CUDA(cuda.copy_async(to_and_from[0], to_and_from[1], ARRAY, NULL));
+    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    return NULL;
 }
 
 /* A borrower finds its neighbours under /proc too. */
@@ -36,18 +51,12 @@ TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
     set_up_to_pause();
     void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
     CHECK_EVENTUALLY(is_paused_with_lodgers());
-    RUN_IN(lender, cache_most_of_the_card, &lender);
+    RUN_IN(lender, take_70_mebibytes, &lender);
+    RUN_IN(lender, cache_them, &lender);
     show_host_with_sockets("MemAvailable: 573440 kB\n");
-    CHECK_CUDA(cuda.copy_async((uintptr_t)live, (uintptr_t)block, ARRAY, NULL));
-    CHECK_CUDA(cuda.stream_synchronize(NULL));
+    copy_late((uintptr_t[]){(uintptr_t)live, (uintptr_t)block});
     process_finish(lender);
     CHECK_FILLED(live, ARRAY, OLD);
-}
-
-static void keep_a_third_of_the_card(void *unused) {
-    (void)unused;
-    use_device(0);
-    new_block(70 * MIB, TENURE_DEVICE, NULL);
 }
 
 static void drop_an_array_on_a_short_host(void *unused) {
@@ -75,7 +84,7 @@ TEST(resume_gives_their_room_to_a_lender_that_needs_it) {
     void *live = array(100 * MIB, NEW);
     dropped(array(80 * MIB, OLD));
     CHECK_EVENTUALLY(is_paused_with_lodgers());
-    RUN_IN(other, keep_a_third_of_the_card, &other);
+    RUN_IN(other, take_70_mebibytes, &other);
     RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
     show_host_with_sockets("MemAvailable: 524288 kB\n");
     pthread_t thread;
@@ -124,7 +133,7 @@ static void check_ordered_resume(size_t own_bytes, size_t others_bytes) {
     share_a_card("200MiB");
     struct process lender = process_start(), other = process_start();
     struct sleeper sleeper = pause_with_lodged(own_bytes);
-    RUN_IN(other, keep_a_third_of_the_card, &other);
+    RUN_IN(other, take_70_mebibytes, &other);
     if (others_bytes)
         RUN_IN(other, drop_an_array_in_a_full_container, &others_bytes);
     RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
@@ -161,37 +170,19 @@ TEST(lender_in_a_full_container_ends_none_on_a_host_with_room) {
     check_usable(sleeper.freed, ARRAY, OLD);
 }
 
-static void take_most_of_the_card(void *block) {
-    use_device(0);
-    *(void **)block = new_block(70 * MIB, TENURE_DEVICE, NULL);
-}
-
-static void cache_it(void *block) {
-    dropped(*(void **)block);
-    CHECK_CUDA(cuda.context_synchronize());
-}
-
-static void *copy_late(void *ends) {
-    const uintptr_t *to_and_from = ends;
-    use_device(0);
-    CHECK_CUDA(cuda.copy_async(to_and_from[0], to_and_from[1], ARRAY, NULL));
-    CHECK_CUDA(cuda.stream_synchronize(NULL));
-    return NULL;
-}
-
 TEST(launch_that_waits_for_a_busy_card_on_a_short_host_finds_its_block) {
     share_a_card("100MiB");
     struct process lender = process_start();
     set_up_to_pause();
-    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD)), *lenders = NULL;
+    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
     CHECK_EVENTUALLY(is_paused_with_lodgers());
-    RUN_IN(lender, take_most_of_the_card, &lenders);
+    RUN_IN(lender, take_70_mebibytes, &lender);
     show_host_with_sockets("MemAvailable: 573440 kB\n");
     uintptr_t ends[] = {(uintptr_t)live, (uintptr_t)block};
     pthread_t thread;
     CHECK(!pthread_create(&thread, NULL, copy_late, ends));
     CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"waits_for_room\":true"));
-    RUN_IN(lender, cache_it, &lenders);
+    RUN_IN(lender, cache_them, &lender);
     pthread_join(thread, NULL);
     process_finish(lender);
     CHECK_FILLED(live, ARRAY, OLD);
