@@ -130,15 +130,15 @@ static tenure_status carry_out(struct connection *connection, const char *order,
 
 static _Thread_local struct {
     tenure_status status;
-    size_t bytes, host_lacks;
+    size_t bytes, host_wanted;
 } outcome;
 
 static void print_outcome(FILE *line) {
     (void)fprintf(line, "{\"bytes\":%zu,\"status\":\"%s\",\"cause\":", outcome.bytes,
                   tenure_status_name(outcome.status));
     counts_print_text(line, outcome.status ? error_message() : "");
-    if (outcome.host_lacks)
-        (void)fprintf(line, ",\"host_lacks\":%zu", outcome.host_lacks);
+    if (outcome.host_wanted)
+        (void)fprintf(line, ",\"host_wanted\":%zu", outcome.host_wanted);
     (void)fprintf(line, "}\n");
 }
 
@@ -149,7 +149,7 @@ static char *answer_to(struct connection *connection, const char *order) {
         return NULL;
     outcome.bytes = 0;
     outcome.status = carry_out(connection, order, &outcome.bytes);
-    outcome.host_lacks = lodge_take_lack();
+    outcome.host_wanted = lodge_take_want();
     orders_end_work();
     return counts_capture(print_outcome);
 }

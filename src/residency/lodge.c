@@ -37,12 +37,12 @@ static _Atomic size_t bytes_of[MAX_DEVICES];
 static _Atomic size_t last_base;
 static _Atomic uint64_t endings;
 static _Atomic bool stopped;
-static _Thread_local size_t last_lack;
+static _Thread_local size_t unmet_want;
 
-size_t lodge_take_lack(void) {
-    size_t lack = last_lack;
-    last_lack = 0;
-    return lack;
+size_t lodge_take_want(void) {
+    size_t want = unmet_want;
+    unmet_want = 0;
+    return want;
 }
 
 size_t lodge_bytes(int device) {
@@ -65,9 +65,15 @@ static size_t base_now(size_t room) {
     return larger(room + all_bytes(), LEAST_BASE);
 }
 
-static size_t host_lacks(size_t bytes) {
+/* The room that it takes to lodge so many bytes, or zero if the host has that. */
+static size_t want_for(size_t bytes) {
     size_t room = host_room();
-    return excess(base_now(room) / HOST_KEEPS_SHARE + bytes, room);
+    size_t want = base_now(room) / HOST_KEEPS_SHARE + bytes;
+    return want > room ? want : 0;
+}
+
+size_t lodge_host_lacks(size_t want) {
+    return want ? excess(want, host_room()) : 0;
 }
 
 /* ---- Onto the host -------------------------------------------------------------------------- */
@@ -208,7 +214,7 @@ static tenure_status lodge_next(struct account *account, struct context *context
     (void)account;
     struct lodging *lodging = argument;
     struct spot spot = find_page(spot_from(lodging->pool, lodging->address));
-    if (!spot.page || (last_lack = host_lacks(spot.bytes)))
+    if (!spot.page || (unmet_want = want_for(spot.bytes)))
         return TENURE_OUT_OF_MEMORY;
     lodging->pool = spot.pool;
     lodging->address = spot.address + spot.bytes;
@@ -327,14 +333,14 @@ static bool end_for_request(int device, size_t lacking) {
 }
 
 void lodge_make_way(size_t bytes) {
-    if (all_bytes() && host_lacks(bytes))
+    if (all_bytes() && want_for(bytes))
         end_all(NO_DEVICE);
 }
 
-bool lodge_give_way(size_t bytes, size_t lacking) {
+bool lodge_give_way(size_t lacking) {
     uint64_t before = endings;
     if (lacking <= all_bytes())
-        lodge_make_way(bytes);
+        end_all(NO_DEVICE);
     return endings != before;
 }
 

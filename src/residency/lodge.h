@@ -17,8 +17,13 @@ bool lodge_may_gain(struct account *account);
  * that have left the card. The caller and `stranded` are as for split_pages_of(). */
 size_t lodge_pages_of(struct account *account, uint64_t deadline, bool *stranded);
 
-/* What the host lacked for the page at which this thread's lodging stopped, since it last asked. */
-size_t lodge_take_lack(void);
+/* If this thread's lodging has stopped on a short host since it last asked, how much host memory
+ * has to be available for it to go on; or zero. */
+size_t lodge_take_want(void);
+
+/* What is missing of a lender's want, as seen from here. So a lender whose own container is full
+ * does not make the host seem short. */
+size_t lodge_host_lacks(size_t want);
 
 size_t lodge_bytes(int device);
 
@@ -29,10 +34,9 @@ void lodge_tick(void);
  * for the lender to lodge that much. */
 void lodge_make_way(size_t bytes);
 
-/* The same after a lender has stopped for so much host memory, if they have that much. They need
- * not cover the loan, since other borrowers may give way too. A lender's own container may be what
- * is full, so the host must be short from here as well. Says whether any went. */
-bool lodge_give_way(size_t bytes, size_t lacking);
+/* Ends them all for a lender that lacks so much host memory, if they have that much. They need not
+ * cover the loan, since other borrowers may give way too. Says whether any went. */
+bool lodge_give_way(size_t lacking);
 
 /* No more are lodged from now on, since the process is exiting. */
 void lodge_stop(void);

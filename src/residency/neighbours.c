@@ -115,7 +115,7 @@ static struct answers hear(int link) {
     char answer[ANSWER_BYTES] = "";
     (void)recv(link, answer, sizeof answer - 1, 0);
     return (struct answers){number_after(answer, "\"bytes\":"),
-                            number_after(answer, "\"host_lacks\":")};
+                            lodge_host_lacks(number_after(answer, "\"host_wanted\":"))};
 }
 
 /* Only the links whose answer is not zero stay open, and in the list. */
@@ -187,7 +187,7 @@ bool neighbours_borrow(int device, size_t needed, enum borrower borrower) {
     PUT_OFF_CANCELLING();
     uint64_t host_lacks = 0;
     bool any = borrow_once(device, needed, borrower, &host_lacks);
-    if (host_lacks && free_bytes_or(device, needed) < needed && lodge_give_way(needed, host_lacks))
+    if (host_lacks && free_bytes_or(device, needed) < needed && lodge_give_way(host_lacks))
         borrow_once(device, needed, borrower, &host_lacks);
     return any;
 }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void *taken;
 
@@ -115,13 +116,12 @@ struct sleeper {
     void *live, *freed;
 };
 
-/* It needs 100 MiB to resume. */
-static struct sleeper pause_with_lodged(size_t bytes) {
+static struct sleeper pause_with(size_t live_bytes, size_t lodged_bytes) {
     set_up();
     show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
-    struct sleeper sleeper = {.live = array(100 * MIB, NEW)};
-    sleeper.freed = dropped(array(bytes, OLD));
-    CHECK_EQUAL(trim(), bytes);
+    struct sleeper sleeper = {.live = array(live_bytes, NEW)};
+    sleeper.freed = dropped(array(lodged_bytes, OLD));
+    CHECK_EQUAL(trim(), lodged_bytes);
     ask(control, "hold 1000");
     ask(control, "pause");
     CHECK(is_paused_with_lodgers());
@@ -132,7 +132,7 @@ static struct sleeper pause_with_lodged(size_t bytes) {
 static void check_ordered_resume(size_t own_bytes, size_t others_bytes) {
     share_a_card("200MiB");
     struct process lender = process_start(), other = process_start();
-    struct sleeper sleeper = pause_with_lodged(own_bytes);
+    struct sleeper sleeper = pause_with(100 * MIB, own_bytes);
     RUN_IN(other, take_70_mebibytes, &other);
     if (others_bytes)
         RUN_IN(other, drop_an_array_in_a_full_container, &others_bytes);
@@ -158,16 +158,60 @@ TEST(resume_gives_way_though_another_lender_cannot_be_helped) {
     check_ordered_resume(80 * MIB, 2 * MIB);
 }
 
+/* The resume is larger than the host could lodge, but lacks only 20 MiB. */
 TEST(lender_in_a_full_container_ends_none_on_a_host_with_room) {
-    share_a_card("500MiB");
+    share_a_card("580MiB");
     struct process lender = process_start();
-    struct sleeper sleeper = pause_with_lodged(320 * MIB);
+    struct sleeper sleeper = pause_with(180 * MIB, 320 * MIB);
     RUN_IN(lender, drop_an_array_in_a_full_container, &(size_t){420 * MIB});
-    show_host_with_sockets("MemAvailable: 16777216 kB\n");
+    show_host_with_sockets("MemAvailable: 614400 kB\n");
     CHECK_EQUAL(tenure_resume(), TENURE_OUT_OF_MEMORY);
     process_finish(lender);
     CHECK_OK(tenure_resume());
     check_usable(sleeper.freed, ARRAY, OLD);
+}
+
+static void *unwritten(size_t bytes) {
+    return new_block_of(library, bytes, TENURE_DEVICE, NULL);
+}
+
+/* It leaves the host a quarter of 2360 MiB, which is more than the borrower would. */
+static void lodge_until_560_mebibytes_are_left(void *unused) {
+    (void)unused;
+    CHECK(!setenv("TENURE_CONTROL", "on", 1));
+    use_device(0);
+    library = new_tenant("library");
+    dropped(unwritten(1800 * MIB));
+    control = connect_to(getpid());
+    show_file("/proc", "meminfo", "MemAvailable: 2621440 kB\n");
+    CHECK_EQUAL(trim(), 1800 * MIB);
+    library = new_tenant("second library");
+    unwritten(1760 * MIB);
+    dropped(array(128 * MIB, OLD));
+    show_file("/proc", "meminfo", "MemAvailable: 573440 kB\n");
+}
+
+static void see_320_mebibytes_more(void *unused) {
+    (void)unused;
+    show_file("/proc", "meminfo", "MemAvailable: 901120 kB\n");
+}
+
+static void give_full_lender_their_room(void *lender) {
+    CHECK_EQUAL(lodged(), 0);
+    RUN_IN(*(struct process *)lender, see_320_mebibytes_more, (struct process *)lender);
+}
+
+TEST(resume_gives_way_to_a_lender_that_has_lodged_much) {
+    share_a_card("1900MiB");
+    struct process lender = process_start();
+    struct sleeper sleeper = pause_with(20 * MIB, 320 * MIB);
+    RUN_IN(lender, lodge_until_560_mebibytes_are_left, &lender);
+    show_host_with_sockets("MemAvailable: 573440 kB\n");
+    CHECK_CUDA(
+        cpu.pause("cuDeviceGetUuid", 2, TENURE_CPU_BEFORE, give_full_lender_their_room, &lender));
+    CHECK_OK(tenure_resume());
+    process_finish(lender);
+    CHECK_FILLED(sleeper.live, ARRAY, NEW);
 }
 
 TEST(launch_that_waits_for_a_busy_card_on_a_short_host_finds_its_block) {
