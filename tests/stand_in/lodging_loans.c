@@ -46,18 +46,29 @@ static void set_up_to_pause(void) {
     show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
 }
 
-TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
+struct sleeper {
+    void *live, *freed;
+};
+
+static struct sleeper lose_the_card_to(struct process *lender) {
     share_a_card("100MiB");
-    struct process lender = process_start();
+    *lender = process_start();
     set_up_to_pause();
-    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
+    struct sleeper sleeper = {.live = array(60 * MIB, NEW)};
+    sleeper.freed = dropped(array(ARRAY, OLD));
     CHECK_EVENTUALLY(is_paused_with_lodgers());
-    RUN_IN(lender, take_70_mebibytes, &lender);
+    RUN_IN(*lender, take_70_mebibytes, lender);
+    return sleeper;
+}
+
+TEST(launch_that_wakes_a_borrower_on_a_short_host_finds_its_block) {
+    struct process lender;
+    struct sleeper sleeper = lose_the_card_to(&lender);
     RUN_IN(lender, cache_them, &lender);
     show_host_with_sockets("MemAvailable: 573440 kB\n");
-    copy_late((uintptr_t[]){(uintptr_t)live, (uintptr_t)block});
+    copy_late((uintptr_t[]){(uintptr_t)sleeper.live, (uintptr_t)sleeper.freed});
     process_finish(lender);
-    CHECK_FILLED(live, ARRAY, OLD);
+    CHECK_FILLED(sleeper.live, ARRAY, OLD);
 }
 
 static void drop_an_array_on_a_short_host(void *unused) {
@@ -111,10 +122,6 @@ static void drop_an_array_in_a_full_container(void *bytes) {
     show_file("/sys/fs/cgroup", "memory.max", "4294967296\n");
     show_file("/sys/fs/cgroup", "memory.current", "4026531840\n");
 }
-
-struct sleeper {
-    void *live, *freed;
-};
 
 static struct sleeper pause_with(size_t live_bytes, size_t lodged_bytes) {
     set_up();
@@ -215,19 +222,15 @@ TEST(resume_gives_way_to_a_lender_that_has_lodged_much) {
 }
 
 TEST(launch_that_waits_for_a_busy_card_on_a_short_host_finds_its_block) {
-    share_a_card("100MiB");
-    struct process lender = process_start();
-    set_up_to_pause();
-    void *live = array(60 * MIB, NEW), *block = dropped(array(ARRAY, OLD));
-    CHECK_EVENTUALLY(is_paused_with_lodgers());
-    RUN_IN(lender, take_70_mebibytes, &lender);
+    struct process lender;
+    struct sleeper sleeper = lose_the_card_to(&lender);
     show_host_with_sockets("MemAvailable: 573440 kB\n");
-    uintptr_t ends[] = {(uintptr_t)live, (uintptr_t)block};
+    uintptr_t ends[] = {(uintptr_t)sleeper.live, (uintptr_t)sleeper.freed};
     pthread_t thread;
     CHECK(!pthread_create(&thread, NULL, copy_late, ends));
     CHECK_EVENTUALLY(strstr(ask(control, "counts"), "\"waits_for_room\":true"));
     RUN_IN(lender, cache_them, &lender);
     pthread_join(thread, NULL);
     process_finish(lender);
-    CHECK_FILLED(live, ARRAY, OLD);
+    CHECK_FILLED(sleeper.live, ARRAY, OLD);
 }
