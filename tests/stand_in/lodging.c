@@ -132,10 +132,20 @@ TEST(lodged_block_outlasts_a_pause) {
 }
 
 TEST(recent_block_outlasts_a_pause_for_idleness) {
-    CHECK(!setenv("TENURE_PAUSE_IDLE", "500ms", 1));
     set_up();
     void *block = dropped(array(ARRAY, OLD));
-    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    fall_idle();
+    CHECK_EQUAL(lodged(), ARRAY);
+    check_usable(block, ARRAY, OLD);
+}
+
+TEST(block_that_is_freed_during_a_pause_comes_back) {
+    set_up();
+    void *block = array(ARRAY, OLD);
+    fall_idle();
+    dropped(block);
+    trim();
+    CHECK(is_paused());
     check_usable(block, ARRAY, OLD);
 }
 

@@ -41,7 +41,6 @@ static void show_host_with_sockets(const char *meminfo) {
 }
 
 static void set_up_to_pause(void) {
-    CHECK(!setenv("TENURE_PAUSE_IDLE", "500ms", 1));
     set_up();
     show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
 }
@@ -56,7 +55,8 @@ static struct sleeper lose_the_card_to(struct process *lender) {
     set_up_to_pause();
     struct sleeper sleeper = {.live = array(60 * MIB, NEW)};
     sleeper.freed = dropped(array(ARRAY, OLD));
-    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    fall_idle();
+    CHECK(lodged());
     RUN_IN(*lender, take_70_mebibytes, lender);
     return sleeper;
 }
@@ -95,7 +95,8 @@ TEST(resume_gives_their_room_to_a_lender_that_needs_it) {
     set_up_to_pause();
     void *live = array(100 * MIB, NEW);
     dropped(array(80 * MIB, OLD));
-    CHECK_EVENTUALLY(is_paused_with_lodgers());
+    fall_idle();
+    CHECK(lodged());
     RUN_IN(other, take_70_mebibytes, &other);
     RUN_IN(lender, drop_an_array_on_a_short_host, &lender);
     show_host_with_sockets("MemAvailable: 524288 kB\n");
@@ -124,14 +125,13 @@ static void drop_an_array_in_a_full_container(void *bytes) {
 }
 
 static struct sleeper pause_with(size_t live_bytes, size_t lodged_bytes) {
-    set_up();
-    show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
+    set_up_to_pause();
     struct sleeper sleeper = {.live = array(live_bytes, NEW)};
     sleeper.freed = dropped(array(lodged_bytes, OLD));
     CHECK_EQUAL(trim(), lodged_bytes);
     ask(control, "hold 1000");
     ask(control, "pause");
-    CHECK(is_paused_with_lodgers());
+    CHECK(is_paused() && lodged());
     return sleeper;
 }
 
