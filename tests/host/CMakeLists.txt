@@ -35,7 +35,7 @@ endforeach()
 
 # These read the whole machine's available memory, which other tests would disturb.
 get_property(machine_wide DIRECTORY PROPERTY TESTS)
-list(FILTER machine_wide INCLUDE REGEX "\\.system_gets_")
+list(FILTER machine_wide INCLUDE REGEX "^gpu\\..*\\.system_gets_")
 set_tests_properties(${machine_wide} PROPERTIES RUN_SERIAL ON)
 
 # It maps thousands of pages, which takes fifty times as long while other processes make contexts.

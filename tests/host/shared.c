@@ -101,8 +101,9 @@ static bool available_memory_reaches(uint64_t bytes) {
     return available_memory_bytes() >= bytes;
 }
 
-/* Pages that a driver kept pinned would outlast their file, so the machine's total counts too.
- * Other processes can spoil that figure in one attempt, but a leak spoils it in all. */
+/* Pages that the real driver kept pinned would outlast their file, so there the machine's total
+ * counts too. Other processes can spoil that figure in one attempt, but a leak spoils it in all.
+ * Nothing of the CPU driver outlives its process. */
 static void check_system_gets_it_all_back(void (*end)(struct process)) {
     enum { ATTEMPTS = 5, BYTES = 400 * 1000 * 1000 };
     use_private_dev_shm();
@@ -110,7 +111,7 @@ static void check_system_gets_it_all_back(void (*end)(struct process)) {
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         uint64_t before = available_memory_bytes();
         int watch = share_pin_and_end(SANITIZED ? BYTES / 10 : BYTES, end);
-        bool returned = available_memory_reaches(before - BYTES / 4);
+        bool returned = on_cpu_driver() || available_memory_reaches(before - BYTES / 4);
         CHECK_EVENTUALLY(dev_shm_files_since(start) == 0);
         check_memory_file_ends(watch);
         if (returned)
