@@ -42,3 +42,7 @@ const char *ask(FILE *link, const char *order) {
     CHECK(dprintf(fileno(link), "%s\n", order) > 0 && fgets(answer, sizeof answer, link));
     return answer;
 }
+
+bool is_paused(FILE *link) {
+    return strstr(ask(link, "counts"), "\"state\":\"paused\"");
+}

@@ -2,6 +2,7 @@
 #ifndef TENURE_TESTS_CONTROL_LINK_H
 #define TENURE_TESTS_CONTROL_LINK_H
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/types.h>
 
@@ -12,5 +13,7 @@ FILE *connect_to(pid_t process);
 
 /* The answer lasts until the next call. */
 const char *ask(FILE *link, const char *order);
+
+bool is_paused(FILE *link);
 
 #endif

@@ -35,14 +35,10 @@ uint64_t lodged(void) {
     return number_in("counts", "lodged_bytes");
 }
 
-bool is_paused(void) {
-    return strstr(ask(control, "counts"), "\"state\":\"paused\"");
-}
-
 /* Set any sooner, the option could pause a slow test between two steps of its set-up. */
 void fall_idle(void) {
     CHECK_OK(tenure_set_option("pause_idle", "500ms"));
-    CHECK_EVENTUALLY(is_paused());
+    CHECK_EVENTUALLY(is_paused(control));
 }
 
 /* They end only while the process sleeps or gives work, so it asks rarely. */

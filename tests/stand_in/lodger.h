@@ -16,7 +16,6 @@ void set_up(void);
 uint64_t number_in(const char *order, const char *key);
 uint64_t trim(void);
 uint64_t lodged(void);
-bool is_paused(void);
 void fall_idle(void);
 void await_their_end(void);
 

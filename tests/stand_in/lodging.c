@@ -145,7 +145,7 @@ TEST(block_that_is_freed_during_a_pause_comes_back) {
     fall_idle();
     dropped(block);
     trim();
-    CHECK(is_paused());
+    CHECK(is_paused(control));
     check_usable(block, ARRAY, OLD);
 }
 

@@ -40,7 +40,7 @@ static void show_host_with_sockets(const char *meminfo) {
     show_file("/proc", "meminfo", meminfo);
 }
 
-static void set_up_to_pause(void) {
+static void set_up_with_room_to_lodge(void) {
     set_up();
     show_file("/proc", "meminfo", "MemAvailable: 1048576 kB\n");
 }
@@ -52,7 +52,7 @@ struct sleeper {
 static struct sleeper lose_the_card_to(struct process *lender) {
     share_a_card("100MiB");
     *lender = process_start();
-    set_up_to_pause();
+    set_up_with_room_to_lodge();
     struct sleeper sleeper = {.live = array(60 * MIB, NEW)};
     sleeper.freed = dropped(array(ARRAY, OLD));
     fall_idle();
@@ -92,7 +92,7 @@ static void *wake(void *live) {
 TEST(resume_gives_their_room_to_a_lender_that_needs_it) {
     share_a_card("200MiB");
     struct process lender = process_start(), other = process_start();
-    set_up_to_pause();
+    set_up_with_room_to_lodge();
     void *live = array(100 * MIB, NEW);
     dropped(array(80 * MIB, OLD));
     fall_idle();
@@ -125,13 +125,13 @@ static void drop_an_array_in_a_full_container(void *bytes) {
 }
 
 static struct sleeper pause_with(size_t live_bytes, size_t lodged_bytes) {
-    set_up_to_pause();
+    set_up_with_room_to_lodge();
     struct sleeper sleeper = {.live = array(live_bytes, NEW)};
     sleeper.freed = dropped(array(lodged_bytes, OLD));
     CHECK_EQUAL(trim(), lodged_bytes);
     ask(control, "hold 1000");
     ask(control, "pause");
-    CHECK(is_paused() && lodged());
+    CHECK(is_paused(control) && lodged());
     return sleeper;
 }
 

@@ -236,7 +236,7 @@ TEST(paused_process_that_is_told_to_wake_resumes_at_its_next_call) {
     const char *const orders[] = {"hold 5000", "pause", "wake"};
     for (size_t i = 0; i < COUNT_OF(orders); i++)
         CHECK_OBEYS(link, orders[i]);
-    CHECK_CONTAINS(ask(link, "counts"), "\"state\":\"paused\"");
+    CHECK(is_paused(link));
     RUN_IN(job, check_kept, &job);
     CHECK_CONTAINS(ask(link, "counts"), "\"saved_bytes\":0");
     fclose(link);
@@ -255,7 +255,7 @@ TEST(idle_process_is_paused_and_borrows_the_room_to_resume) {
     void *block = (void *)new_plain(60 * MIB);
     fill(block, 60 * MIB, NEW, NULL);
     FILE *link = connect_to(getpid());
-    CHECK_EVENTUALLY(strstr(ask(link, "counts"), "\"state\":\"paused\""));
+    CHECK_EVENTUALLY(is_paused(link));
     fclose(link);
     RUN_IN(other, keep_and_cache, &other);
     CHECK_FILLED(block, 60 * MIB, NEW);
